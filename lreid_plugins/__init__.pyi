@@ -1,0 +1,37 @@
+from .api import create_benchmark as create_benchmark
+from .api import create_model as create_model
+from .api import create_strategy as create_strategy
+from .api import list_names as list_names
+from .api import load_domain as load_domain
+from .api import make_benchmark as make_benchmark
+from .data.domain import Domain as Domain
+from .data.domain import Record as Record
+from .errors import Interrupted as Interrupted
+from .errors import TrainingError as TrainingError
+from .errors import UserError as UserError
+from .evaluation.plugin import ReIDEvaluationPlugin as ReIDEvaluationPlugin
+from .evaluation.retrieval import RetrievalScores as RetrievalScores
+from .evaluation.retrieval import evaluate_retrieval as evaluate_retrieval
+from .experiment import extend as extend
+from .experiment import resume as resume
+from .experiment import run as run
+from .hookspecs import hookimpl as hookimpl
+from .models.network import ModelOutput as ModelOutput
+from .models.network import ReIDModel as ReIDModel
+from .reporting.collection import Study as Study
+from .reporting.collection import load_study as load_study
+from .runs.result import Result as Result
+from .runs.result import load_result as load_result
+from .specs import BackboneSpec as BackboneSpec
+from .specs import BenchmarkSpec as BenchmarkSpec
+from .specs import DatasetSpec as DatasetSpec
+from .specs import MetricSpec as MetricSpec
+from .specs import Recipe as Recipe
+from .study import compare as compare
+from .training.options import option as option
+from .training.plugin import StrategyPlugin as StrategyPlugin
+from .training.step import TrainStep as TrainStep
+from .training.support import adapt_strategy as adapt_strategy
+from .training.trainer import ReIDTrainer as ReIDTrainer
+
+__version__: str
