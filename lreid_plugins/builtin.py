@@ -1,0 +1,53 @@
+"""The built-ins, registered like anyone's plugin. Each hook imports only what it returns."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from lreid_plugins.hookspecs import hookimpl
+
+if TYPE_CHECKING:
+    from lreid_plugins.specs import BackboneSpec, BenchmarkSpec, DatasetSpec, MetricSpec, Recipe
+    from lreid_plugins.training.plugin import StrategyPlugin
+
+
+@hookimpl
+def lreid_strategies() -> list[type[StrategyPlugin]]:
+    from lreid_plugins.strategies import STRATEGIES
+
+    return STRATEGIES
+
+
+@hookimpl
+def lreid_datasets() -> list[DatasetSpec]:
+    from lreid_plugins.data import generated, standard
+
+    return [*standard.DATASETS, *generated.DATASETS]
+
+
+@hookimpl
+def lreid_backbones() -> list[BackboneSpec]:
+    from lreid_plugins.models.backbones import BACKBONES
+
+    return BACKBONES
+
+
+@hookimpl
+def lreid_benchmarks() -> list[BenchmarkSpec]:
+    from lreid_plugins.data.benchmarks import BENCHMARKS
+
+    return BENCHMARKS
+
+
+@hookimpl
+def lreid_recipes() -> list[Recipe]:
+    from lreid_plugins.recipes import RECIPES
+
+    return RECIPES
+
+
+@hookimpl
+def lreid_metrics() -> list[MetricSpec]:
+    from lreid_plugins.evaluation.scoring import METRICS
+
+    return METRICS

@@ -1,0 +1,55 @@
+"""The built-in recipes."""
+
+from lreid_plugins.specs import Recipe
+
+# In a short run, a triplet loss at full weight from the start collapses the features before the
+# identity loss has spread them out.
+TRIPLET_RAMPS = {"train.ramp.triplet": (0.4, 0.7), "train.ramp.plasticity": (0.4, 0.7)}
+
+AKA = Recipe(
+    "aka",
+    "The protocol of AKA's released code: ResNet-50 at 256x128, 7,500 iterations a domain.",
+    {
+        "model.backbone": "resnet50",
+        "model.weights": "timm/resnet50.tv_in1k",
+        "model.last_stride": 1,
+        "model.stem_relu": False,
+        "data.image_size": "256x128",
+        "augment.pad": 10,
+        "augment.erase": 0.5,
+        "train.epochs": 50,
+        "train.steps_per_epoch": 150,
+        "train.identities_per_batch": 16,
+        "train.lr": 3.5e-4,
+        "train.weight_decay": 5e-4,
+        "train.smoothing_classes": 2494,
+        # The released schedule counts epochs over the whole run, and each drop comes one late.
+        "train.schedule": "step",
+        "train.restart": False,
+        "train.milestones": (26,),
+        "train.groups.aka.milestones": (51, 101, 151, 201),
+        "train.groups.aka.gamma": 0.5,
+    },
+)
+
+CPU = Recipe(
+    "cpu",
+    "ResNet-18 at 128x64 with a short one-cycle schedule: real data on a CPU.",
+    {"model.weights": "timm/resnet18.a1_in1k", "train.first_epochs": 12, **TRIPLET_RAMPS},
+)
+
+DEMO = Recipe(
+    "demo",
+    "A very small ResNet from random weights at 64x32, for generated people.",
+    {
+        "model.backbone": "resnet-mini",
+        "model.weights": "none",
+        "data.image_size": "64x32",
+        "augment.pad": 2,
+        "train.epochs": 6,
+        "train.lr": 3e-3,
+        **TRIPLET_RAMPS,
+    },
+)
+
+RECIPES = [AKA, CPU, DEMO]
