@@ -1,0 +1,55 @@
+"""The named benchmarks."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from lreid_plugins.data.domain import Domain, identities
+from lreid_plugins.data.standard import market_style, random_splits
+from lreid_plugins.data.standard.locate import only
+from lreid_plugins.settings import DataSettings
+from lreid_plugins.specs import BenchmarkSpec, DatasetSpec
+
+
+def _load_market_cut(root: Path | None, settings: DataSettings) -> Domain:
+    whole = market_style.load(market_style.MARKET, root, settings)
+    kept = set(identities(whole.query)[::4])
+    return replace(
+        whole, query=only(whole.query, kept), gallery=only(whole.gallery, kept), variant="cut"
+    )
+
+
+def _standard_order(name: str, *seen: str) -> BenchmarkSpec:
+    return BenchmarkSpec(
+        name,
+        f"The published protocol: {', '.join(seen)}; 500 identities each, seven unseen sets.",
+        seen,
+        ("viper", "prid", "grid", "ilids", "cuhk01", "cuhk02", "sensereid"),
+        recipe="aka",
+        settings={"data.train_identities": 500, "data.identity_order": "reference"},
+    )
+
+
+BENCHMARKS = [
+    BenchmarkSpec(
+        "demo",
+        "Generated people at three sites, and an unseen fourth. Needs no data.",
+        ("demo-plaza", "demo-depot", "demo-night"),
+        ("demo-campus",),
+        recipe="demo",
+    ),
+    BenchmarkSpec(
+        "classic",
+        "Market-1501 (cut), VIPeR, CUHK01; unseen PRID and WARD (cut). Fits a CPU.",
+        (
+            DatasetSpec("market1501", "Every fourth test person.", _load_market_cut),
+            "viper",
+            "cuhk01",
+        ),
+        ("prid", DatasetSpec("ward", "Every sixth image.", random_splits.load_ward_cut)),
+        settings={"data.train_identities": 500},
+    ),
+    _standard_order("order1", "market1501", "cuhksysu", "dukemtmcreid", "msmt17", "cuhk03"),
+    _standard_order("order2", "dukemtmcreid", "msmt17", "market1501", "cuhksysu", "cuhk03"),
+    _standard_order("order1-lpw", "market1501", "cuhksysu", "lpw", "msmt17", "cuhk03"),
+    _standard_order("order2-lpw", "lpw", "msmt17", "market1501", "cuhksysu", "cuhk03"),
+]

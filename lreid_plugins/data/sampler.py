@@ -1,0 +1,45 @@
+"""P×K batches that depend only on a key and the iteration."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lreid_plugins.errors import UserError
+from lreid_plugins.hashing import seed_for
+from lreid_plugins.settings import TrainSettings
+
+
+def check_batch_fits(name: str, identities: int, settings: TrainSettings) -> None:
+    if identities < settings.identities_per_batch:
+        fix = f"train.identities_per_batch={identities}" if identities > 1 else "it as unseen"
+        raise UserError(
+            f"The domain {name!r} has {identities} training identities, and a batch needs "
+            f"{settings.identities_per_batch}. Add people to it, or use {fix}."
+        )
+
+
+class IdentitySampler:
+    """Goes round the shuffled identities, P at a time, and drops each round's short last batch.
+
+    It holds no state, unlike torchreid's, so training can go on from any iteration.
+    """
+
+    def __init__(self, labels: Sequence[int], settings: TrainSettings, *key: object) -> None:
+        order = np.argsort(labels, kind="stable")
+        self._members = np.split(order, np.flatnonzero(np.diff(np.asarray(labels)[order])) + 1)
+        self._people, self._images = settings.identities_per_batch, settings.images_per_identity
+        self._key = key
+
+    def batch(self, iteration: int) -> list[int]:
+        round_, place = divmod(iteration, len(self._members) // self._people)
+        order = self._generator("round", round_).permutation(len(self._members))
+        generator = self._generator("images", iteration)
+        indices: list[int] = []
+        for person in order[place * self._people : (place + 1) * self._people]:
+            members = self._members[person]
+            repeat = len(members) < self._images
+            indices += generator.choice(members, self._images, replace=repeat).tolist()
+        return indices
+
+    def _generator(self, *purpose: object) -> np.random.Generator:
+        return np.random.default_rng(seed_for(*self._key, *purpose))

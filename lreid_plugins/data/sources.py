@@ -1,0 +1,103 @@
+"""From what a user names (a data set, a folder, a manifest) to domains."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.standard.locate import MissingDataError
+from lreid_plugins.data.standard.random_splits import TAKE_SPLIT_FILES
+from lreid_plugins.errors import UserError, refuse, unknown
+from lreid_plugins.files import PathLike
+from lreid_plugins.registry import Registry
+from lreid_plugins.settings import DataSettings
+from lreid_plugins.specs import DatasetSpec
+
+log = logging.getLogger(__name__)
+
+DomainLike = Domain | DatasetSpec | PathLike
+
+
+def find_data_root(given: PathLike | None) -> Path | None:
+    root = given or os.environ.get("LREID_DATA_ROOT")
+    return Path(root).expanduser().absolute() if root else None
+
+
+def split_name(text: str) -> tuple[str | None, str]:
+    """`NAME=PATH` as its two parts. An existing path that contains `=` has no name."""
+    name, equals, rest = text.partition("=")
+    if text.startswith("=") and text.count("=") > 1:  # The name itself begins with the sign.
+        name, equals, rest = text.rpartition("=")
+    return (name, rest) if equals and not Path(text).exists() else (None, text)
+
+
+class DomainLoader:
+    def __init__(self, registry: Registry, root: Path | None, settings: DataSettings) -> None:
+        self.registry, self.root, self.settings = registry, root, settings
+        for name in settings.split_files:
+            if name not in TAKE_SPLIT_FILES:
+                raise UserError(
+                    f"data.split_files.{name}: only {', '.join(TAKE_SPLIT_FILES)} have random "
+                    "splits. Give any other split as a manifest with a split column."
+                )
+
+    def load(self, source: DomainLike) -> Domain:
+        if isinstance(source, Domain):
+            return source
+        if isinstance(source, DatasetSpec):
+            return source.load(self.root, self.settings)
+        if not isinstance(source, str):
+            return self._read_path(Path(source), None)
+        name, target = split_name(source)
+        domain = self._load_named(target) or self._read_path(Path(target), name)
+        return domain if name is None else replace(domain, name=name)
+
+    def load_all(
+        self, seen: Sequence[DomainLike], unseen: Sequence[DomainLike]
+    ) -> tuple[list[Domain], list[Domain], list[str]]:
+        """The seen and unseen domains, and the names that `data.partial` leaves out."""
+        loaded: tuple[list[Domain], list[Domain]] = ([], [])
+        problems, absent = [], {}
+        for sources, domains in zip((seen, unseen), loaded, strict=True):
+            for source in sources:
+                try:
+                    domains.append(self.load(source))
+                except MissingDataError as error:
+                    absent[str(getattr(source, "name", source))] = str(error)
+                except UserError as error:
+                    problems.append(str(error))
+        advice = ""
+        if absent and not (self.settings.partial and loaded[0]):
+            problems = [*absent.values(), *problems]
+            advice = " Nothing is downloaded: get missing sets from their authors"
+            advice += ", or run without them with --set data.partial=true." if loaded[0] else "."
+        refuse(f"Some data cannot be used.{advice}", problems)
+        if absent:
+            log.warning("A partial run, without %s.", ", ".join(absent))
+        return *loaded, list(absent)
+
+    def _load_named(self, name: str) -> Domain | None:
+        known = self.registry.entries("datasets")
+        if name in known or (name.lower() in known and not Path(name).exists()):
+            return self.load(self.registry.get("datasets", name))
+        if Path(name).expanduser().exists() or Path(name).suffix or "/" in name:
+            return None
+        from lreid_plugins import torchreid_parts
+        from lreid_plugins.data.from_torchreid import load_registered
+
+        if name not in torchreid_parts.image_datasets():
+            raise UserError(
+                f"{unknown('data set', name, known)} No folder or file has that name either."
+            )
+        return load_registered(name, self.root)
+
+    def _read_path(self, path: Path, name: str | None) -> Domain:
+        from lreid_plugins.data.folder import read_folder
+        from lreid_plugins.data.manifest import read_manifest
+
+        path = path.expanduser()
+        if not path.exists():
+            raise UserError(f"There is no folder or manifest at {path}. Check the path.")
+        return (read_folder if path.is_dir() else read_manifest)(path, name, self.settings)

@@ -1,0 +1,105 @@
+"""Seeded splits, the cut to the first identities, and the validation hold-out."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from lreid_plugins.data.domain import Domain, Record, identities, natural_key
+from lreid_plugins.errors import UserError
+from lreid_plugins.hashing import digest, shuffled
+from lreid_plugins.settings import DataSettings
+
+
+def by_identity(records: Iterable[Record]) -> dict[str, list[Record]]:
+    groups = defaultdict(list)
+    for record in records:
+        groups[record.identity].append(record)
+    return groups
+
+
+def split_identities(
+    records: Sequence[Record], settings: DataSettings
+) -> tuple[list[Record], list[Record]]:
+    """Training and test records, with no identity in both.
+
+    People who can be matched across views are shared out on their own, so that a site with many
+    people seen only once still gets queries.
+    """
+    groups = by_identity(records)
+    matchable = {name for name, group in groups.items() if len({r.view for r in group}) > 1}
+    tested: set[str] = set()
+    for names in (matchable, groups.keys() - matchable):
+        count = max(round(len(names) * settings.test_fraction), names is matchable)
+        tested.update(shuffled(names, settings.split_seed, "test")[:count])
+    return (
+        [record for record in records if record.identity not in tested],
+        [record for record in records if record.identity in tested],
+    )
+
+
+def split_queries(records: Sequence[Record], seed: int) -> tuple[list[Record], list[Record]]:
+    """Queries and gallery, such that every query has a match and no tracklet is divided.
+
+    Each identity gives one image or tracklet from each of half its views (at most four). The
+    other views stay whole in the gallery.
+    """
+    chosen: set[Record] = set()
+    for name, group in by_identity(records).items():
+        views = defaultdict(list)
+        for record in group:
+            views[record.view].append(record)
+        for view in shuffled(views, seed, name)[: min(len(views) // 2, 4)]:
+            members = sorted(views[view], key=lambda record: record.path)
+            first = members[int(digest(seed, name, view), 16) % len(members)]
+            chosen.add(first)
+            if first.tracklet is not None:
+                chosen.update(record for record in members if record.tracklet == first.tracklet)
+    return [r for r in records if r in chosen], [r for r in records if r not in chosen]
+
+
+def thin_tracklets(records: Sequence[Record], frames: int | None) -> Sequence[Record]:
+    """At most `frames` evenly spaced images of each tracklet."""
+    if frames is None:
+        return records
+    tracklets = defaultdict(list)
+    for record in records:
+        if record.tracklet is not None:
+            tracklets[record[1:]].append(record)
+    kept = set()
+    for members in tracklets.values():
+        members.sort(key=lambda record: natural_key(record.path))
+        count = min(frames, len(members))
+        kept.update(members[(2 * i + 1) * len(members) // (2 * count)] for i in range(count))
+    return [record for record in records if record.tracklet is None or record in kept]
+
+
+def ordered_identities(domain: Domain, order: str) -> list[str]:
+    """The training identities in the order from which the first N are kept."""
+    smallest = identities(domain.train)
+    if order == "smallest" or not all(n.isdecimal() and n == str(int(n)) for n in smallest):
+        return smallest
+    # The published code relabels in the iteration order of a CPython set of the integer ids.
+    names = [record.identity for record in sorted(domain.train, key=lambda record: record.path)]
+    return [str(number) for number in set(map(int, names))]
+
+
+def select_training(domain: Domain, settings: DataSettings) -> Domain:
+    """Hold out the validation identities, then keep the first `train_identities`."""
+    held, limit = settings.validation_identities, settings.train_identities
+    if not held and limit is None:
+        return domain
+    names = ordered_identities(domain, settings.identity_order)
+    if held:
+        if held >= len(names):
+            raise UserError(
+                f"data.validation_identities={held} leaves nothing to train on: {domain.name!r} "
+                f"has {len(names)} training identities. Hold out fewer."
+            )
+        names, held_names = names[:-held], set(names[-held:])
+        query, gallery = split_queries(
+            [record for record in domain.train if record.identity in held_names],
+            settings.split_seed,
+        )
+        domain = replace(domain, validation=replace(domain, train=(), query=query, gallery=gallery))
+    kept = set(names[:limit])
+    return replace(domain, train=[record for record in domain.train if record.identity in kept])

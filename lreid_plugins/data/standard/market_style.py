@@ -1,0 +1,25 @@
+"""Sets with Market-1501's three folders: Market itself, DukeMTMC-reID and LPW."""
+
+from pathlib import Path
+
+from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.standard.locate import Layout, read_names, without
+from lreid_plugins.settings import DataSettings
+
+FOLDERS = ("bounding_box_train", "query", "bounding_box_test")
+NAME = r"(?P<id>-?\d+)_c(?P<camera>\d+)"
+JUNK = {"-1"}  # Id 0 stays in the gallery, as distractors.
+_INSIDE = "{" + ",".join(FOLDERS) + "}/"
+
+MARKET = Layout("market1501", "market", f"market1501/Market-1501-v15.09.15/{_INSIDE}")
+DUKE = Layout("dukemtmcreid", "duke", f"dukemtmc-reid/DukeMTMC-reID/{_INSIDE}")
+LPW = Layout("lpw", "lpw", f"LPW_s2/{_INSIDE}")
+
+
+def read_folders(name: str, folder: Path, variant: str = "") -> Domain:
+    train, query, gallery = (without(read_names(folder, part, NAME), JUNK) for part in FOLDERS)
+    return Domain(name, train, query, gallery, root=folder, variant=variant)
+
+
+def load(layout: Layout, root: Path | None, settings: DataSettings) -> Domain:
+    return read_folders(layout.name, layout.locate(root, *FOLDERS))

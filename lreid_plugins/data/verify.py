@@ -1,0 +1,91 @@
+"""What must hold of a domain before training starts, and its fingerprint."""
+
+import hashlib
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from lreid_plugins.data.domain import Domain, Record
+from lreid_plugins.data.images import MAX_FILE_BYTES, in_threads, open_image, read_image
+from lreid_plugins.errors import UserError
+from lreid_plugins.hashing import digest
+
+
+def _content_digest(domain: Domain, relative: str) -> str | UserError:
+    try:
+        if domain.reader is not None or domain.root is None:
+            return hashlib.sha256(read_image(domain, relative).tobytes()).hexdigest()
+        path = domain.root / relative
+        if not path.is_file():
+            return UserError(f"{path}: no such image file")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            return UserError(f"{path}: over {MAX_FILE_BYTES >> 20} MiB; crop it to the person")
+        content = path.read_bytes()
+        open_image(path, io.BytesIO(content))
+        return hashlib.sha256(content).hexdigest()
+    except OSError as error:
+        return UserError(f"{relative}: {error.strerror or error}")
+    except UserError as error:
+        return error
+
+
+def read_contents(domain: Domain, records: Sequence[Record]) -> tuple[dict[str, str], list[str]]:
+    """A digest of each image that decodes, by its path, and what is wrong with the others."""
+    paths = list(dict.fromkeys(record.path for record in records))
+    found = dict(zip(paths, in_threads(partial(_content_digest, domain), paths), strict=True))
+    problems = [str(value) for value in found.values() if isinstance(value, UserError)]
+    return {path: value[:12] for path, value in found.items() if isinstance(value, str)}, problems
+
+
+@dataclass(frozen=True)
+class CheckedDomain:
+    """A domain whose images were all read."""
+
+    domain: Domain
+    contents: dict[str, str]
+
+    def fingerprint(self) -> str:
+        """Of the images, labels and split. Moving or renaming a folder does not change it."""
+        parts = self.domain.parts().values()
+        return digest([[(self.contents[r.path], *r[1:]) for r in records] for records in parts])
+
+
+def check_domain(domain: Domain) -> tuple[CheckedDomain, list[str]]:
+    """The domain, and every problem that would make a run on it fail or mislead."""
+    records = [record for part in domain.parts().values() for record in part]
+    contents, problems = read_contents(domain, records)
+    problems += [p for d in (domain, domain.validation) if d and (p := scoring_problem(d))]
+    return CheckedDomain(domain, contents), problems
+
+
+def unmatched_queries(domain: Domain) -> tuple[list[Record], list[Record]]:
+    """Queries whose person is not in the gallery, and those that the camera rule leaves alone."""
+    views = defaultdict(set)
+    for record in domain.gallery:
+        views[record.identity].add(record.view)
+    absent = [query for query in domain.query if query.identity not in views]
+    return absent, [query for query in domain.query if views.get(query.identity) == {query.view}]
+
+
+def scoring_problem(domain: Domain) -> str | None:
+    """Why a domain that has test images cannot be scored, if it cannot."""
+    absent, same_view = unmatched_queries(domain)
+    if not domain.test or len(absent) + len(same_view) < len(domain.query):
+        return None
+    if domain.query and not same_view:
+        return (
+            f"{domain.name}: no query's identity occurs in the gallery. "
+            "Check that both spell identities alike."
+        )
+    return (
+        f"{domain.name}: no query has a match, because the camera rule drops matches from the "
+        "query's own camera or tracklet. Add people seen by two cameras, or leave cameras out."
+    )
+
+
+def leaked_identities(domain: Domain) -> list[str]:
+    """Identities that are both trained on and tested."""
+    trained = {record.identity for record in domain.train}
+    return sorted(trained & {record.identity for record in domain.test})
