@@ -1,0 +1,1 @@
+"""Backbones, their weights, and the pooling, necks and heads on top."""

@@ -1,0 +1,78 @@
+"""torchreid's networks as modules from images to their last feature map."""
+
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from lreid_plugins import torchreid_parts
+from lreid_plugins.errors import UserError
+from lreid_plugins.settings import ModelSettings
+from lreid_plugins.specs import BackboneSpec
+
+RESNETS = ["resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "resnext50_32x4d"]
+OTHERS = [
+    *(f"osnet{kind}_x{width}" for kind in ("", "_ain") for width in ("1_0", "0_75", "0_5", "0_25")),
+    "osnet_ibn_x1_0",
+    "resnet50_ibn_a",
+    "resnet50_ibn_b",
+    "se_resnet50",
+    "mobilenetv2_x1_0",
+    "shufflenet_v2_x1_0",
+]
+IMAGENET = {name: f"timm/{name}.a1_in1k" for name in ("resnet18", "resnet50")}
+
+
+class FeatureMaps(nn.Module):
+    """A torchreid network without its classifier. State-dict keys stay torchreid's."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        network = torchreid_parts.build_model(name)
+        for child, module in network.named_children():
+            if child not in ("fc", "classifier"):
+                self.add_module(child, module)
+        self._featuremaps = type(network).featuremaps
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self._featuremaps(self, images)
+
+
+def _mini_resnet() -> nn.Module:
+    def stage(inputs: int, outputs: int) -> nn.Module:
+        shortcut = nn.Sequential(
+            nn.Conv2d(inputs, outputs, 1, stride=2, bias=False), nn.BatchNorm2d(outputs)
+        )
+        return torchreid_parts.BasicBlock(inputs, outputs, stride=2, downsample=shortcut)
+
+    stem = [nn.Conv2d(3, 16, 3, stride=2, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU()]
+    return nn.Sequential(*stem, stage(16, 32), stage(32, 64), stage(64, 128))
+
+
+def build_backbone(spec: BackboneSpec, settings: ModelSettings) -> nn.Module:
+    backbone: Any = spec.build()
+    if settings.last_stride == 2 and settings.stem_relu:
+        return backbone
+    if spec.name not in RESNETS:
+        raise UserError(
+            f"model.last_stride and model.stem_relu apply to {', '.join(RESNETS)}. "
+            f"For {spec.name}, set model.last_stride=2 and model.stem_relu=true."
+        )
+    if not settings.stem_relu:
+        backbone.relu = nn.Identity()
+    if settings.last_stride == 1:  # torchreid's builders do not pass last_stride on.
+        for module in backbone.layer4[0].modules():
+            if isinstance(module, nn.Conv2d):
+                module.stride = (1, 1)
+    return backbone
+
+
+BACKBONES = [
+    BackboneSpec(
+        "resnet-mini", "Three of torchreid's residual blocks, for the demo.", _mini_resnet
+    ),
+    *(
+        BackboneSpec(name, f"torchreid's {name}.", partial(FeatureMaps, name), IMAGENET.get(name))
+        for name in RESNETS + OTHERS
+    ),
+]

@@ -1,0 +1,43 @@
+"""From settings to a model."""
+
+import hashlib
+
+import torch
+from torch import nn
+
+from lreid_plugins.errors import UserError
+from lreid_plugins.models.backbones import build_backbone
+from lreid_plugins.models.network import ReIDModel, feature_width
+from lreid_plugins.models.weights import load_weights
+from lreid_plugins.randomness import keyed
+from lreid_plugins.settings import Settings
+from lreid_plugins.specs import BackboneSpec
+
+
+def build_model(
+    spec: BackboneSpec, settings: Settings, seed: int, *, with_weights: bool = True
+) -> ReIDModel:
+    """A model without heads. One that is about to load a checkpoint needs no starting weights."""
+    with keyed(seed, "initialisation"):
+        backbone = build_backbone(spec, settings.model)
+        width = feature_width(backbone, settings.data.image_size)
+    source = settings.model.weights
+    if with_weights and source.lower() != "none":
+        if source.lower() == "imagenet":
+            if spec.imagenet is None:
+                raise UserError(
+                    f"No ImageNet weights are known for {spec.name}. Set model.weights to a file "
+                    "or a hub id, or to none for a random start."
+                )
+            source = spec.imagenet
+        load_weights(backbone, source)
+    return ReIDModel(backbone, width, settings.model.pooling, settings.model.heads)
+
+
+def weights_digest(module: nn.Module) -> str:
+    """Equal for two modules exactly when their parameters and buffers are."""
+    hasher = hashlib.sha256()
+    for name, tensor in module.state_dict().items():
+        hasher.update(name.encode())
+        hasher.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+    return hasher.hexdigest()[:16]

@@ -1,0 +1,152 @@
+"""The re-identification model: backbone, pooling, BN necks and classifiers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lreid_plugins.data.augment import normalise
+from lreid_plugins.errors import UserError
+
+
+@dataclass(frozen=True)
+class ModelOutput:
+    """Everything that one pass computes."""
+
+    feature_map: Tensor
+    """The backbone's output, B × C × H × W."""
+    pooled: Tensor
+    """The pooled map, before any neck."""
+    embedding: Tensor
+    """The newest neck's output, which is the test feature."""
+    logits: Tensor
+    """A column for every training identity so far, oldest first."""
+
+
+class Heads(nn.Module):
+    """A bias-free classifier for each domain, behind one BN neck each or one for all.
+
+    A growing head is kept in blocks, so no parameter ever changes its shape under an optimiser.
+    """
+
+    def __init__(self, width: int, shared_neck: bool) -> None:
+        super().__init__()
+        self.width, self.shared_neck = width, shared_neck
+        # One list, so that new parameters come last, as Avalanche's online EWC assumes.
+        self.blocks: Any = nn.ModuleList()
+        self.domain_of: Tensor
+        self.register_buffer("domain_of", torch.empty(0, dtype=torch.long), persistent=False)
+
+    @property
+    def necks(self) -> list[nn.BatchNorm1d]:
+        return [block["neck"] for block in self.blocks if "neck" in block]
+
+    @property
+    def classifiers(self) -> list[nn.Linear]:
+        return [block["classifier"] for block in self.blocks]
+
+    def grow(self, identities: int) -> None:
+        block = nn.ModuleDict()
+        if not (self.shared_neck and self.blocks):
+            block["neck"] = neck = nn.BatchNorm1d(self.width)
+            neck.bias.requires_grad_(False)
+        block["classifier"] = classifier = nn.Linear(self.width, identities, bias=False)
+        nn.init.normal_(classifier.weight, std=0.001)
+        added = self.domain_of.new_full((identities,), len(self.blocks))
+        self.domain_of = torch.cat([self.domain_of, added])
+        self.blocks.append(block.to(added.device).train(self.training))
+
+    def embed(self, pooled: Tensor) -> Tensor:
+        return self.necks[-1](pooled) if self.blocks else pooled
+
+    def forward(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+        """The embedding and the logits."""
+        embedding, logits = pooled, [pooled[:, :0]]
+        for block in self.blocks:
+            if "neck" in block:
+                embedding = block["neck"](pooled)
+            logits.append(block["classifier"](embedding))
+        return embedding, torch.cat(logits, dim=1)
+
+    def _load_from_state_dict(
+        self, state_dict: Mapping[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        """Take the shape of the saved heads, so that a fresh model can load any step."""
+        sizes: list[int] = []
+        while (key := f"{prefix}blocks.{len(sizes)}.classifier.weight") in state_dict:
+            sizes.append(len(state_dict[key]))
+        if sizes != [classifier.out_features for classifier in self.classifiers]:
+            del self.blocks[:]
+            self.domain_of = self.domain_of[:0]
+            with torch.random.fork_rng(devices=[]):
+                for size in sizes:
+                    self.grow(size)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+class ReIDModel(nn.Module):
+    """Takes normalised images, or raw uint8 ones.
+
+    `model(x)` gives logits in both modes, because Avalanche's criterion, EWC and MAS need them.
+    `outputs(x)` gives the whole record and `embed(x)` the test feature.
+    """
+
+    def __init__(self, backbone: nn.Module, width: int, pooling: str, heads: str) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.width = width
+        self.pooling = pooling
+        self.heads = Heads(width, shared_neck=heads == "growing")
+
+    @property
+    def num_identities(self) -> int:
+        return len(self.heads.domain_of)
+
+    def outputs(self, images: Tensor) -> ModelOutput:
+        feature_map = self._feature_map(images)
+        # Mixed precision ends with the backbone: heads and losses always work in float32.
+        with torch.autocast(images.device.type, enabled=False):
+            pooled = self._pool(feature_map)
+            return ModelOutput(feature_map, pooled, *self.heads(pooled))
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self.heads.embed(self._pool(self._feature_map(images)))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.outputs(images).logits
+
+    def _feature_map(self, images: Tensor) -> Tensor:
+        if images.dtype == torch.uint8:
+            images = normalise(images)
+        features = self.backbone(images).float()
+        return features[:, :, None, None] if features.ndim == 2 else features
+
+    def _pool(self, feature_map: Tensor) -> Tensor:
+        if self.pooling == "gem":
+            return feature_map.clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3)
+        return feature_map.mean((2, 3))
+
+
+class Embedding(nn.Module):
+    """The default module from images to test features."""
+
+    def __init__(self, model: ReIDModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model.embed(images)
+
+
+@torch.no_grad()
+def feature_width(backbone: nn.Module, image_size: tuple[int, int]) -> int:
+    """Probe the width, since torchreid's `feature_dim` is missing or wrong for some networks."""
+    was_training = backbone.training
+    device = next(backbone.parameters(), torch.empty(0)).device
+    features = backbone.eval()(torch.zeros(1, 3, *image_size, device=device))
+    backbone.train(was_training)
+    if not isinstance(features, Tensor) or features.ndim not in (2, 4):
+        raise UserError("A backbone must return one tensor: B × C × H × W, or B × C.")
+    return features.shape[1]
