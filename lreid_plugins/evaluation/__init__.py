@@ -1,0 +1,1 @@
+"""Retrieval scores, the score matrix, and the Avalanche plugin that fills it."""
