@@ -1,0 +1,53 @@
+"""Losses that methods share. They need no trainer."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+__all__ = ["distillation", "hardest_distances", "identity_loss", "triplet"]
+
+
+def identity_loss(
+    logits: Tensor,
+    labels: Tensor,
+    smoothing: float = 0.0,
+    *,
+    allowed: Tensor | None = None,
+    smoothing_classes: int | None = None,
+) -> Tensor:
+    """Smoothed cross-entropy over the `allowed` entries of each row (default: all).
+
+    The target is (1 − smoothing)·onehot + smoothing / n. n is the number of allowed entries,
+    unless `smoothing_classes` fixes it.
+    """
+    if allowed is None:
+        allowed = torch.ones_like(logits, dtype=torch.bool)
+    log_p = logits.masked_fill(~allowed, -torch.inf).log_softmax(1).masked_fill(~allowed, 0)
+    uniform = log_p.sum(1) / (smoothing_classes or allowed.sum(1))
+    own = log_p.gather(1, labels[:, None])[:, 0]
+    return -((1 - smoothing) * own + smoothing * uniform).mean()
+
+
+def hardest_distances(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's Euclidean distance to its farthest positive and to its nearest negative."""
+    squares = features.square().sum(1)
+    distances = (squares[:, None] + squares - 2 * features @ features.T).clamp(min=1e-12).sqrt()
+    same = labels[:, None] == labels
+    return distances.masked_fill(~same, 0).amax(1), distances.masked_fill(same, torch.inf).amin(1)
+
+
+def triplet(features: Tensor, labels: Tensor, margin: float | None = 0.3) -> Tensor:
+    """Batch-hard triplet loss: a hinge with this margin, or softplus if it is None."""
+    positive, negative = hardest_distances(features, labels)
+    gap = positive - negative
+    return (F.softplus(gap) if margin is None else F.relu(gap + margin)).mean()
+
+
+def distillation(logits: Tensor, teacher_logits: Tensor, temperature: float = 2.0) -> Tensor:
+    """T² times the cross-entropy from the teacher's classes to the student's.
+
+    The student's softmax runs over all its classes, so new classes' logits are pushed down.
+    """
+    target = (teacher_logits / temperature).softmax(1)
+    log_p = (logits / temperature).log_softmax(1)[:, : target.shape[1]]
+    return -(temperature**2) * (target * log_p).sum(1).mean()

@@ -1,0 +1,1 @@
+"""The Avalanche template, the base class of methods, and what they share."""

@@ -1,0 +1,98 @@
+"""Named losses: checked, ramped, summed and logged in one place."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lreid_plugins.errors import TrainingError, UserError
+from lreid_plugins.training.schedule import ramp_weight
+
+TOTAL = "total"
+LOG_EVERY = 10
+COLUMNS = ("step", "epoch", "iteration", "loss", "value")
+
+
+class LossLedger:
+    def __init__(self, ramps: Mapping[str, tuple[float, float]]) -> None:
+        self.ramps = ramps
+        self.history: list[tuple[int, int, int, str, float]] = []
+        """Rows of COLUMNS: means over up to LOG_EVERY iterations, before any ramp."""
+        self.epoch_means: dict[str, float] = {}
+        self._owners: dict[str, str] = {}
+        self._current: dict[str, Tensor] = {}
+        self._pending: list[tuple[int, dict[str, Tensor]]] = []
+
+    def begin_epoch(self) -> None:
+        self._owners, self._current, self._pending = {}, {}, []
+
+    def add(self, owner: str, losses: Any, progress: float) -> Tensor | float:
+        """The sum of one method's losses, `progress` of the way through the domain."""
+        if not isinstance(losses, Mapping):
+            raise UserError(
+                f"{owner}.losses() returned a {type(losses).__name__}. "
+                'Return a dict, such as {"my-loss": value}, or {} for none.'
+            )
+        total: Tensor | float = 0.0
+        for name, value in losses.items():
+            self._check(owner, name, value)
+            self._owners[name], self._current[name] = owner, value.detach().reshape(())
+            total = total + ramp_weight(self.ramps.get(name), progress) * value.reshape(())
+        return total
+
+    def _check(self, owner: str, name: Any, value: Any) -> None:
+        what = f"The loss {name!r} of {owner}"
+        if not isinstance(name, str) or name == TOTAL:
+            raise UserError(f"{what} needs another name: any text but {TOTAL!r}.")
+        if name in self._owners:
+            raise UserError(
+                f"{self._owners[name]} and {owner} do not stack: both return the loss {name!r}. "
+                'Rename one or, for "identity", declare replaces = ("identity-loss",).'
+            )
+        if not isinstance(value, Tensor):
+            raise UserError(
+                f"{what} is a {type(value).__name__}. Return a tensor, without .item()."
+            )
+        if value.numel() != 1:
+            raise UserError(f"{what} has the shape {tuple(value.shape)}. Reduce it with .mean().")
+        if not value.requires_grad:
+            raise UserError(
+                f"{what} has no gradient. Compute it from step.output or the method's own "
+                "modules, without .detach(); leave it out where it does not apply."
+            )
+
+    def end_iteration(self, total: Tensor, iteration: int, domain: str) -> None:
+        losses = self._current | {TOTAL: total.detach().reshape(())}
+        self._pending.append((iteration, losses))
+        self._owners, self._current = {}, {}
+        # On a GPU, looking would make every iteration wait. There the epoch's end checks.
+        if total.device.type == "cpu":
+            _check_finite(losses, iteration, domain)
+
+    def end_epoch(self, step: int, epoch: int, domain: str) -> None:
+        windows: dict[tuple[int, str], list[float]] = defaultdict(list)
+        whole: dict[str, list[float]] = defaultdict(list)
+        for place, (iteration, losses) in enumerate(self._pending):
+            last = min((place // LOG_EVERY + 1) * LOG_EVERY, len(self._pending)) - 1
+            for name, value in _check_finite(losses, iteration, domain).items():
+                windows[self._pending[last][0] + 1, name].append(value)
+                whole[name].append(value)
+        self.history += [
+            (step, epoch, end, name, sum(values) / len(values))
+            for (end, name), values in windows.items()
+        ]
+        self.epoch_means = {name: sum(values) / len(values) for name, values in whole.items()}
+        self._pending = []
+
+
+def _check_finite(losses: dict[str, Tensor], iteration: int, domain: str) -> dict[str, float]:
+    values = torch.stack([value.float() for value in losses.values()]).cpu()
+    for name, finite in zip(losses, values.isfinite().tolist(), strict=True):
+        if not finite:
+            raise TrainingError(
+                f"The loss {name!r} is {losses[name].item()} at iteration {iteration + 1} on "
+                f"{domain}. Training stopped; lower train.lr or that loss's weight."
+            )
+    return dict(zip(losses, values.tolist(), strict=True))

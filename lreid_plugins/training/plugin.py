@@ -1,0 +1,169 @@
+"""The base class of methods."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self, get_args
+
+from avalanche.core import SupervisedPlugin
+from torch import Tensor, nn
+
+from lreid_plugins.errors import UserError, unknown
+from lreid_plugins.models.network import ReIDModel
+from lreid_plugins.settings import SECTIONS
+from lreid_plugins.training.checkpoint import to_device
+from lreid_plugins.training.options import option_values
+from lreid_plugins.training.step import CurrentDomain, TeacherMode, TrainStep
+
+CALLBACKS = [name for name in dir(SupervisedPlugin) if name.startswith(("before_", "after_"))]
+PARTS = ("identity-loss", "network", "test-feature")
+NEAR_MISSES = {"loss": "losses", "loses": "losses", "get_losses": "losses", "set_up": "setup"}
+
+
+def _keyed_callback(callback: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(callback)
+    def wrapper(self: "StrategyPlugin", strategy: Any, *args: Any, **kwargs: Any) -> Any:
+        if self not in getattr(getattr(strategy, "reid", None), "methods", ()):
+            raise UserError(
+                f"To use {self.name} in a stock strategy, pass it in plugins=[...] and then call "
+                "lreid_plugins.adapt_strategy(strategy)."
+            )
+        with strategy.reid.keyed(self.name, callback.__name__):
+            return callback(self, strategy, *args, **kwargs)
+
+    return wrapper
+
+
+class StrategyPlugin(SupervisedPlugin):
+    """A lifelong method. Subclass it as a `@dataclass(eq=False)` whose fields are its options.
+
+    Every other attribute is state: modules and parameters are trained and saved, and tensors and
+    plain data are saved. Avalanche's callbacks may be overridden without calling the base class.
+    In them and in the methods below, torch's random numbers are this method's own.
+    """
+
+    name: ClassVar[str]
+    paper: ClassVar[str] = ""
+    loss_names: ClassVar[Sequence[str]] = ()
+    """Optional. With it, a clash in a stack is found before training starts."""
+    teacher_mode: ClassVar[TeacherMode] = "eval"
+    replaces: ClassVar[Sequence[str]] = ()
+    """Of PARTS. Two methods that replace the same part do not stack."""
+    idle_on_first_domain: ClassVar[bool] = False
+    """True if it does nothing in the first domain's epochs, so that a study can share them."""
+    stores_images: ClassVar[bool] = False
+    joint: ClassVar[bool] = False
+    """True to train on all domains together, as one step."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name, value in list(vars(cls).items()):
+            if name in CALLBACKS:
+                setattr(cls, name, _keyed_callback(value))
+            elif callable(value) and name.startswith(("before_", "after_")):
+                raise UserError(f"In {cls.__name__}: {unknown('callback', name, CALLBACKS)}")
+            elif callable(value) and name in NEAR_MISSES and NEAR_MISSES[name] not in vars(cls):
+                raise UserError(f"In {cls.__name__}: rename `{name}` to `{NEAR_MISSES[name]}`.")
+
+    def setup(self, model: ReIDModel) -> None:
+        """Create modules and state, before any training or loading. It may alter the network."""
+
+    def losses(self, step: TrainStep) -> dict[str, Tensor]:
+        """Named, weighted scalars that the trainer adds to the identity loss."""
+        return {}
+
+    def augment(self, images: Tensor, standard: Callable[[Tensor], Tensor]) -> Tensor:
+        """From a uint8 batch to the network's input. `standard` does so by the recipe."""
+        return standard(images)
+
+    def embedder(self, model: ReIDModel) -> nn.Module:
+        """With "test-feature" in `replaces`: the module from normalised images to features."""
+        raise NotImplementedError
+
+    def first_domain_methods(self) -> Sequence["StrategyPlugin"]:
+        """Methods that train the first domain's epochs exactly as this one does."""
+        return [] if self.idle_on_first_domain else [self]
+
+    @property
+    def current_domain(self) -> CurrentDomain:
+        """The domain being learned, from before_train_dataset_adaptation to after_training_exp."""
+        return self.__dict__["_support"].current_domain
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain data only."""
+        return {
+            name: value.state_dict() if isinstance(value, nn.Module) else value
+            for name, value in state_attributes(self).items()
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            current = getattr(self, name, None)
+            if isinstance(current, nn.Module):
+                current.load_state_dict(value)
+            elif isinstance(current, nn.Parameter):
+                current.data.copy_(value)
+            elif hasattr(value, "_metadata"):  # What only a module's state dict has.
+                raise UserError(
+                    f"{self.name} saved the module `{name}`, which does not exist when it is "
+                    "loaded. Create it in setup(), or write load_state_dict()."
+                )
+            else:
+                setattr(self, name, to_device(value, self.__dict__["_support"].strategy.device))
+
+    def fresh(self) -> Self:
+        """A copy with the same options and no state."""
+        return dataclasses.replace(self) if dataclasses.is_dataclass(self) else type(self)()
+
+    @_keyed_callback
+    def before_training(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
+        """Does nothing but meet the wrapper's check that the strategy was adapted."""
+
+
+def state_attributes(method: StrategyPlugin) -> dict[str, Any]:
+    options = option_values(method)
+    return {k: v for k, v in vars(method).items() if k not in options and k != "_support"}
+
+
+def check_class(method: type[StrategyPlugin]) -> None:
+    """Refuse a declaration that would fail later, or silently."""
+
+    def fail(advice: str) -> None:
+        raise UserError(f"In {method.__name__}: {advice}")
+
+    name = getattr(method, "name", None)
+    if not isinstance(name, str) or not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
+        fail('write name = "my-method", with lower-case letters, digits and hyphens.')
+    if name in SECTIONS:
+        fail(f"the name {name!r} is that of a group of settings. Choose another.")
+    annotations = vars(method).get("__annotations__", {})
+    options = [key for key, hint in annotations.items() if "ClassVar" not in str(hint)]
+    if "__dataclass_fields__" not in vars(method) and any(hasattr(method, o) for o in options):
+        fail("write @dataclass(eq=False) above the class, so that its fields become options.")
+    for taken in set(options) & {"name", *dir(StrategyPlugin)}:
+        fail(f"`{taken}` is not an option. Write `{taken} = ...` without a type annotation.")
+    if method.teacher_mode not in get_args(TeacherMode):
+        fail(str(unknown("teacher_mode", method.teacher_mode, get_args(TeacherMode))))
+    if isinstance(method.replaces, str) or set(method.replaces) - set(PARTS):
+        fail(f"`replaces` must be a tuple of some of {PARTS}.")
+    if ("test-feature" in method.replaces) == (method.embedder is StrategyPlugin.embedder):
+        fail('define embedder() and replaces = ("test-feature",) together.')
+
+
+def check_stack(methods: Sequence[StrategyPlugin]) -> None:
+    owners: dict[str, StrategyPlugin] = {}
+    for method in methods:
+        check_class(type(method))
+        claims = [
+            "are the same method",
+            *(f"both replace the {part.replace('-', ' ')}" for part in method.replaces),
+            *(f"both return the loss {name!r}" for name in method.loss_names),
+        ]
+        for claim, key in zip(claims, [method.name, *claims[1:]], strict=True):
+            if key in owners:
+                raise UserError(
+                    f"{owners[key].name} and {method.name} do not stack: they {claim}. "
+                    "Leave one of them out."
+                )
+            owners[key] = method

@@ -1,0 +1,250 @@
+"""The Avalanche template that trains a recipe, and can stop and go on at any epoch's end."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from avalanche.benchmarks import EagerCLStream
+from avalanche.training.templates import SupervisedTemplate
+from torch.optim import Optimizer
+
+from lreid_plugins.data.streams import DomainExperience
+from lreid_plugins.errors import UserError
+from lreid_plugins.evaluation.plugin import ReIDEvaluationPlugin
+from lreid_plugins.files import PathLike
+from lreid_plugins.models.network import ReIDModel
+from lreid_plugins.settings import Settings
+from lreid_plugins.training import optimisation
+from lreid_plugins.training.checkpoint import read_checkpoint, snapshot, write_checkpoint
+from lreid_plugins.training.devices import resolve_device
+from lreid_plugins.training.schedule import rate_and_momentum
+from lreid_plugins.training.stock import load_plugin_state, plugin_state
+from lreid_plugins.training.support import ReIDSupport, resolve_settings
+
+
+class ReIDTrainer(SupervisedTemplate):
+    """Trains one domain at a time, by a recipe and any `settings` over it.
+
+    A given `optimizer` takes the place of the recipe's optimiser and schedule, and lasts for all
+    domains. `on_checkpoint(trainer)` is called after each epoch and each domain: the moments at
+    which `save` works.
+    """
+
+    reid: ReIDSupport
+
+    def __init__(
+        self,
+        *,
+        model: ReIDModel,
+        plugins: Sequence[Any] = (),
+        evaluator: Any = None,
+        recipe: str = "cpu",
+        settings: Settings | Mapping[str, Any] | None = None,
+        seed: int = 0,
+        device: str | torch.device = "auto",
+        optimizer: Optimizer | None = None,
+        eval_every: int = -1,
+        on_checkpoint: Callable[["ReIDTrainer"], None] | None = None,
+    ) -> None:
+        self.settings = resolve_settings(recipe, settings)
+        self.on_checkpoint = on_checkpoint
+        self.seconds = {"wall": 0.0, "cpu": 0.0}
+        """Time spent training."""
+        self._follows_recipe = optimizer is None
+        self._domain_start: dict[str, Any] | None = None
+        self._resume_from: dict[str, Any] | None = None
+        self._can_save = True
+        device = resolve_device(device)
+        super().__init__(
+            model=model,
+            optimizer=optimizer or optimisation.build_optimizer(self.settings.train, device),
+            device=device,
+            plugins=plugins,
+            evaluator=ReIDEvaluationPlugin() if evaluator is None else evaluator,
+            eval_every=eval_every,
+        )
+        ReIDSupport(self, self.settings, seed)
+        self._saved_plugins = self._find_saved_plugins(self.plugins[1 : 1 + len(plugins)])
+
+    @property
+    def finished_steps(self) -> int:
+        return self.clock.train_exp_counter
+
+    @property
+    def finished_epochs(self) -> int:
+        """Of the domain under way; 0 between domains."""
+        if self._resume_from is not None:
+            return self._resume_from["clock"]["train_exp_epochs"]
+        return self.clock.train_exp_epochs if self._domain_start else 0
+
+    def train(self, experiences: Any, eval_streams: Any = None, **kwargs: Any) -> dict[str, Any]:
+        if kwargs:  # Avalanche would ignore them silently.
+            raise UserError(f"train() takes no {', '.join(kwargs)}. Pass the trainer settings=.")
+        if any(method.joint for method in self.reid.methods):
+            if not isinstance(experiences, Iterable):
+                raise UserError("Joint training is one step. Pass the whole train_stream.")
+            parts = [part for experience in experiences for part in experience.parts]
+            experiences = EagerCLStream("train", [DomainExperience(parts, is_test=False)])
+        return super().train(experiences, eval_streams)
+
+    def save(self, path: PathLike) -> None:
+        """Write all that is needed to go on, atomically."""
+        write_checkpoint(Path(path), self.state_dict())
+
+    def load(self, path: PathLike) -> None:
+        """Restore a trainer that is built like the saved one.
+
+        Then train `train_stream[trainer.finished_steps:]`: a domain under way goes on after its
+        last finished epoch.
+        """
+        self.load_state_dict(read_checkpoint(Path(path)))
+
+    def state_dict(self) -> dict[str, Any]:
+        if self._resume_from is not None:
+            return self._resume_from
+        if not self._can_save:
+            raise UserError("An epoch is under way. Save from on_checkpoint, or between domains.")
+        state = self._core_state() | {"start": self._domain_start, "optimizer": None}
+        if self._domain_start:
+            state["domain"] = self.experience.name
+        if self._domain_start or not (self._follows_recipe and self.settings.train.restart):
+            kept = optimisation.optimizer_state(self.optimizer, self.reid.parameters())
+            state["optimizer"] = snapshot(kept, "optimizer")
+        if hasattr(self.evaluator, "state_dict"):
+            state["evaluator"] = snapshot(self.evaluator.state_dict(), "evaluator")
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """For a domain under way, go back to its start; `train` then skips to the saved epoch.
+
+        So the teacher, the new head and whatever methods prepare are rebuilt by the usual code.
+        """
+        start = state["start"] or state
+        if start["plugins"].keys() != self._saved_plugins.keys():
+            raise UserError(
+                f"The checkpoint has the plugins {sorted(start['plugins'])}, and this trainer "
+                f"{sorted(self._saved_plugins)}. Build it with the same ones."
+            )
+        self._restore(start)
+        self._resume_from = state if state["start"] else None
+        self._domain_start, self._can_save = None, True
+
+    def collect_parameters(self) -> None:
+        if self._follows_recipe:
+            optimisation.regroup(self.optimizer, self.reid.parameters())
+        else:
+            self.reid.admit_new_parameters()
+
+    def check_model_and_optimizer(self, **kwargs: Any) -> None:
+        # Avalanche's version cannot place a new head when there are several parameter groups.
+        if self._follows_recipe and self.settings.train.restart:
+            self.optimizer.state.clear()
+
+    def optimizer_step(self) -> None:
+        clock = self.clock
+        position = clock.train_exp_counter, clock.train_exp_epochs, clock.train_exp_iterations
+        for group in self.optimizer.param_groups if self._follows_recipe else ():
+            optimisation.set_rate(
+                group,
+                *rate_and_momentum(
+                    self.settings.train, group["name"], *position, self.reid.iterations
+                ),
+            )
+        self.optimizer.step()
+
+    def _before_training_exp(self, **kwargs: Any) -> None:
+        name, resumed = getattr(self.experience, "name", None), self._resume_from
+        if resumed and resumed["domain"] != name:
+            raise UserError(
+                f"The checkpoint is part of the way through {resumed['domain']!r}, not {name!r}. "
+                "Train train_stream[trainer.finished_steps:]."
+            )
+        self._domain_start, self._can_save = self._core_state(), False
+        self._timer = time.perf_counter(), time.process_time()
+        # Joint training gets the epochs of all the domains that it stands for.
+        parts = range(len(getattr(self.experience, "parts", ())))
+        self.train_epochs = sum(
+            self.settings.train.epochs_at(self.finished_steps + p) for p in parts
+        )
+        with self.reid.keyed("domain start"):
+            super()._before_training_exp(**kwargs)
+
+    def _train_exp(self, experience: Any, eval_streams: Any = None, **kwargs: Any) -> None:
+        if self._resume_from is not None:
+            state, self._resume_from = self._resume_from, None
+            self._restore(state)
+        while self.clock.train_exp_epochs < self.train_epochs:
+            with self.reid.keyed("epoch"):  # For plugins that draw without a key of their own.
+                self._before_training_epoch(**kwargs)
+                if self._stop_training:
+                    break
+                self.training_epoch(**kwargs)
+                self._after_training_epoch(**kwargs)
+            self._offer_checkpoint()
+            self._can_save = False
+        self._stop_training = False
+
+    def _after_training_exp(self, **kwargs: Any) -> None:
+        with self.reid.keyed("domain end"):
+            super()._after_training_exp(**kwargs)
+        self._domain_start = None
+        self._offer_checkpoint()
+
+    def _offer_checkpoint(self) -> None:
+        self.seconds["wall"] += time.perf_counter() - self._timer[0]
+        self.seconds["cpu"] += time.process_time() - self._timer[1]
+        self._can_save = True
+        if self.on_checkpoint:
+            self.on_checkpoint(self)
+        self._timer = time.perf_counter(), time.process_time()
+
+    def _core_state(self) -> dict[str, Any]:
+        return {
+            "model": snapshot(self.model.state_dict(), "model"),
+            "plugins": {k: snapshot(plugin_state(p), k) for k, p in self._saved_plugins.items()},
+            "clock": dict(vars(self.clock)),
+            "learned": list(self.reid.learned),
+            "losses": list(self.reid.losses.history),
+            "seconds": dict(self.seconds),
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        try:
+            self.model.load_state_dict(state["model"])
+        except RuntimeError as error:
+            raise UserError(
+                "The checkpoint is of another network. Build the model with the same settings."
+            ) from error
+        for name, saved in state["plugins"].items():
+            load_plugin_state(self._saved_plugins[name], saved, self.device)
+        vars(self.clock).update(state["clock"])
+        self.reid.learned, self.reid.losses.history = list(state["learned"]), list(state["losses"])
+        self.seconds = dict(state["seconds"])
+        if state.get("optimizer"):
+            self.collect_parameters()
+            parameters = self.reid.parameters()
+            optimisation.load_optimizer_state(self.optimizer, parameters, state["optimizer"])
+        if state.get("evaluator") and hasattr(self.evaluator, "load_state_dict"):
+            self.evaluator.load_state_dict(state["evaluator"])
+
+    @staticmethod
+    def _find_saved_plugins(plugins: Sequence[Any]) -> dict[str, Any]:
+        saved = {}
+        for plugin in plugins:
+            name = getattr(plugin, "name", type(plugin).__name__)
+            state = plugin_state(plugin)
+            if state is not None:
+                snapshot(state, name)  # Fails now, if it is going to.
+                while name in saved:
+                    name += "'"
+                saved[name] = plugin
+            elif vars(plugin):
+                warnings.warn(
+                    f"The state of {name} cannot be saved, so a loaded trainer would start it "
+                    "afresh. Give it state_dict() and load_state_dict().",
+                    stacklevel=4,
+                )
+        return saved
