@@ -1,0 +1,224 @@
+"""Starting, resuming and extending a run."""
+
+import itertools
+import logging
+import re
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lreid_plugins.config import make_request
+from lreid_plugins.data.sources import DomainLike
+from lreid_plugins.errors import UserError, refuse
+from lreid_plugins.files import PathLike
+from lreid_plugins.registry import PluginLike
+from lreid_plugins.runs.folder import MANIFEST, RunFolder, check_free, is_free, staged
+from lreid_plugins.runs.plan import (
+    Plan,
+    Planner,
+    check_options_apply,
+    describe_domain,
+    load_data,
+    registry_for,
+)
+from lreid_plugins.runs.result import Result, load_result
+from lreid_plugins.runs.runner import Conditions, carry_on, finish
+from lreid_plugins.runs.setups import deciding, differences
+from lreid_plugins.runs.splits import write_split
+from lreid_plugins.runs.stored import StoredDomains, StoredRun
+from lreid_plugins.training.checkpoint import read_checkpoint
+from lreid_plugins.training.devices import resolve_device
+
+log = logging.getLogger(__name__)
+
+
+def deadline_in(seconds: float | None) -> float | None:
+    return None if seconds is None else time.time() + seconds
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9+_-]+", "-", text.lower()).strip("-")[:60]
+
+
+def run(
+    strategy: Any = None,
+    *,
+    benchmark: str | None = None,
+    domains: Sequence[DomainLike] = (),
+    unseen: Sequence[DomainLike] = (),
+    data_root: PathLike | None = None,
+    recipe: str | None = None,
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    output: PathLike | None = None,
+    plugins: Sequence[PluginLike] = (),
+    resume: bool = False,
+    max_time: float | None = None,
+    reuse_edited: bool = False,
+) -> Result:
+    """Learn the domains in turn, and score them all after each step.
+
+    `strategy` is a name, a stack such as "lwf+spd", a StrategyPlugin, or a list of those.
+    `settings` has dotted names, as after --set. After `max_time` seconds the run stops at its
+    next checkpoint and raises Interrupted.
+    """
+    deadline = deadline_in(max_time)
+    request = make_request(
+        config,
+        strategy=strategy,
+        benchmark=benchmark,
+        domains=domains,
+        unseen=unseen,
+        data_root=data_root,
+        recipe=recipe,
+        settings=settings,
+        seed=seed,
+        device=device,
+        output=output,
+        plugins=plugins,
+    )
+    if (
+        request.variants
+        or request.seeds
+        or (config and isinstance(request.strategy, list) and not strategy)
+    ):
+        raise UserError(f"{config} describes a study. Run it with `lreid-bench compare`.")
+    if request.output and not resume:
+        check_free(Path(request.output))
+    chosen_device = resolve_device(request.device)
+    registry = registry_for(request.plugins, [request.strategy])
+    plan = Planner(registry).plan(request)
+    check_options_apply(request.settings, {method.name for method in plan.methods}, registry)
+    if chosen_device.type == "cuda" and plan.benchmark is None and request.recipe is None:
+        log.info("Using the small recipe `cpu`. On a GPU, --recipe aka learns much more.")
+
+    path = Path(request.output or _default_output(plan, resume))
+    if resume and (path / MANIFEST).exists():
+        refuse(f"{path} was started differently, so it is left as it is:", changes(path, plan))
+    else:
+        RunFolder.create(path, plan, chosen_device)
+    log.info("The run's folder is %s.", path)
+    conditions = Conditions(request.device, deadline=deadline, reuse_edited=reuse_edited)
+    checked = [checked.domain for checked in (*plan.data.seen, *plan.data.unseen)]
+    return finish(StoredRun(path, registry), conditions, checked)
+
+
+def _default_output(plan: Plan, resume: bool) -> Path:
+    name = f"{slug(plan.strategy)}-{slug(plan.benchmark or 'custom')}-seed{plan.seed}"
+    paths = (Path("runs", name + f"-{n}" * (n > 1)) for n in itertools.count(1))
+    return next(path for path in paths if resume or is_free(path))
+
+
+def changes(path: Path, plan: Plan) -> list[str]:
+    """How a plan differs from the run in a folder. Edited plugins are judged apart."""
+    manifest = RunFolder(path).manifest()
+    stored = deciding(manifest["setup"] | {"sources": {}}) | {"seed": manifest["seed"]}
+    asked = deciding(plan.setup() | {"sources": {}}) | {"seed": plan.seed}
+    return differences(stored, asked)
+
+
+def resume(
+    run: PathLike,
+    *,
+    data_root: PathLike | None = None,
+    moved: Sequence[DomainLike] = (),
+    device: str | None = None,
+    plugins: Sequence[PluginLike] = (),
+    max_time: float | None = None,
+    reuse_edited: bool = False,
+) -> Result:
+    """Go on after the last finished epoch. A finished run is left as it is.
+
+    `moved` says where own domains are now, as NAME=PATH or as Domain objects.
+    """
+    conditions = Conditions(device, data_root, moved, deadline_in(max_time), reuse_edited)
+    return finish(StoredRun(run, registry_for(plugins, [])), conditions)
+
+
+def extend(
+    run: PathLike,
+    domains: DomainLike | Sequence[DomainLike],
+    *,
+    output: PathLike | None = None,
+    data_root: PathLike | None = None,
+    moved: Sequence[DomainLike] = (),
+    device: str | None = None,
+    plugins: Sequence[PluginLike] = (),
+    max_time: float | None = None,
+    reuse_edited: bool = False,
+) -> Result:
+    """Add domains to a finished run, which needs none of the earlier training images.
+
+    With `output`, the run is copied there first and stays untouched.
+    """
+    registry = registry_for(plugins, [])
+    stored = StoredRun(run, registry)
+    _check_extendable(stored, reuse_edited)
+    resolve_device(device)
+    if output:
+        check_free(Path(output))
+    added = make_request(None, domains=domains).domains
+    if not added:
+        raise UserError("Name the domain to add, with --domain.")
+    data = load_data(
+        registry, StoredDomains(stored, data_root, moved).root, stored.settings, added, ()
+    )
+    before = load_result(run)
+    for checked in data.seen:
+        if checked.domain.name in before.setup["domains"]:
+            raise UserError(
+                f"The run already has a domain named {checked.domain.name!r}. "
+                "Give the new one another name, with NAME=PATH."
+            )
+    if output:
+        with staged(Path(output)) as stage:
+            shutil.copytree(run, stage, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
+    folder = RunFolder(output or run)
+    with folder.locked():
+        manifest = folder.manifest()
+        if load_result(folder.path).seen != before.seen:
+            raise UserError(f"Another process has just extended {folder.path}. Try again.")
+        _drop_unfinished_extension(folder, manifest, before)
+        for checked in data.seen:
+            write_split(folder.split(checked.domain.name), checked, data.root)
+        facts = before.setup["domains"]
+        new = {checked.domain.name: describe_domain(checked) for checked in data.seen}
+        seen = [*before.seen, *new]
+        ordered = {name: (facts | new)[name] for name in (*seen, *before.unseen)}
+        folder.write_manifest(
+            manifest
+            | {"seen": seen, "extended_after": len(before.seen)}
+            | {"setup": manifest["setup"] | {"domains": ordered}}
+            | {"data_root": data.root and str(data.root)}
+        )
+        places = [*moved, *(checked.domain for checked in data.seen)]
+        conditions = Conditions(device, data_root, places, deadline_in(max_time), reuse_edited)
+        return carry_on(StoredRun(folder.path, registry), conditions)
+
+
+def _check_extendable(stored: StoredRun, reuse_edited: bool) -> None:
+    path = stored.folder.path
+    if stored.manifest["joint"]:
+        raise UserError(
+            f"{path} is a joint run: it learns all domains at once from all their images, so "
+            "there is no step to add. Start a new run with every domain."
+        )
+    if not stored.folder.results.exists() or not (result := load_result(path)).finished:
+        raise UserError(f"{path} is unfinished. First run: lreid-bench resume {path}")
+    stored.check_sources(reuse_edited)
+    read_checkpoint(stored.folder.resume_point(len(result.seen), 0))
+
+
+def _drop_unfinished_extension(folder: RunFolder, manifest: dict[str, Any], kept: Result) -> None:
+    steps, abandoned = len(kept.seen), manifest["seen"][len(kept.seen) :]
+    if abandoned:
+        log.warning("Dropping the unfinished extension by %s.", ", ".join(abandoned))
+    folder.prune(folder.resume_point(steps, 0), 1, 0)
+    folder.model(steps + 1).unlink(missing_ok=True)
+    for name in abandoned:
+        for file in folder.files_of(name):
+            file.unlink()

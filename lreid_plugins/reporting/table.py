@@ -1,0 +1,119 @@
+"""A table, and its forms on the terminal and as Markdown, CSV and LaTeX."""
+
+import csv
+import io
+import statistics
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from lreid_plugins.reporting.escaping import csv_text, latex_text, markdown_text
+
+UNDEFINED = "–"
+
+
+@dataclass(frozen=True)
+class Measure:
+    value: float
+    spread: float | None = None
+    signed: bool = False
+
+    def __str__(self) -> str:
+        value = round(self.value, 1) + 0.0  # Adding 0.0 turns -0.0 into 0.0.
+        text = f"{value:{'+' if self.signed else ''}.1f}".replace("-", "−")
+        return text if self.spread is None else f"{text} ± {self.spread:.1f}"
+
+
+Cell = str | int | Measure | None
+
+
+def measure(values: Collection[float], scale: float = 100) -> Measure | None:
+    """The mean and sample standard deviation. One value has no spread."""
+    if not values:
+        return None
+    spread = scale * statistics.stdev(values) if len(values) > 1 else None
+    return Measure(scale * statistics.fmean(values), spread)
+
+
+def percent(value: float | None) -> Measure | None:
+    return None if value is None else Measure(100 * value)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    notes: Sequence[str] = field(default_factory=list)
+
+    def texts(self) -> list[list[str]]:
+        return [[UNDEFINED if cell is None else str(cell) for cell in row] for row in self.rows]
+
+    def print(self) -> None:
+        table = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        for place, column in enumerate(self.columns):
+            table.add_column(Text(column), justify="right" if place else "left", no_wrap=True)
+        for row in self.texts():
+            table.add_row(*map(Text, row))
+        # Wide enough for any table: a line that wraps is better than a number that is cut off.
+        console = Console(file=sys.stdout, width=1000, highlight=False)
+        console.print(Text(self.title, style="bold"), table, *map(Text, self.notes), "", sep="\n")
+
+    def markdown(self) -> str:
+        lines = [[markdown_text(text) for text in row] for row in (self.columns, *self.texts())]
+        lines.insert(1, ["---", *["---:"] * (len(self.columns) - 1)])
+        body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        parts = [f"**{markdown_text(self.title)}**", body, *map(markdown_text, self.notes)]
+        return "\n\n".join(parts) + "\n"
+
+    def csv(self) -> str:
+        """Numbers stay numbers, with each spread in a column of its own."""
+        spread = [
+            any(isinstance(cell, Measure) and cell.spread is not None for cell in column)
+            for column in zip(*self.rows, strict=True)
+        ]
+
+        def fields(cell: Cell, with_spread: bool) -> list[object]:
+            if isinstance(cell, Measure):
+                both = [cell.value, cell.spread]
+                return [None if v is None else round(v, 3) for v in both][: 1 + with_spread]
+            return [csv_text(cell) if isinstance(cell, str) else cell, None][: 1 + with_spread]
+
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        names = ([c, f"{c} ±"][: 1 + s] for c, s in zip(self.columns, spread, strict=True))
+        writer.writerow([*(csv_text(name) for pair in names for name in pair), "notes"])
+        for place, row in enumerate(self.rows):
+            values = [v for cell, s in zip(row, spread, strict=True) for v in fields(cell, s)]
+            writer.writerow(
+                [*values, "" if place else csv_text(" ".join([f"{self.title}.", *self.notes]))]
+            )
+        return text.getvalue()
+
+    def latex(self) -> str:
+        header, *rows = (
+            " & ".join(map(latex_text, row)) + r" \\" for row in (self.columns, *self.texts())
+        )
+        return "\n".join(
+            [
+                r"% Needs \usepackage{booktabs}",
+                r"\begin{table*}",
+                r"\centering",
+                rf"\caption{{{latex_text(' '.join([f'{self.title}.', *self.notes]))}}}",
+                rf"\begin{{tabular}}{{l{'r' * (len(self.columns) - 1)}}}",
+                r"\toprule",
+                header,
+                r"\midrule",
+                *rows,
+                r"\bottomrule",
+                r"\end{tabular}",
+                r"\end{table*}",
+                "",
+            ]
+        )

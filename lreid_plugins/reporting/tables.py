@@ -1,0 +1,234 @@
+"""The tables of one run, and of a study."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from lreid_plugins.errors import unknown
+from lreid_plugins.reporting import published
+from lreid_plugins.reporting.collection import Group, Study
+from lreid_plugins.reporting.table import Cell, Measure, Table, measure, percent
+from lreid_plugins.runs.result import Result
+
+METRICS = {"mAP": "mAP", "rank1": "rank-1"}
+SUMMARY = {
+    "seen": "s̄",
+    "unseen": "ū",
+    "unseen_pooled": "ū pooled",
+    "delta": "δ",
+    "forgetting": "forgetting",
+    "backward_transfer": "backward",
+    "forward_transfer": "forward",
+}
+LEGEND = "s̄, ū: mean over the seen, the unseen domains. δ: range of the first domain's score."
+
+
+def summary_of(metric: str, name: str, step: int | None, result: Result) -> float | None:
+    return result.matrix.summary(metric, step)[name]
+
+
+def score_of(metric: str, domain: str, step: int | None, result: Result) -> float | None:
+    """A joint run's only step counts as the last."""
+    if step is None or (result.matrix.joint and step == len(result.seen)):
+        step = result.matrix.steps
+    elif result.matrix.joint and step:
+        return None
+    return result.matrix.score(step, domain, metric)
+
+
+def data_notes(result: Result) -> list[str]:
+    """What a reader must know of the data before trusting a number."""
+    facts = result.setup["domains"]
+    notes = ["Generated data: no real people, and no guide to real scores."] * result.generated
+    if result.partial:
+        notes.append(f"Partial: every average lacks {', '.join(result.setup['missing'])}.")
+    if variants := [f"{name} ({f['variant']})" for name, f in facts.items() if f["variant"]]:
+        cut = any(f["variant"] == "cut" for f in facts.values())
+        warning = " Scores on cut sets cannot be compared with published ones." * cut
+        notes.append(f"Variants: {', '.join(variants)}.{warning}")
+    if no_rule := [name for name, f in facts.items() if not f["camera_rule"]]:
+        notes.append(f"No cameras, so the same-camera rule is off: {', '.join(no_rule)}.")
+    return notes
+
+
+def _heading(name: str, result: Result) -> str:
+    return SUMMARY[name] + " (partial)" * (result.partial and name != "delta")
+
+
+def run_tables(result: Result) -> list[Table]:
+    """Steps by domains, and the lifelong metrics."""
+    matrix, domains = result.matrix, [*result.seen, *result.unseen]
+
+    def pair(step: int, domain: str) -> Cell:
+        scores = [percent(matrix.score(step, domain, metric)) for metric in METRICS]
+        return None if scores[0] is None else " / ".join(map(str, scores))
+
+    last = matrix.rows[matrix.steps].scores
+    skipped = [
+        f"{n} {cell['skipped_queries']}"
+        for n, cell in last.items()
+        if cell and cell["skipped_queries"]
+    ]
+    notes = [f"Queries without a match, left out: {', '.join(skipped)}."] * bool(skipped)
+    notes += ["This method keeps training images."] * result.cost["stores_images"]
+    return [
+        Table(
+            "steps",
+            f"{result.label}, seed {result.seed}: mAP / rank-1 (%) after each step",
+            ["trained on", *result.seen, *(f"{name} (unseen)" for name in result.unseen)],
+            [
+                [f"{step} {row.trained_on or 'nothing'}", *(pair(step, name) for name in domains)]
+                for step, row in sorted(matrix.rows.items())
+            ],
+        ),
+        Table(
+            "summary",
+            "After the last step (%)",
+            ["metric", *(_heading(name, result) for name in SUMMARY)],
+            [[name, *map(percent, scores.values())] for name, scores in result.summary.items()],
+            [LEGEND, *notes, *data_notes(result)],
+        ),
+    ]
+
+
+def paired_difference(own: dict[int, float], other: dict[int, float]) -> Measure | None:
+    """The mean difference over the seeds that both have, and half its 95% t-interval."""
+    from scipy.stats import t
+
+    gaps = [100 * (own[seed] - other[seed]) for seed in own if seed in other]
+    if len(gaps) < 2:
+        return Measure(gaps[0], signed=True) if gaps else None
+    half = float(t.ppf(0.975, len(gaps) - 1)) * statistics.stdev(gaps) / math.sqrt(len(gaps))
+    return Measure(statistics.fmean(gaps), half, signed=True)
+
+
+def row_label(group: Group) -> str:
+    return group.label + " †" * group.first.cost["stores_images"]
+
+
+class SectionTables:
+    """The tables of groups that share their data."""
+
+    def __init__(self, groups: Sequence[Group], incomplete: bool, with_published: bool) -> None:
+        self.groups, self.first = groups, groups[0].first
+        self.standard = (
+            self.first.setup["benchmark"] if with_published and not self.first.partial else None
+        )
+        if len(self.first.seen) != len(published.STEPS):  # It was extended.
+            self.standard = None
+        recipes = ", ".join(dict.fromkeys(group.first.setup["recipe"] for group in groups))
+        self.notes = [f"Recipe: {recipes}.", *data_notes(self.first)]
+        if any(group.first.cost["stores_images"] for group in groups):
+            self.notes.append("† keeps training images.")
+        if incomplete:
+            self.notes.append("Partial: some runs are missing, unfinished or damaged.")
+
+    def all(self, baseline: str | None) -> list[Table]:
+        tables = [make(metric) for make in (self.final, self.first_domain) for metric in METRICS]
+        if len(self.groups) > 1:
+            tables.append(self.differences(baseline))
+        return [*tables, self.cost()]
+
+    def final(self, metric: str) -> Table:
+        names = [name for name in SUMMARY if name != "delta"]
+        values = [partial(score_of, metric, domain, None) for domain in self.first.seen]
+        values += [partial(summary_of, metric, name, None) for name in names]
+        printed = published.final_rows(self.standard, metric)
+        return self._table(
+            f"final-{metric}",
+            f"{METRICS[metric]} (%) after the last step",
+            [*self.first.seen, *(_heading(name, self.first) for name in names)],
+            [*self._rows(values), *printed],
+            [published.FINAL_NOTE] * bool(printed),
+        )
+
+    def first_domain(self, metric: str) -> Table:
+        domain, steps = self.first.seen[0], range(1, len(self.first.seen) + 1)
+        names = ["delta", "unseen", "unseen_pooled"]
+        values = [partial(score_of, metric, domain, step) for step in steps]
+        values += [partial(summary_of, metric, name, None) for name in names]
+        printed = published.first_domain_rows(self.standard, metric)
+        return self._table(
+            f"first-domain-{metric}",
+            f"{METRICS[metric]} (%) on {domain} after each step",
+            [*(f"step {step}" for step in steps), *(_heading(name, self.first) for name in names)],
+            [*self._rows(values), *printed],
+            [published.FIRST_DOMAIN_NOTE] * bool(printed),
+        )
+
+    def differences(self, baseline: str | None) -> Table:
+        named = (g for g in self.groups if (baseline or "sft") in (g.label, g.first.label))
+        base = next(named, self.groups[0])
+        wanted = [(metric, name) for metric in METRICS for name in ("seen", "unseen", "forgetting")]
+        values = [partial(summary_of, metric, name, None) for metric, name in wanted]
+        seeds = {result.seed for result in base.results}
+        rows: list[list[Cell]] = [
+            [
+                row_label(group),
+                len(seeds & {result.seed for result in group.results}),
+                *(paired_difference(group.by_seed(value), base.by_seed(value)) for value in values),
+            ]
+            for group in self.groups
+            if group is not base
+        ]
+        note = "± is a 95% t-interval: a gap smaller than it may be noise."
+        if all(row[1] in (0, 1) for row in rows):
+            note = "One seed gives no interval: any of these gaps may be noise."
+        return Table(
+            "differences",
+            f"Points of difference from {base.label}, paired by seed",
+            ["method", "seeds", *(f"{_heading(n, self.first)} {METRICS[m]}" for m, n in wanted)],
+            rows,
+            [note, *self.notes],
+        )
+
+    def cost(self) -> Table:
+        columns = {
+            "training (min)": ("train_seconds", 1 / 60),
+            "CPU time (min)": ("train_cpu_seconds", 1 / 60),
+            "peak memory (MB)": ("peak_memory_bytes", 1e-6),
+            "model (MB)": ("model_bytes", 1e-6),
+            "also kept (MB)": ("method_bytes", 1e-6),
+        }
+        rows: list[list[Cell]] = [
+            [
+                row_label(group),
+                len(group.results),
+                *(measure([r.cost[key] for r in group.results], s) for key, s in columns.values()),
+                "yes" if group.first.cost["stores_images"] else "no",
+            ]
+            for group in self.groups
+        ]
+        note = (
+            "Times include a shared first step in full. Also kept: what a method holds between "
+            "steps besides the model; joint training needs all the image files too."
+        )
+        return self._table("cost", "Cost", [*columns, "stores images"], rows, [note])
+
+    def _rows(self, values: Sequence[Callable[[Result], float | None]]) -> list[list[Cell]]:
+        return [
+            [row_label(g), len(g.results), *(measure(g.by_seed(v).values()) for v in values)]
+            for g in self.groups
+        ]
+
+    def _table(
+        self, name: str, title: str, columns: list[str], rows: list[list[Cell]], notes: list[str]
+    ) -> Table:
+        several = any(len(group.results) > 1 for group in self.groups)
+        notes = ["Mean ± standard deviation over seeds."] * several + notes + self.notes
+        return Table(name, title, ["method", "seeds", *columns], rows, notes)
+
+
+def study_tables(
+    study: Study, baseline: str | None = None, with_published: bool = False
+) -> list[list[Table]]:
+    """The tables of each section."""
+    sections = study.sections()
+    labels = {label for groups in sections for g in groups for label in (g.label, g.first.label)}
+    if baseline is not None and baseline not in labels:
+        raise unknown("baseline", baseline, labels)
+    return [
+        SectionTables(groups, bool(study.problems), with_published).all(baseline or study.baseline)
+        for groups in sections
+    ]

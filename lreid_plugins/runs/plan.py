@@ -1,0 +1,242 @@
+"""From a request to a checked plan. Every mistake is found here, before anything is written."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from lreid_plugins.config import Request
+from lreid_plugins.data.domain import Domain, identities
+from lreid_plugins.data.sampler import check_batch_fits
+from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
+from lreid_plugins.data.splitting import select_training
+from lreid_plugins.data.streams import check_names
+from lreid_plugins.data.verify import CheckedDomain, check_domain, leaked_identities
+from lreid_plugins.errors import UserError, refuse, unknown
+from lreid_plugins.hashing import digest
+from lreid_plugins.models.factory import build_model, weights_digest
+from lreid_plugins.models.network import ReIDModel
+from lreid_plugins.registry import BUILT_IN, Registry
+from lreid_plugins.settings import SECTIONS, Settings, build_settings, descriptions, merge
+from lreid_plugins.training.options import describe_options, instantiate, option_values
+from lreid_plugins.training.plugin import StrategyPlugin, check_stack
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Data:
+    seen: list[CheckedDomain]
+    unseen: list[CheckedDomain]
+    missing: list[str]
+    root: Path | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    registry: Registry
+    methods: list[StrategyPlugin]
+    settings: Settings
+    data: Data
+    seed: int
+    recipe: str
+    benchmark: str | None
+    label: str
+    weights: str | None
+    """A digest of the starting weights; None for a random start."""
+
+    @property
+    def strategy(self) -> str:
+        return "+".join(method.name for method in self.methods)
+
+    def model(self) -> ReIDModel:
+        spec = self.registry.get("backbones", self.settings.model.backbone)
+        return build_model(spec, self.settings, self.seed)
+
+    def setup(self) -> dict[str, Any]:
+        """All that decides the scores, apart from the seed."""
+        everything = [*self.data.seen, *self.data.unseen]
+        names = [method.name for method in self.methods]
+        return {
+            "benchmark": self.benchmark,
+            "recipe": self.recipe,
+            "settings": self.settings.model_dump(mode="json"),
+            "options": {m.name: to_jsonable_python(option_values(m)) for m in self.methods},
+            "sources": source_digests(self.registry, names, self.settings.model.backbone),
+            "weights": self.weights,
+            "domains": {checked.domain.name: describe_domain(checked) for checked in everything},
+            "missing": self.data.missing,
+        }
+
+
+def source_digests(registry: Registry, methods: Sequence[str], backbone: str) -> dict[str, Any]:
+    """Of the third-party code that a run trains with."""
+    used = {name: registry.entries("strategies")[name] for name in methods}
+    used[f"backbone {backbone}"] = registry.entries("backbones")[backbone]
+    return {name: entry.source_digest() for name, entry in used.items() if entry.origin != BUILT_IN}
+
+
+def describe_domain(checked: CheckedDomain) -> dict[str, Any]:
+    domain = checked.domain
+    chosen = identities(domain.train)
+    return {
+        "fingerprint": checked.fingerprint(),
+        "variant": domain.variant,
+        "generated": domain.generated,
+        "camera_rule": domain.has_cameras,
+        "counts": domain.counts(),
+        # Results get passed around, so identities that may be people's names stay in the splits.
+        "train_identities": " ".join(chosen) if all(map(str.isdecimal, chosen)) else None,
+    }
+
+
+def strategy_parts(strategy: Any) -> list[Any]:
+    """A stack as its names, classes or objects."""
+    if strategy is None:
+        raise UserError("Name a strategy, such as --strategy aka. See `lreid-bench list`.")
+    if isinstance(strategy, str):
+        if "," in strategy:
+            raise UserError("A run has one strategy. Stack with +, or use `lreid-bench compare`.")
+        return [part.strip() for part in strategy.split("+")]
+    if isinstance(strategy, list | tuple):
+        return [part for member in strategy for part in strategy_parts(member)]
+    method_class = strategy if isinstance(strategy, type) else type(strategy)
+    if not issubclass(method_class, StrategyPlugin):
+        raise UserError(
+            f"{method_class.__name__} is not a StrategyPlugin. Avalanche's own plugins go in "
+            "ReIDTrainer(plugins=[...])."
+        )
+    return [strategy]
+
+
+def registry_for(plugins: Sequence[Any], strategies: Sequence[Any]) -> Registry:
+    """Methods that are passed as objects or classes need no hook."""
+    parts = [part for strategy in strategies for part in strategy_parts(strategy)]
+    given = [part for part in (*plugins, *parts) if part in plugins or not isinstance(part, str)]
+    return Registry(type(part) if isinstance(part, StrategyPlugin) else part for part in given)
+
+
+def check_options_apply(settings: Mapping[str, Any], used: set[str], registry: Registry) -> None:
+    for name in settings:
+        owner = name.partition(".")[0]
+        if owner in registry.entries("strategies") and owner not in used:
+            raise UserError(f"{name} is an option of {owner}, which is not among the strategies.")
+
+
+class Planner:
+    """Makes plans that share one registry, and reads each set of data once."""
+
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self._data: dict[str, Data] = {}
+        self._weights: dict[str, str | None] = {}
+
+    def plan(self, request: Request, label: str | None = None) -> Plan:
+        if request.benchmark and request.domains:
+            raise UserError("Give either --benchmark or --domain, not both.")
+        spec = None
+        if not request.domains:
+            spec = self.registry.get("benchmarks", request.benchmark or "demo")
+        recipe = self.registry.get("recipes", request.recipe or (spec.recipe if spec else "cpu"))
+        layers = recipe.settings, spec and spec.settings, request.file_settings, request.settings
+        flat = merge(*layers)
+        options = self._take_options(flat)
+        settings = build_settings(flat)
+        methods = [self._method(part, options) for part in strategy_parts(request.strategy)]
+        check_stack(methods)
+        backbone = self.registry.get("backbones", settings.model.backbone)
+        settings = build_settings(flat, {"model.backbone": backbone.name})
+
+        key = digest(settings.data.model_dump(), settings.train.identities_per_batch)
+        if key not in self._data:
+            seen = spec.seen if spec else request.domains
+            unseen = [*(spec.unseen if spec else ()), *request.unseen]
+            root = find_data_root(request.data_root)
+            self._data[key] = load_data(self.registry, root, settings, seen, unseen)
+        plan = Plan(
+            self.registry,
+            methods,
+            settings,
+            self._data[key],
+            request.seed or 0,
+            recipe.name,
+            spec.name if spec else None,
+            label or "+".join(method.name for method in methods),
+            weights=None,
+        )
+        return replace(plan, weights=self._weights_digest(plan))
+
+    def _take_options(self, flat: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        """Move `<strategy>.<option>` out of the settings."""
+        options: dict[str, dict[str, Any]] = {}
+        strategies = self.registry.entries("strategies")
+        for name in [name for name in flat if name.partition(".")[0] not in SECTIONS]:
+            owner, _, option = name.partition(".")
+            if owner not in strategies:
+                known = [
+                    f"{strategy}.{found.name}"
+                    for strategy, entry in strategies.items()
+                    for found in describe_options(entry.value)
+                ]
+                names = [*descriptions(), *known]
+                ending = [full for full in names if full.endswith(f".{name}")]
+                raise unknown("setting", name, ending or names)
+            options.setdefault(owner, {})[option] = flat.pop(name)
+        return options
+
+    def _method(self, part: Any, options: dict[str, dict[str, Any]]) -> StrategyPlugin:
+        method_class = self.registry.get("strategies", part if isinstance(part, str) else part.name)
+        own = option_values(part) if isinstance(part, StrategyPlugin) else {}
+        return instantiate(method_class, own | options.get(method_class.name, {}))
+
+    def _weights_digest(self, plan: Plan) -> str | None:
+        key = digest(plan.settings.model.model_dump())
+        if key not in self._weights:
+            backbone = plan.model().backbone
+            random_start = plan.settings.model.weights.lower() == "none"
+            self._weights[key] = None if random_start else weights_digest(backbone)
+        return self._weights[key]
+
+
+def load_data(
+    registry: Registry,
+    root: Path | None,
+    settings: Settings,
+    seen_sources: Sequence[DomainLike],
+    unseen_sources: Sequence[DomainLike],
+) -> Data:
+    """Domains as a run uses them, with every image read once and all problems told together."""
+    loader = DomainLoader(registry, root, settings.data)
+    seen, unseen, missing = loader.load_all(seen_sources, unseen_sources)
+    check_names([domain.name for domain in (*seen, *unseen)])
+    seen = [select_training(domain, settings.data) for domain in seen]
+    problems = [f"{d.name!r} has no query and gallery to test on." for d in unseen if not d.test]
+    for domain in seen:
+        try:
+            check_batch_fits(domain.name, len(identities(domain.train)), settings.train)
+        except UserError as error:
+            problems.append(str(error))
+    checked = []
+    for domain in (*seen, *(replace(domain, train=()) for domain in unseen)):
+        log.info("Checking the images of %s.", domain.name)
+        result, found = check_domain(domain)
+        checked.append(result)
+        problems += found
+        _warn_about(domain)
+    refuse("Some data cannot be used:", problems)
+    return Data(checked[: len(seen)], checked[len(seen) :], missing, root)
+
+
+def _warn_about(domain: Domain) -> None:
+    if not domain.test:
+        log.warning("%s has no test images, so its scores will be null.", domain.name)
+    if leaked := leaked_identities(domain):
+        log.warning(
+            "%d identities of %s, such as %r, are in both train and test. That inflates its scores.",
+            len(leaked),
+            domain.name,
+            leaked[0],
+        )

@@ -1,0 +1,96 @@
+"""Progress on standard error: bars on a terminal, and a line for each epoch in a log."""
+
+import logging
+import time
+from datetime import timedelta
+from typing import Any
+
+import psutil
+import torch
+from avalanche.core import SupervisedPlugin
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+log = logging.getLogger(__name__)
+
+
+class ProgressDisplay(SupervisedPlugin):
+    def __init__(self, title: str, bars: bool) -> None:
+        super().__init__()
+        console = Console(stderr=True)
+        self.title = title
+        self.bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            TextColumn("left"),
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+            disable=not (bars and console.is_terminal),
+        )
+        self._whole = self.bars.add_task(title, visible=False)
+        self._part = self.bars.add_task("", visible=False)
+        self._left = self._done = 0
+        self._began = time.monotonic()
+
+    def expect(self, iterations_left: int) -> None:
+        self._left, self._began = iterations_left, time.monotonic()
+        self.bars.reset(self._whole, total=iterations_left, visible=True)
+
+    def before_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+        self.bars.update(
+            self._part,
+            description=f"training on {strategy.experience.name}",
+            total=strategy.reid.iterations,
+            completed=strategy.clock.train_exp_iterations,
+            visible=True,
+        )
+
+    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        self.bars.reset(self._part)
+
+    def after_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
+        self._done, self._left = self._done + 1, max(0, self._left - 1)
+        self.bars.advance(self._whole)
+        self.bars.advance(self._part)
+
+    def after_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+        if self.bars.disable and self._done:
+            left = (time.monotonic() - self._began) * self._left / self._done
+            log.info(
+                "%s: %s, epoch %d/%d, %s; %s left",
+                self.title,
+                strategy.experience.name,
+                strategy.clock.train_exp_epochs,
+                strategy.train_epochs,
+                ", ".join(f"{k} {v:.3g}" for k, v in strategy.reid.losses.epoch_means.items()),
+                timedelta(seconds=round(left)),
+            )
+
+    def before_eval_exp(self, strategy: Any, **kwargs: Any) -> None:
+        description = f"scoring {strategy.experience.name}"
+        self.bars.reset(
+            self._part, description=description, total=len(strategy.dataloader), visible=True
+        )
+
+    def after_eval_iteration(self, strategy: Any, **kwargs: Any) -> None:
+        self.bars.advance(self._part)
+
+
+class PeakMemory(SupervisedPlugin):
+    """The process's resident memory, sampled where it is highest; on a GPU, the device's."""
+
+    def __init__(self, earlier: int) -> None:
+        super().__init__()
+        self.bytes, self._process = earlier, psutil.Process()
+
+    def before_backward(self, strategy: Any, **kwargs: Any) -> None:
+        if strategy.device.type == "cuda":
+            used = torch.cuda.max_memory_allocated(strategy.device)
+        else:
+            used = self._process.memory_info().rss
+        self.bytes = max(self.bytes, used)
+
+    after_backward = after_eval_iteration = before_backward

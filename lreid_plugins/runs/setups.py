@@ -1,0 +1,30 @@
+"""Telling whether two runs were set up alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lreid_plugins.settings import NO_EFFECT_ON_SCORES, Settings, flatten
+
+
+def deciding(setup: Mapping[str, Any]) -> dict[str, Any]:
+    """What decides a run's scores, as flat names. Paths and names of recipes do not."""
+    # Validating fills in the defaults of settings that an older release did not have.
+    settings = flatten(Settings.model_validate(setup["settings"]).model_dump(mode="json"))
+    ignored = (*NO_EFFECT_ON_SCORES, "model.weights")
+    return {
+        "strategy": "+".join(setup["options"]),
+        "starting weights": setup["weights"],
+        "domains": list(setup["domains"]),
+        **{name: value for name, value in settings.items() if not name.startswith(ignored)},
+        **flatten(setup["options"]),
+        **{f"data of {name}": facts["fingerprint"] for name, facts in setup["domains"].items()},
+        **{f"source of {name}": source for name, source in setup["sources"].items()},
+    }
+
+
+def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{name}: {stored.get(name, 'unset')} in the run, {asked.get(name, 'unset')} now"
+        for name in {**stored, **asked}
+        if stored.get(name) != asked.get(name)
+    ]

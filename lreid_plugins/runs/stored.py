@@ -1,0 +1,156 @@
+"""Rebuilding a run's methods, models and domains from its folder."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root, split_name
+from lreid_plugins.errors import UserError, refuse, unknown
+from lreid_plugins.files import PathLike
+from lreid_plugins.models.factory import build_model
+from lreid_plugins.models.network import ReIDModel
+from lreid_plugins.registry import Registry
+from lreid_plugins.runs.folder import RunFolder
+from lreid_plugins.runs.plan import source_digests
+from lreid_plugins.runs.splits import StoredSplit
+from lreid_plugins.settings import Settings
+from lreid_plugins.training.checkpoint import read_checkpoint
+from lreid_plugins.training.options import instantiate
+from lreid_plugins.training.plugin import StrategyPlugin
+from lreid_plugins.training.trainer import ReIDTrainer
+
+log = logging.getLogger(__name__)
+
+
+class StoredRun:
+    """Nothing that the folder names is executed: plugins come from `registry` alone."""
+
+    def __init__(self, path: PathLike, registry: Registry) -> None:
+        self.folder, self.registry = RunFolder(path), registry
+        self.manifest = self.folder.manifest()
+        try:
+            self.setup: dict[str, Any] = self.manifest["setup"]
+            self.settings = Settings.model_validate(self.setup["settings"])
+        except (KeyError, ValueError) as error:
+            raise UserError(
+                f"The settings in {path} are damaged, or from a later release: {error}"
+            ) from error
+
+    def methods(self, names: Sequence[str] | None = None) -> list[StrategyPlugin]:
+        options = self.setup["options"]
+        chosen = options if names is None else names
+        return [instantiate(self._need("strategies", name), options[name]) for name in chosen]
+
+    def edited_sources(self) -> list[str]:
+        backbone = self._need("backbones", self.settings.model.backbone).name
+        now = source_digests(self.registry, [method.name for method in self.methods()], backbone)
+        return [name for name, source in self.setup["sources"].items() if now.get(name) != source]
+
+    def check_sources(self, reuse_edited: bool) -> None:
+        edited = ", ".join(self.edited_sources())
+        if edited and not reuse_edited:
+            raise UserError(
+                f"The source of {edited} was edited after this run began. Start a new run, or "
+                "pass --reuse-edited if the edit does not change what it computes."
+            )
+        if edited:
+            log.warning("Going on although the source of %s was edited.", edited)
+
+    def blank_model(self) -> ReIDModel:
+        spec = self._need("backbones", self.settings.model.backbone)
+        return build_model(spec, self.settings, self.manifest["seed"], with_weights=False)
+
+    def trainer_at(self, step: int, device: torch.device) -> ReIDTrainer:
+        """For using a step's model. It has only the methods that shape the test feature."""
+        state = read_checkpoint(self.folder.model(step))
+        trainer = ReIDTrainer(
+            model=self.blank_model(),
+            plugins=self.methods(self.manifest["own_network"]),
+            settings=self.settings,
+            device=device,
+        )
+        trainer.load_state_dict(state)
+        return trainer
+
+    def embedder(self, step: int, device: torch.device) -> nn.Module:
+        return self.trainer_at(step, device).reid.embedder().eval()
+
+    def _need(self, kind: str, name: str) -> Any:
+        if name not in self.registry.entries(kind):
+            files = " ".join(f"--plugin {file}" for file in self.manifest["plugin_files"])
+            how = f"If you trust it, pass {files}." if files else "Install it, or pass --plugin."
+            raise UserError(f"This run needs {name!r}, from a plugin that is not loaded. {how}")
+        return self.registry.get(kind, name)
+
+
+class StoredDomains:
+    """The stored splits, on the images where they are now."""
+
+    def __init__(
+        self, run: StoredRun, data_root: PathLike | None, moved: Sequence[DomainLike]
+    ) -> None:
+        self.run = run
+        stored_root = run.manifest["data_root"] and Path(run.manifest["data_root"])
+        # The variable is only a default, so it does not displace a root that is still there.
+        still_there = data_root is None and stored_root and stored_root.is_dir()
+        self.root = stored_root if still_there else find_data_root(data_root) or stored_root
+        self.places = dict(map(_named_place, moved))
+        for name in self.places.keys() - run.setup["domains"].keys():
+            raise unknown("domain of this run", name, run.setup["domains"])
+
+    def restore(self, name: str) -> tuple[StoredSplit, Domain]:
+        split = StoredSplit.read(self.run.folder.split(name))
+        if name in self.places:
+            return split, split.on(self.places[name])
+        if split.root is not None:
+            return split, split.on(Domain(name, root=(self.root or Path()) / split.root))
+        if name not in self.run.registry.entries("datasets"):
+            raise UserError(f"The images of {name!r} are not files. Pass its Domain object again.")
+        loader = DomainLoader(self.run.registry, self.root, self.run.settings.data)
+        return split, split.on(loader.load(name))
+
+    def usable(self, needed: Mapping[str, bool]) -> dict[str, Domain]:
+        """Every domain, checked. `needed` has those that must be whole, and whether they train.
+
+        The others are left without test images if theirs are gone, and so score null.
+        """
+        domains, problems = {}, []
+        for name in self.run.setup["domains"]:
+            try:
+                split, domain = self.restore(name)
+                changes = split.changes(domain, domain.test)
+            except UserError as error:
+                domain, changes = Domain(name, root=Path()), [str(error)]
+            if name in needed and not changes:
+                held = domain.validation.test if domain.validation else ()
+                changes = split.changes(domain, [*domain.train, *held] if needed[name] else ())
+            elif domain.validation and split.changes(domain, domain.validation.test):
+                domain = replace(domain, validation=None)
+            if name in needed:
+                problems += changes
+            elif changes:
+                log.warning("%s scores null: its test images are gone or changed.", name)
+                log.info("For example: %s", changes[0])
+                domain = replace(domain, query=(), gallery=(), validation=None)
+            domains[name] = domain
+        refuse(
+            "The run's data is gone or has changed. If it has moved, pass --data-root, or say "
+            "where with --moved NAME=PATH:",
+            problems,
+        )
+        return domains
+
+
+def _named_place(source: DomainLike) -> tuple[str, Domain]:
+    if isinstance(source, Domain):
+        return source.name, source
+    name, target = split_name(str(source))
+    path = Path(target).expanduser()
+    name = name or (path.stem if path.is_file() else path.absolute().name)
+    return name, Domain(name, root=path.parent if path.is_file() else path)

@@ -1,0 +1,172 @@
+"""A study: variants × seeds on the same data, in one folder."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lreid_plugins.config import Request, Variant, make_request
+from lreid_plugins.data.sources import DomainLike
+from lreid_plugins.errors import Interrupted, UserError, refuse, unknown
+from lreid_plugins.experiment import changes, deadline_in, slug
+from lreid_plugins.files import PathLike, read_json, write_json
+from lreid_plugins.hashing import digest
+from lreid_plugins.registry import PluginLike
+from lreid_plugins.reporting.collection import STUDY_FILE, STUDY_FORMAT, Study, load_study
+from lreid_plugins.runs.folder import RunFolder, check_free
+from lreid_plugins.runs.plan import Plan, Planner, check_options_apply, registry_for
+from lreid_plugins.runs.runner import Conditions, finished_result
+from lreid_plugins.runs.sharing import SHARED
+from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.runs.workers import Task, carry_out
+from lreid_plugins.settings import flatten, merge
+from lreid_plugins.training.devices import resolve_device
+
+log = logging.getLogger(__name__)
+
+
+def compare(
+    strategy: str | Sequence[Any] | None = None,
+    *,
+    seeds: Sequence[int] = (),
+    variants: Sequence[Mapping[str, Any]] = (),
+    benchmark: str | None = None,
+    domains: Sequence[DomainLike] = (),
+    unseen: Sequence[DomainLike] = (),
+    data_root: PathLike | None = None,
+    recipe: str | None = None,
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    baseline: str | None = None,
+    device: str | None = None,
+    output: PathLike | None = None,
+    plugins: Sequence[PluginLike] = (),
+    jobs: int = 0,
+    max_time: float | None = None,
+    reuse_edited: bool = False,
+) -> Study:
+    """Run each strategy, and each variant, with each seed. Run again, it goes on where it was.
+
+    `strategy` is a list, or names joined by commas. A variant has a `label`, a `strategy` and
+    optionally a `recipe` and `settings`. With `jobs` above 0, that many runs go at once, each in
+    a process of its own. A run that fails is named in the result's `problems`.
+    """
+    deadline = deadline_in(max_time)
+    request = make_request(
+        config,
+        strategy=strategy,
+        seeds=tuple(seeds),
+        variants=tuple(Variant(**variant) for variant in variants),
+        benchmark=benchmark,
+        domains=domains,
+        unseen=unseen,
+        data_root=data_root,
+        recipe=recipe,
+        settings=settings,
+        baseline=baseline,
+        device=device,
+        output=output,
+        plugins=plugins,
+    )
+    resolve_device(request.device)
+    folder = Path(request.output or "runs/study")
+    if not (folder / STUDY_FILE).exists():
+        check_free(folder)
+    plans = _plan_all(request)
+    tasks = [Task(plan, _run_path(folder, plan), folder) for plan in plans]
+    pending = _unfinished(tasks, reuse_edited)
+    _record(folder, tasks, request.baseline)
+    conditions = Conditions(request.device, deadline=deadline, reuse_edited=reuse_edited)
+    try:
+        failures = carry_out(pending, replace(conditions, study=folder), jobs)
+    except (KeyboardInterrupt, Interrupted) as error:
+        raise Interrupted("Stopped, unfinished. To go on, run the same command again.") from error
+    study = load_study(*(task.path for task in tasks if task.path not in failures))
+    failed = [f"{path} failed: {message}" for path, message in failures.items()]
+    return replace(study, problems=[*failed, *study.problems], baseline=request.baseline)
+
+
+def _plan_all(request: Request) -> list[Plan]:
+    listed = request.strategy or ()
+    if not isinstance(listed, Sequence):
+        listed = [listed]
+    strategies = [s for s in listed.split(",") if s.strip()] if isinstance(listed, str) else listed
+    variants = [*(Variant(label="", strategy=s) for s in strategies), *request.variants]
+    if not variants:
+        raise UserError("Name the methods, such as --strategy sft,lwf,aka, or give --config.")
+    planner = Planner(registry_for(request.plugins, [variant.strategy for variant in variants]))
+    plans = []
+    for variant in variants:
+        own = replace(
+            request,
+            strategy=variant.strategy,
+            recipe=variant.recipe or request.recipe,
+            settings=merge(request.settings, variant.settings),
+        )
+        plan = planner.plan(own, variant.label)
+        names = {method.name for method in plan.methods}
+        check_options_apply(flatten(variant.settings), names, planner.registry)
+        plans.append(plan)
+    used = {method.name for plan in plans for method in plan.methods}
+    check_options_apply(request.settings, used, planner.registry)
+    labels = Counter(plan.label for plan in plans)
+    for label in labels - Counter(set(labels)):
+        raise UserError(f"Two rows are labelled {label!r}. Give each variant its own label.")
+    if request.baseline is not None and request.baseline not in labels:
+        raise unknown("baseline", request.baseline, labels)
+    seeds = dict.fromkeys(request.seeds or [request.seed or 0])
+    return [replace(plan, seed=seed) for seed in seeds for plan in plans]
+
+
+def _run_path(folder: Path, plan: Plan) -> Path:
+    name = slug(plan.label)
+    if name != plan.label or name in (SHARED, "figures", "tables"):
+        name = f"{name}-{digest(plan.label)[:6]}"
+    return folder / name / f"seed-{plan.seed}"
+
+
+def _unfinished(tasks: Sequence[Task], reuse_edited: bool) -> list[Task]:
+    started = {}
+    for task in tasks:
+        try:
+            started[task.path] = StoredRun(task.path, task.plan.registry)
+        except UserError:  # Not begun, or damaged: then that run alone fails, later.
+            continue
+    refuse(
+        "The study's folder holds runs that were set up differently. Choose another folder:",
+        [f"{t.path}: {c}" for t in tasks if t.path in started for c in changes(t.path, t.plan)],
+    )
+    pending = []
+    for task in tasks:
+        stored = started.get(task.path)
+        edited = ", ".join(stored.edited_sources()) if stored else ""
+        if edited and not reuse_edited:
+            aside = task.path.with_name(f".edited-{task.path.name}-{time.time_ns()}")
+            with RunFolder(task.path).locked():
+                task.path.rename(aside)
+            log.warning("%s was edited, so it runs again. Its old run is now %s.", edited, aside)
+        elif stored and _is_finished(stored):
+            note = f", although {edited} was edited" if edited else ""
+            log.info("Skipping %s, which is finished%s.", task.path, note)
+            continue
+        pending.append(task)
+    return pending
+
+
+def _is_finished(stored: StoredRun) -> bool:
+    try:
+        return finished_result(stored) is not None
+    except UserError:
+        return False
+
+
+def _record(folder: Path, tasks: Sequence[Task], baseline: str | None) -> None:
+    """What was planned, so that a report can name the runs that are missing."""
+    file = folder / STUDY_FILE
+    earlier = read_json(file, "format", STUDY_FORMAT) if file.exists() else {}
+    runs = [*earlier.get("runs", ()), *(task.path.relative_to(folder).as_posix() for task in tasks)]
+    content = {"baseline": baseline or earlier.get("baseline"), "runs": list(dict.fromkeys(runs))}
+    write_json(file, {"format": STUDY_FORMAT, **content})
