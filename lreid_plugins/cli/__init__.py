@@ -1,0 +1,73 @@
+"""`lreid-bench`. Commands import their work when they run, so that --help needs no torch."""
+
+import logging
+import signal
+import sys
+import threading
+import warnings
+from typing import Any
+
+import click
+
+import lreid_plugins
+from lreid_plugins.cli import catalog, training
+from lreid_plugins.errors import Interrupted, TrainingError, UserError
+
+UNFINISHED = 75  # EX_TEMPFAIL: try again.
+GROUP_FLAGS = ("-h", "--help", "--version")
+
+
+class StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since a progress bar stands in for the stream while it is shown.
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+class Bench(click.Group):
+    """Makes `run` the default command, and turns errors into messages and exit statuses."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0].startswith("-") and args[0] not in GROUP_FLAGS:
+            args = ["run", *args]
+        return super().parse_args(ctx, args)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        warnings.filterwarnings("ignore", "no QP solver found")
+        log, handler = logging.getLogger("lreid_plugins"), StderrHandler()
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        ctx.call_on_close(lambda: log.removeHandler(handler))
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
+        try:
+            return super().invoke(ctx)
+        except (UserError, TrainingError) as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(2 if isinstance(error, UserError) else 1)
+        except (Interrupted, KeyboardInterrupt) as error:
+            click.echo(str(error) or "Stopped, unfinished. Run the same command again.", err=True)
+            ctx.exit(UNFINISHED)
+
+
+@click.group(cls=Bench, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(lreid_plugins.__version__, message="lreid_plugins %(version)s")
+def main() -> None:
+    """Lifelong person re-identification: learn domains in turn, and score them all after each.
+
+    `run` is the default command. Try it on generated people:
+
+    \b
+      lreid-bench --strategy aka
+
+    Exit status: 0 done, 1 failed, 2 bad input, 75 stopped and can be resumed.
+    """
+
+
+for module in (training, catalog):
+    for command in module.COMMANDS:
+        main.add_command(command)

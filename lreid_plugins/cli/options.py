@@ -1,0 +1,88 @@
+"""Flags that several commands share."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _settings(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+    from lreid_plugins.settings import parse_assignment
+
+    return dict(map(parse_assignment, given))
+
+
+def _seconds(ctx: click.Context, param: click.Parameter, given: str | None) -> float | None:
+    if given is None:
+        return None
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([smhd]?)", given.strip().lower()):
+        return float(match[1]) * {"m": 60, "h": 3600, "d": 86400}.get(match[2], 1)
+    if match := re.fullmatch(r"(\d+):(\d\d):(\d\d)", given):
+        return int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3])
+    raise click.BadParameter("write seconds, or a time such as 90m, 4h or 03:50:00.")
+
+
+run_argument = click.argument("run", type=click.Path())
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+device = click.option("--device", help="auto (the default), cpu, cuda or cuda:N.")
+data_root = click.option(
+    "--data-root", metavar="DIR", help="Where the data sets are. Default: LREID_DATA_ROOT."
+)
+plugins = click.option(
+    "--plugin", "plugins", metavar="FILE", multiple=True, help="Load a plugin's Python file."
+)
+settings = click.option(
+    "--set",
+    "settings",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_settings,
+    help="Change a setting, or a method's option as in aka.vertices=32.",
+)
+moved = click.option(
+    "--moved", metavar="NAME=PATH", multiple=True, help="Where an own domain of the run is now."
+)
+execution = together(
+    data_root,
+    device,
+    plugins,
+    click.option(
+        "--max-time",
+        metavar="TIME",
+        callback=_seconds,
+        help="Stop at the first checkpoint after this long, such as 90m or 4h.",
+    ),
+    click.option(
+        "--reuse-edited",
+        is_flag=True,
+        help="Go on with the work of a plugin that was edited since.",
+    ),
+)
+experiment = together(
+    click.option("--benchmark", help="A named sequence of domains. Default: demo."),
+    click.option(
+        "--domain",
+        "domains",
+        multiple=True,
+        metavar="DOMAIN",
+        help="A data set's name, a folder or a CSV manifest, optionally as NAME=PATH. "
+        "Repeat it in training order.",
+    ),
+    click.option("--unseen", multiple=True, metavar="DOMAIN", help="A domain that is only tested."),
+    click.option("--recipe", help="Default: the benchmark's, or cpu with --domain."),
+    click.option("--config", metavar="FILE", help="A TOML file. Flags win over it."),
+    settings,
+    click.option("--output", metavar="DIR", help="The folder to write. Default: under runs/."),
+)

@@ -1,0 +1,85 @@
+"""The commands that train."""
+
+from typing import Any
+
+import click
+
+import lreid_plugins as lp
+from lreid_plugins.cli import options
+
+
+def _show(result: "lp.Result") -> None:
+    from lreid_plugins.reporting.tables import run_tables
+
+    for table in run_tables(result):
+        table.print()
+    click.echo(f"Results: {result.folder / 'results.json'}")
+
+
+def _seeds(ctx: click.Context, param: click.Parameter, given: str | None) -> list[int]:
+    try:
+        return [int(part) for part in (given or "").split(",") if part.strip()]
+    except ValueError as error:
+        raise click.BadParameter("write whole numbers with commas, such as 0,1,2.") from error
+
+
+@click.command()
+@click.option("--strategy", help="A method, or several stacked with +, such as lwf+spd.")
+@options.experiment
+@click.option("--seed", type=int, help="Default: 0. It does not change the splits.")
+@click.option("--resume", is_flag=True, help="Go on if the run's folder is already there.")
+@options.execution
+def run(**arguments: Any) -> None:
+    """Train one method on a sequence of domains (the default command)."""
+    _show(lp.run(**arguments))
+
+
+@click.command()
+@click.option("--strategy", help="Methods with commas between them, such as sft,lwf,aka.")
+@click.option("--seeds", callback=_seeds, help="Such as 0,1,2. Default: 0.")
+@options.experiment
+@click.option("--baseline", help="The row that differences are taken from. Default: sft.")
+@click.option(
+    "--jobs",
+    type=click.IntRange(min=0),
+    default=1,
+    help="Runs at once, sharing the cores, each in its own process (0: in this one). Default: 1.",
+)
+@options.execution
+def compare(**arguments: Any) -> None:
+    """Run several methods and seeds on the same data, and print the tables."""
+    from lreid_plugins.reporting.tables import study_tables
+
+    study = lp.compare(**arguments)
+    for tables in study_tables(study):
+        for table in tables:
+            table.print()
+    for problem in study.problems:
+        click.echo(f"Error: {problem}", err=True)
+    if study.results:
+        click.echo(f"For figures: lreid-bench report {study.results[0].folder.parents[1]}")
+    if study.problems:
+        raise SystemExit(1)
+
+
+@click.command()
+@options.run_argument
+@options.moved
+@options.execution
+def resume(**arguments: Any) -> None:
+    """Go on with a run after its last finished epoch."""
+    _show(lp.resume(**arguments))
+
+
+@click.command()
+@options.run_argument
+@click.option("--domain", "domains", multiple=True, required=True, help="The domain to add.")
+@click.option("--output", metavar="DIR", help="Extend a copy there, and leave RUN untouched.")
+@options.moved
+@options.execution
+def extend(**arguments: Any) -> None:
+    """Add a domain to a finished run, without the earlier training images."""
+    _show(lp.extend(**arguments))
+
+
+COMMANDS = [run, compare, resume, extend]
