@@ -39,6 +39,10 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _labelled(value: Any) -> Any:
+    return "labelled" if _lower(value) == "labeled" else _lower(value)
+
+
 def _none(value: Any) -> Any:
     """TOML has no null, so `none` stands for it."""
     return None if _lower(value) == "none" else value
@@ -91,7 +95,7 @@ class DataSettings(Section):
         0.5, "share of the identities that test, for own data without a split", gt=0, lt=1
     )
     frames_per_tracklet: Maybe[Count] = _setting(None, "thin each tracklet to N spaced frames")
-    cuhk03: Choice[Literal["detected", "labelled", "labeled"]] = _setting(
+    cuhk03: Annotated[Literal["detected", "labelled"], BeforeValidator(_labelled)] = _setting(
         "detected", "which of CUHK03's boxes to use"
     )
     msmt17: Choice[Literal["any", "v1", "v2"]] = _setting("any", "MSMT17's release; any: V1 first")

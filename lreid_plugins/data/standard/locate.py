@@ -31,10 +31,12 @@ class Layout:
         if root is None or not root.is_dir():
             return
         children = _readable(root)
-        near = [root.absolute(), *children]
-        level = [folder for folder in near if self._named(folder)]
-        if not level:  # The root is one level too high.
-            level = [f for child in children for f in _readable(child) if self._named(f)]
+        level = (
+            [folder for folder in children if self._named(folder)]
+            # The root is one level too high, or is the set's own folder.
+            or [f for child in children for f in _readable(child) if self._named(f)]
+            or [root] * self._named(root)
+        )
         for _ in range(MAX_DEPTH + 1):
             yield from (f for f in level if all(find(f, content) for content in contents))
             level = [child for folder in level for child in _readable(folder)]
@@ -59,6 +61,13 @@ def _readable(folder: Path) -> list[Path]:
     return subfolders(folder) if os.access(folder, os.R_OK | os.X_OK) else []
 
 
+def inside(folder: Path, relative: str) -> Path:
+    found = find(folder, relative) if relative else folder
+    if found is None:
+        raise UserError(f"{folder} has no {relative}. Unpack the data set again.")
+    return found
+
+
 def read_names(
     root: Path, relative: str, pattern: str, camera: Callable[[int], int] | int = int
 ) -> list[Record]:
@@ -67,9 +76,7 @@ def read_names(
     Only the name is matched. torchreid matches the whole path, so that a folder named run1_c2
     gives every image the same identity.
     """
-    folder = find(root, relative) if relative else root
-    if folder is None:
-        raise UserError(f"{root} has no folder {relative}. Unpack the data set again.")
+    folder = inside(root, relative)
     matcher, prefix = re.compile(pattern, re.IGNORECASE), folder.relative_to(root)
     records, strangers = [], []
     for name in image_names(folder):

@@ -1,13 +1,16 @@
 """Sets with Market-1501's three folders: Market itself, DukeMTMC-reID and LPW."""
 
+import re
 from pathlib import Path
 
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.standard.locate import Layout, read_names, without
+from lreid_plugins.data.listing import image_names
+from lreid_plugins.data.standard.locate import Layout, inside, read_names, without
 from lreid_plugins.settings import DataSettings
 
 FOLDERS = ("bounding_box_train", "query", "bounding_box_test")
 NAME = r"(?P<id>-?\d+)_c(?P<camera>\d+)"
+DUKE_NAME = re.compile(r"\d+_c\d_f\d+", re.IGNORECASE)
 JUNK = {"-1"}  # Id 0 stays in the gallery, as distractors.
 _INSIDE = "{" + ",".join(FOLDERS) + "}/"
 
@@ -22,4 +25,9 @@ def read_folders(name: str, folder: Path, variant: str = "") -> Domain:
 
 
 def load(layout: Layout, root: Path | None, settings: DataSettings) -> Domain:
-    return read_folders(layout.name, layout.locate(root, *FOLDERS))
+    """Market and Duke have the same folders, so the names of the images decide."""
+    for folder in layout.candidates(root, *FOLDERS):
+        names = image_names(inside(folder, "query"))
+        if not names or bool(DUKE_NAME.match(names[0])) == (layout is DUKE) or layout is LPW:
+            return read_folders(layout.name, folder)
+    raise layout.missing(root)
