@@ -28,7 +28,9 @@ def read_text(path: Path, max_bytes: int) -> str:
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if match is None or "\0" in str(match):
-        raise UserError(f"{path} is not a text file in a known encoding. Save it as UTF-8 text.")
+        raise UserError(
+            f"{path} is not a text file in a known encoding. Save it as UTF-8 text or CSV."
+        )
     return str(match)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -48,6 +48,10 @@ class Domain:
     generated: bool = False
     validation: Domain | None = field(default=None, repr=False)
     """Held-out training identities, as a query set and gallery."""
+    listed_in: tuple[Path, Mapping[str, int]] | None = field(
+        default=None, repr=False, compare=False
+    )
+    """The manifest and each path's row in it, for messages."""
 
     def __post_init__(self) -> None:
         if not self.name.strip():

@@ -35,7 +35,12 @@ def read_contents(domain: Domain, records: Sequence[Record]) -> tuple[dict[str, 
     """A digest of each image that decodes, by its path, and what is wrong with the others."""
     paths = list(dict.fromkeys(record.path for record in records))
     found = dict(zip(paths, in_threads(partial(_content_digest, domain), paths), strict=True))
-    problems = [str(value) for value in found.values() if isinstance(value, UserError)]
+    manifest, rows = domain.listed_in or (None, {})
+    problems = [
+        f"{manifest.name}, row {rows[path]}: {value}" if manifest and path in rows else str(value)
+        for path, value in found.items()
+        if isinstance(value, UserError)
+    ]
     return {path: value[:12] for path, value in found.items() if isinstance(value, str)}, problems
 
 
