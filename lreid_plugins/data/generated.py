@@ -4,6 +4,7 @@ The sites differ in light, background, resolution and viewpoint, and in what tel
 """
 
 import colorsys
+import io
 import random
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from PIL import Image, ImageDraw
 
 from lreid_plugins.data.domain import Domain, Record
 from lreid_plugins.data.splitting import split_queries
+from lreid_plugins.files import write_bytes
 from lreid_plugins.hashing import seed_for
 from lreid_plugins.settings import DataSettings
 from lreid_plugins.specs import DatasetSpec
@@ -144,6 +146,14 @@ def generate(name: str, train: int = 120, test: int = 60, frames: int = 3) -> Do
     query, gallery = split_queries(records(range(train, train + test)), seed=0)
     reader = partial(render, SITES[name])
     return Domain(name, records(range(train)), query, gallery, reader=reader, generated=True)
+
+
+def write_site(name: str, folder: Path, people: int) -> None:
+    """As PERSON/CAMERA/FRAME.png."""
+    for record in generate(name, train=people, test=0).train:
+        content = io.BytesIO()
+        render(SITES[name], record.path).save(content, "PNG")
+        write_bytes(folder / record.path, content.getvalue())
 
 
 def _load(name: str, root: Path | None, settings: DataSettings) -> Domain:

@@ -1,0 +1,107 @@
+"""The `data` commands."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lreid_plugins.cli import options
+from lreid_plugins.errors import UserError, refuse, unknown
+
+
+@click.group()
+def data() -> None:
+    """Check, prepare or generate data."""
+
+
+@data.command()
+@click.argument("domains", metavar="DOMAIN...", nargs=-1, required=True)
+@options.data_root
+@options.settings
+@options.plugins
+@options.as_json
+def check(
+    domains: tuple[str, ...],
+    data_root: str | None,
+    settings: dict[str, Any],
+    plugins: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Count each split, and find what would stop a run or distort its scores."""
+    from lreid_plugins.data.audit import audit
+    from lreid_plugins.data.sources import DomainLoader, find_data_root, split_name
+    from lreid_plugins.registry import Registry
+    from lreid_plugins.settings import build_settings
+
+    chosen = build_settings(settings)
+    loader = DomainLoader(Registry(plugins), find_data_root(data_root), chosen.data)
+    audits, problems = [], []
+    for source in domains:
+        try:
+            audits.append(audit(loader.load(source), chosen.train, split_name(source)[1].lower()))
+            problems += audits[-1].problems
+        except UserError as error:
+            problems.append(str(error))
+    if as_json:
+        click.echo(json.dumps({"domains": [a.to_dict() for a in audits], "problems": problems}))
+    for found in () if as_json else audits:
+        click.echo(
+            found.name + ": the counts are the published ones" * bool(found.matches_published)
+        )
+        for split, counts in found.counts.items():
+            click.echo(f"  {split:8}" + "".join(f"{n:>9,} {what}" for what, n in counts.items()))
+        for warning in found.warnings:
+            click.echo(f"  note: {warning}")
+    refuse("A run on this data would fail:", problems)
+
+
+@data.command()
+@click.argument("name")
+@options.data_root
+def prepare(name: str, data_root: str | None) -> None:
+    """Crop the raw cuhksysu or cuhk03 release into a cache (LREID_CACHE).
+
+    It can be interrupted and run again.
+    """
+    from rich.console import Console
+    from rich.progress import track
+
+    from lreid_plugins.data.sources import find_data_root
+    from lreid_plugins.data.standard import DATASETS, PREPARERS
+
+    name = name.lower()
+    if name not in PREPARERS:
+        if name not in [spec.name for spec in DATASETS]:
+            raise unknown("data set", name, PREPARERS)
+        click.echo(f"{name} needs no preparing.")
+        return
+    console = Console(stderr=True)
+    work = PREPARERS[name](find_data_root(data_root))
+    crops = list(
+        track(work, name, console=console, transient=True, disable=not console.is_terminal)
+    )
+    if not crops:
+        raise UserError(f"The release of {name} lists no people. Unpack it again.")
+    click.echo(f"{name}: {len(crops):,} crops are ready in {crops[0].parents[1]}")
+
+
+@data.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option(
+    "--people", type=click.IntRange(2, 9999), default=120, help="At each site. Default: 120."
+)
+def generate(folder: Path, people: int) -> None:
+    """Write the demo's generated sites as folders, to try the tools on."""
+    from lreid_plugins.data.generated import SITES, write_site
+
+    targets = {name: folder / name.removeprefix("demo-") for name in SITES}
+    refuse(
+        "These exist, and are never overwritten:", [str(t) for t in targets.values() if t.exists()]
+    )
+    for name, target in targets.items():
+        write_site(name, target, people)
+        click.echo(f"{target}: {people} generated people")
+
+
+COMMANDS = [data]

@@ -1,0 +1,111 @@
+"""`data check`: what would stop a run on a domain, and what would distort its scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from lreid_plugins.data.domain import SPLITS, Domain, Record
+from lreid_plugins.data.images import in_threads, read_image
+from lreid_plugins.data.sampler import check_batch_fits
+from lreid_plugins.data.standard import PUBLISHED_COUNTS
+from lreid_plugins.data.verify import check_domain, leaked_identities, unmatched_queries
+from lreid_plugins.errors import UserError
+from lreid_plugins.settings import TrainSettings
+
+THUMBNAIL = (8, 16)
+NEAR_DUPLICATE = 0.995
+"""Correlation of two thumbnails. Re-encoding or resizing a crop stays above it."""
+CHUNK = 256
+
+
+@dataclass(frozen=True)
+class Audit:
+    name: str
+    counts: dict[str, dict[str, int]]
+    matches_published: bool | None
+    problems: list[str]
+    warnings: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        rest = {key: value for key, value in vars(self).items() if key != "counts"}
+        return {"name": self.name, **self.counts, **rest}
+
+
+def audit(domain: Domain, train: TrainSettings, dataset: str | None) -> Audit:
+    """`dataset` is the standard set that the domain was read as, if any."""
+    checked, problems = check_domain(domain)
+    counts = domain.counts()
+    published = PUBLISHED_COUNTS.get(f"{dataset} {domain.variant}") or PUBLISHED_COUNTS.get(
+        dataset or ""
+    )
+    mismatches = [
+        f"{split} has {found[0]:,} images of {found[1]:,} people; published: {wanted[0]:,} of {wanted[1]:,}"
+        for split, wanted in zip(SPLITS, published or (None,) * 3, strict=True)
+        if wanted and wanted != (found := (counts[split]["images"], counts[split]["identities"]))
+    ]
+    warnings = [*mismatches]
+    try:
+        check_batch_fits(domain.name, counts["train"]["identities"], train)
+    except UserError as error:
+        warnings.append(str(error))
+    if not domain.test:
+        warnings.append("it has no test images, so its scores will be null")
+    if not domain.has_cameras:
+        warnings.append("it has no cameras, so the same-camera rule is off")
+    absent, same_view = unmatched_queries(domain)
+    copies, near_copies = _duplicates(domain, checked.contents)
+    findings = {
+        "queries whose person is not in the gallery": [record.path for record in absent],
+        "queries that match only in their own camera or tracklet": [r.path for r in same_view],
+        "identities in both train and test": leaked_identities(domain),
+        "queries with a duplicate in the gallery": copies,
+        "queries with a near-duplicate in the gallery": near_copies,
+    }
+    warnings += [
+        f"{what}: {len(found):,}, such as {'; '.join(found[:3])}"
+        for what, found in findings.items()
+        if found
+    ]
+    return Audit(domain.name, counts, not mismatches if published else None, problems, warnings)
+
+
+def _thumbnails(domain: Domain, records: Sequence[Record]) -> NDArray[np.float32]:
+    def thumbnail(record: Record) -> NDArray[np.float32]:
+        small = read_image(domain, record.path).resize(THUMBNAIL, Image.Resampling.BOX)
+        pixels = np.asarray(small, dtype=np.float32)
+        pixels = (pixels - pixels.mean((0, 1))).ravel()
+        return pixels / max(float(np.linalg.norm(pixels)), 1e-6)
+
+    return np.stack(list(in_threads(thumbnail, records)))
+
+
+def _duplicates(domain: Domain, contents: dict[str, str]) -> tuple[list[str], list[str]]:
+    """Pairs that the camera rule drops cannot inflate a score, and are not listed."""
+    queries = [record for record in domain.query if record.path in contents]
+    gallery = [record for record in domain.gallery if record.path in contents]
+    copies: list[str] = []
+    near_copies: list[str] = []
+    if not (queries and gallery):
+        return copies, near_copies
+    first, second = _thumbnails(domain, queries), _thumbnails(domain, gallery)
+    by_content: dict[str, list[Record]] = {}
+    for record in gallery:
+        by_content.setdefault(contents[record.path], []).append(record)
+    for start in range(0, len(queries), CHUNK):
+        for query, row in zip(
+            queries[start:], first[start : start + CHUNK] @ second.T, strict=False
+        ):
+            same = by_content.get(contents[query.path], [])
+            near = [gallery[index] for index in np.flatnonzero(row > NEAR_DUPLICATE)]
+            for found, candidates in ((copies, same), (near_copies, near)):
+                counted = (
+                    r for r in candidates if (r.identity, r.view) != (query.identity, query.view)
+                )
+                if twin := next(counted, None):
+                    found.append(f"{query.path} and {twin.path}")
+                    break
+    return copies, near_copies
