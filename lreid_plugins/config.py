@@ -83,7 +83,8 @@ def make_request(config: PathLike | None, **given: Any) -> Request:
         request = replace(request, benchmark=None)
     if "strategy" in given:
         request = replace(request, variants=())
-    return replace(request, **given | {"settings": flatten(given.get("settings", {}))})
+    given["settings"] = flatten(given.get("settings", {}))
+    return replace(request, **given)
 
 
 def read_config(path: Path) -> Request:

@@ -43,7 +43,8 @@ def audit(domain: Domain, train: TrainSettings, dataset: str | None) -> Audit:
         dataset or ""
     )
     mismatches = [
-        f"{split} has {found[0]:,} images of {found[1]:,} people; published: {wanted[0]:,} of {wanted[1]:,}"
+        f"{split} has {found[0]:,} images of {found[1]:,} people; "
+        f"published: {wanted[0]:,} of {wanted[1]:,}"
         for split, wanted in zip(SPLITS, published or (None,) * 3, strict=True)
         if wanted and wanted != (found := (counts[split]["images"], counts[split]["identities"]))
     ]

@@ -26,7 +26,7 @@ MAX_ROWS = 5_000_000
 MAX_LINE = 32_768
 HEADER_WITHIN = 50
 DELIMITERS = ",;\t|"
-# For each column: names that can only mean it, then names that mean it unless one of those is there.
+# For each column: names that can only mean it, then names that mean it if none of those is there.
 HEADERS = {
     "path": (
         "path filepath imagepath imgpath relativepath",
@@ -71,7 +71,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
                 yield first + reader.line_num, [*known, surplus]
     except csv.Error as error:
         raise UserError(
-            f"{path}, row {first + reader.line_num}: {error}. Check the quotation marks up to there."
+            f"{path}, row {first + reader.line_num}: {error}. Check the quotes up to there."
         ) from error
 
 

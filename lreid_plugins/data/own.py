@@ -1,4 +1,4 @@
-"""What folders and manifests share: labels as people write them, and the split where none is given."""
+"""What folders and manifests share: labels as people write them, and the seeded split."""
 
 import logging
 import re

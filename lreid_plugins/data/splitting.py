@@ -65,7 +65,7 @@ def thin_tracklets(records: Sequence[Record], frames: int | None) -> Sequence[Re
     for record in records:
         if record.tracklet is not None:
             tracklets[record[1:]].append(record)
-    kept = set()
+    kept: set[Record] = set()
     for members in tracklets.values():
         members.sort(key=lambda record: natural_key(record.path))
         count = min(frames, len(members))

@@ -81,7 +81,7 @@ def as_features(values: Any, side: str) -> NDArray[Any]:
     return features
 
 
-def _codes(query: Any, gallery: Any, what: str) -> tuple[NDArray[Any], NDArray[Any]]:
+def label_codes(query: Any, gallery: Any, what: str) -> tuple[NDArray[Any], NDArray[Any]]:
     first, second = _as_array(query), _as_array(gallery)
     if first.ndim != 1 or second.ndim != 1:
         raise UserError(f"Give the {what} as flat lists, with one entry for each image.")
@@ -95,13 +95,13 @@ class Labels:
     def __init__(
         self, query_ids: Any, gallery_ids: Any, query_cameras: Any, gallery_cameras: Any
     ) -> None:
-        self.query_ids, self.gallery_ids = _codes(query_ids, gallery_ids, "ids")
+        self.query_ids, self.gallery_ids = label_codes(query_ids, gallery_ids, "ids")
         if (query_cameras is None) != (gallery_cameras is None):
             raise UserError("Give cameras for both the queries and the gallery, or for neither.")
         if query_cameras is None:
             query_cameras = np.zeros_like(self.query_ids)
             gallery_cameras = np.ones_like(self.gallery_ids)
-        self.cameras = _codes(query_cameras, gallery_cameras, "cameras")
+        self.cameras = label_codes(query_cameras, gallery_cameras, "cameras")
         if tuple(map(len, self.cameras)) != (len(self.query_ids), len(self.gallery_ids)):
             raise UserError("The ids and the cameras differ in length. Give one camera for each.")
         self._order = np.argsort(self.gallery_ids, kind="stable")

@@ -84,6 +84,7 @@ class RunFolder:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         self.results = self.path / "results.json"
+        self.searches = self.path / "searches"
         self.losses = self.path / "losses.csv"
 
     @classmethod
@@ -141,6 +142,10 @@ class RunFolder:
 
     def model(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step}.pt"
+
+    def saved_steps(self) -> list[int]:
+        saved = [int(path.stem[5:]) for path in self.path.glob("checkpoints/step-[0-9]*.pt")]
+        return sorted(saved)
 
     @property
     def start(self) -> Path:

@@ -235,7 +235,7 @@ def _warn_about(domain: Domain) -> None:
         log.warning("%s has no test images, so its scores will be null.", domain.name)
     if leaked := leaked_identities(domain):
         log.warning(
-            "%d identities of %s, such as %r, are in both train and test. That inflates its scores.",
+            "%d identities of %s, such as %r, are in both train and test, which inflates scores.",
             len(leaked),
             domain.name,
             leaked[0],

@@ -188,12 +188,13 @@ class Runner:
 
     def _save(self) -> None:
         steps, epochs = self.trainer.finished_steps, self.trainer.finished_epochs
-        state = self.trainer.state_dict() | {"evaluator": None}  # results.json has the scores.
+        state = self.trainer.state_dict()
+        state["evaluator"] = None  # results.json has the scores.
         if self.sharing:
             self.sharing.offer_first_step(state)
         if not epochs:
             plugins = {name: state["plugins"][name] for name in self.manifest["own_network"]}
-            for_use = {"plugins": plugins, "optimizer": None, "losses": []}
+            for_use: dict[str, Any] = {"plugins": plugins, "optimizer": None, "losses": []}
             write_checkpoint(self.folder.model(steps), state | for_use)
         text = io.StringIO()
         rows = [(*row[:3], csv_text(row[3]), row[4]) for row in state["losses"]]

@@ -100,7 +100,7 @@ class StoredDomains:
         # The variable is only a default, so it does not displace a root that is still there.
         still_there = data_root is None and stored_root and stored_root.is_dir()
         self.root = stored_root if still_there else find_data_root(data_root) or stored_root
-        self.places = dict(map(_named_place, moved))
+        self.places = dict(map(named_place, moved))
         for name in self.places.keys() - run.setup["domains"].keys():
             raise unknown("domain of this run", name, run.setup["domains"])
 
@@ -147,7 +147,7 @@ class StoredDomains:
         return domains
 
 
-def _named_place(source: DomainLike) -> tuple[str, Domain]:
+def named_place(source: DomainLike) -> tuple[str, Domain]:
     if isinstance(source, Domain):
         return source.name, source
     name, target = split_name(str(source))

@@ -44,10 +44,14 @@ def to_device(state: Any, device: torch.device) -> Any:
     return _map_tensors(state, lambda tensor: tensor.to(device, copy=True), "state")
 
 
+def tensors_in(state: Any) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    _map_tensors(state, tensors.append, "state")
+    return tensors
+
+
 def size_in_bytes(state: Any) -> int:
-    sizes: list[int] = []
-    _map_tensors(state, lambda tensor: sizes.append(tensor.nbytes), "state")
-    return sum(sizes)
+    return sum(tensor.nbytes for tensor in tensors_in(state))
 
 
 def write_checkpoint(path: Path, state: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """The base class of methods."""
 
-import dataclasses
+import copy
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -114,7 +114,7 @@ class StrategyPlugin(SupervisedPlugin):
 
     def fresh(self) -> Self:
         """A copy with the same options and no state."""
-        return dataclasses.replace(self) if dataclasses.is_dataclass(self) else type(self)()
+        return type(self)(**copy.deepcopy(option_values(self)))
 
     @_keyed_callback
     def before_training(self, strategy: Any, *args: Any, **kwargs: Any) -> None:

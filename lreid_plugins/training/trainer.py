@@ -34,6 +34,7 @@ class ReIDTrainer(SupervisedTemplate):
     """
 
     reid: ReIDSupport
+    _stop_training: bool
 
     def __init__(
         self,
@@ -220,7 +221,7 @@ class ReIDTrainer(SupervisedTemplate):
             ) from error
         for name, saved in state["plugins"].items():
             load_plugin_state(self._saved_plugins[name], saved, self.device)
-        vars(self.clock).update(state["clock"])
+        self.clock.__dict__.update(state["clock"])
         self.reid.learned, self.reid.losses.history = list(state["learned"]), list(state["losses"])
         self.seconds = dict(state["seconds"])
         if state.get("optimizer"):

@@ -20,7 +20,7 @@ from lreid_plugins.settings import DataSettings
 LAYOUT = Layout(
     "cuhksysu",
     "cuhksysu",
-    "cuhk-sysu/CUHK-SYSU/cuhksysu4reid/{train,query,gallery}/, or the raw Image/SSM/ and annotation/",
+    "cuhk-sysu/CUHK-SYSU/cuhksysu4reid/{train,query,gallery}/, or raw {Image/SSM,annotation}/",
 )
 SCENES = "Image/SSM"
 ANNOTATIONS = [f"annotation/test/train_test/{name}.mat" for name in ("Train", "TestG50")]

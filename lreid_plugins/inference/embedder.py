@@ -1,0 +1,114 @@
+"""One step's model, with the run's own preprocessing."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from lreid_plugins.data.augment import normalise
+from lreid_plugins.data.domain import Domain, Record
+from lreid_plugins.data.images import in_threads, open_image, read_image, to_rgb, to_tensor
+from lreid_plugins.data.in_memory import as_image
+from lreid_plugins.errors import UserError
+from lreid_plugins.files import PathLike
+from lreid_plugins.hashing import digest
+from lreid_plugins.models.factory import weights_digest
+from lreid_plugins.registry import PluginLike
+from lreid_plugins.runs.plan import registry_for
+from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.training.devices import resolve_device
+
+T = TypeVar("T")
+Channels = Literal["rgb", "bgr"]
+
+
+class Embedder:
+    """From images of people to the features that a run scores. `step` defaults to the last."""
+
+    def __init__(
+        self,
+        run: PathLike,
+        step: int | None = None,
+        *,
+        device: str | None = None,
+        plugins: Sequence[PluginLike] = (),
+    ) -> None:
+        self._run = StoredRun(run, registry_for(plugins, []))
+        steps = self._run.folder.saved_steps()
+        self.step = max(steps, default=0) if step is None else step
+        if self.step not in steps:
+            known = f"Its steps are {min(steps)} to {max(steps)}." if steps else "It has none yet."
+            raise UserError(f"{run} has no model for step {self.step}. {known}")
+        self.device = resolve_device(device)
+        self._trainer = self._run.trainer_at(self.step, self.device)
+        self.module = self._trainer.reid.embedder().eval()
+        """From normalised images to features."""
+        settings = self._run.settings
+        self.image_size: tuple[int, int] = settings.data.image_size
+        self.distance: str = settings.eval.distance
+        self.fingerprint = digest(
+            weights_digest(self.module),
+            self.image_size,
+            settings.model.model_dump(exclude={"weights"}),
+        )
+        """Features can be compared only if they have the same one."""
+
+    def embed(self, images: Any, *, channels: Channels | None = None) -> Tensor:
+        """A row for each image: one image, a list of them, or a batch.
+
+        An image is a path, a PIL image, a C × H × W tensor or an H × W × C array. Arrays need
+        `channels`, since OpenCV's are "bgr"; tensors are taken as "rgb".
+        """
+        if channels not in (None, "rgb", "bgr"):
+            raise UserError(f'channels={channels!r} is not "rgb" or "bgr".')
+        is_array = isinstance(images, Tensor | np.ndarray)
+        if isinstance(images, str | os.PathLike | Image.Image) or (is_array and images.ndim < 4):
+            images = [images]
+        return self._embed_each(lambda image: _read(image, channels), list(images))
+
+    __call__ = embed
+
+    def distances(self, left: Tensor, right: Tensor) -> Tensor:
+        """Between two sets of features, by the run's distance. Smaller is more alike."""
+        return pairwise_distances(left, right, self.distance)
+
+    def _embed_records(self, domain: Domain, records: Sequence[Record]) -> Tensor:
+        return self._embed_each(lambda record: read_image(domain, record.path), records)
+
+    @torch.no_grad()
+    def _embed_each(self, read: Callable[[T], Image.Image], items: Sequence[T]) -> Tensor:
+        if not items:
+            raise UserError("There are no images to embed.")
+        size, features = self._run.settings.eval.batch_size, []
+        for start in range(0, len(items), size):
+            batch = in_threads(
+                lambda i: to_tensor(read(i), self.image_size), items[start : start + size]
+            )
+            images = torch.stack(list(batch)).contiguous(memory_format=torch.channels_last)
+            features.append(self.module(normalise(images.to(self.device))).flatten(1).cpu())
+        return torch.cat(features)
+
+
+def _read(image: Any, channels: Channels | None) -> Image.Image:
+    if isinstance(image, str | os.PathLike):
+        return open_image(Path(image))
+    if isinstance(image, np.ndarray) and image.ndim == 3 and channels is None:
+        raise UserError('Say which order the array has: channels="bgr" for OpenCV\'s, or "rgb".')
+    picture = to_rgb(as_image(image))
+    if channels == "bgr" and not isinstance(image, Image.Image):
+        return Image.merge("RGB", picture.split()[::-1])
+    return picture
+
+
+def pairwise_distances(left: Tensor, right: Tensor, distance: str) -> Tensor:
+    if distance == "euclidean":
+        return torch.cdist(left, right)
+    if distance != "cosine":
+        raise UserError(f"Unknown distance {distance!r}. Use cosine or euclidean.")
+    unit = torch.nn.functional.normalize
+    return (1 - unit(left) @ unit(right).T).clamp(min=0)
