@@ -16,10 +16,13 @@ from .experiment import extend as extend
 from .experiment import resume as resume
 from .experiment import run as run
 from .hookspecs import hookimpl as hookimpl
+from .inference.embedder import Embedder as Embedder
+from .inference.threshold import pick_threshold as pick_threshold
 from .models.network import ModelOutput as ModelOutput
 from .models.network import ReIDModel as ReIDModel
 from .reporting.collection import Study as Study
 from .reporting.collection import load_study as load_study
+from .reporting.page import report as report
 from .runs.result import Result as Result
 from .runs.result import load_result as load_result
 from .specs import BackboneSpec as BackboneSpec

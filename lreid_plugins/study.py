@@ -16,6 +16,7 @@ from lreid_plugins.files import PathLike, read_json, write_json
 from lreid_plugins.hashing import digest
 from lreid_plugins.registry import PluginLike
 from lreid_plugins.reporting.collection import STUDY_FILE, STUDY_FORMAT, Study, load_study
+from lreid_plugins.reporting.tables import study_tables, write_tables
 from lreid_plugins.runs.folder import RunFolder, check_free
 from lreid_plugins.runs.plan import Plan, Planner, check_options_apply, registry_for
 from lreid_plugins.runs.runner import Conditions, finished_result
@@ -86,7 +87,9 @@ def compare(
         raise Interrupted("Stopped, unfinished. To go on, run the same command again.") from error
     study = load_study(*(task.path for task in tasks if task.path not in failures))
     failed = [f"{path} failed: {message}" for path, message in failures.items()]
-    return replace(study, problems=[*failed, *study.problems], baseline=request.baseline)
+    study = replace(study, problems=[*failed, *study.problems], baseline=request.baseline)
+    write_tables(folder, study_tables(study))
+    return study
 
 
 def _plan_all(request: Request) -> list[Plan]:

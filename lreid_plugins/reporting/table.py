@@ -79,7 +79,7 @@ class Table:
             for column in zip(*self.rows, strict=True)
         ]
 
-        def fields(cell: Cell, with_spread: bool) -> list[object]:
+        def fields(cell: Cell, with_spread: bool) -> Sequence[object]:
             if isinstance(cell, Measure):
                 both = [cell.value, cell.spread]
                 return [None if v is None else round(v, 3) for v in both][: 1 + with_spread]

@@ -4,8 +4,10 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
 from lreid_plugins.errors import unknown
+from lreid_plugins.files import write_bytes
 from lreid_plugins.reporting import published
 from lreid_plugins.reporting.collection import Group, Study
 from lreid_plugins.reporting.table import Cell, Measure, Table, measure, percent
@@ -232,3 +234,18 @@ def study_tables(
         SectionTables(groups, bool(study.problems), with_published).all(baseline or study.baseline)
         for groups in sections
     ]
+
+
+def section_prefix(index: int) -> str:
+    """Of the files of a report's further sections."""
+    return f"data-{index + 1}-" if index else ""
+
+
+def write_tables(folder: Path, sections: Sequence[Sequence[Table]]) -> None:
+    for index, tables in enumerate(sections):
+        for table in tables:
+            stem = folder / "tables" / f"{section_prefix(index)}{table.name}"
+            write_bytes(stem.with_suffix(".md"), table.markdown().encode())
+            write_bytes(stem.with_suffix(".tex"), table.latex().encode())
+            # The mark at the start makes spreadsheets read the file as UTF-8.
+            write_bytes(stem.with_suffix(".csv"), table.csv().encode("utf-8-sig"))

@@ -1,0 +1,203 @@
+"""The report: one HTML page that needs no other file, and its figures and tables as files."""
+
+import base64
+import io
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import matplotlib
+import pandas as pd
+from jinja2 import Environment
+from matplotlib.figure import Figure
+
+from lreid_plugins.errors import UserError, refuse
+from lreid_plugins.files import PathLike, write_bytes
+from lreid_plugins.inference.embedder import Embedder
+from lreid_plugins.registry import PluginLike
+from lreid_plugins.reporting import feature_figures, matches, score_figures
+from lreid_plugins.reporting.collection import Group, load_study
+from lreid_plugins.reporting.style import RC, Styles
+from lreid_plugins.reporting.table import Table
+from lreid_plugins.reporting.tables import data_notes, section_prefix, study_tables, write_tables
+
+T = TypeVar("T")
+DPI = 150
+
+
+class Drawn(NamedTuple):
+    name: str
+    title: str
+    caption: str
+    figure: Figure | None
+
+
+@dataclass
+class Section:
+    groups: Sequence[Group]
+    tables: Sequence[Table]
+    notes: list[str]
+    figures: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        first = self.groups[0].first
+        unseen = f"; unseen: {', '.join(first.unseen)}" if first.unseen else ""
+        return " → ".join(first.seen) + unseen
+
+    def for_each(self, what: str, read: Callable[[Group], T]) -> dict[str, T]:
+        """By label. A group whose files are absent or damaged is named in the notes instead."""
+        found = {}
+        for group in self.groups:
+            try:
+                found[group.label] = read(group)
+            except (OSError, ValueError, KeyError):
+                continue
+        if lacking := [group.label for group in self.groups if group.label not in found]:
+            self.notes.append(
+                f"Not drawn, as their {what} are absent or damaged: {', '.join(lacking)}."
+            )
+        return found
+
+
+def report(
+    *runs: PathLike,
+    output: PathLike | None = None,
+    baseline: str | None = None,
+    published: bool = False,
+    pictures: bool = False,
+    data_root: PathLike | None = None,
+    plugins: Sequence[PluginLike] = (),
+) -> Path:
+    """Write report.html, figures/ and tables/ for runs or a study, and return the page's path.
+
+    Only `pictures` needs the data. It puts photographs of people into the page.
+    """
+    study = load_study(*runs)
+    if not study.results:
+        refuse("There is no finished run to report:", study.problems or ["No folder was named."])
+    tables = study_tables(study, baseline, published)
+    existing = [Path(run).absolute() for run in runs if Path(run).exists()]
+    folders = [path if path.is_dir() else path.parent for path in existing]
+    folder = Path(output or os.path.commonpath(folders))
+    sections = [
+        Section(groups, own, data_notes(groups[0].first))
+        for groups, own in zip(study.sections(), tables, strict=True)
+    ]
+    styles = Styles([group for section in sections for group in section.groups])
+    with matplotlib.rc_context(RC):
+        for index, section in enumerate(sections):
+            shown = list(_draw_matches(section, data_root, plugins)) if pictures else []
+            for drawn in (*_draw(section, styles), *shown):
+                stem = folder / "figures" / f"{section_prefix(index)}{drawn.name}"
+                section.figures += [_save(drawn, stem, section)] if drawn.figure else []
+    write_tables(folder, tables)
+    source = (files(__package__) / "page.html.jinja").read_text("utf-8")
+    page = Environment(autoescape=True, trim_blocks=True).from_string(source)
+    write_bytes(
+        folder / "report.html", page.render(sections=sections, problems=study.problems).encode()
+    )
+    return folder / "report.html"
+
+
+def _draw(section: Section, styles: Styles) -> Iterator[Drawn]:
+    groups = section.groups
+    spread = " Bands and bars are ± one standard deviation over seeds."
+    spread *= any(len(group.results) > 1 for group in groups)
+    joint = any(group.first.matrix.joint for group in groups)
+    yield Drawn(
+        "progress",
+        "Scores after each step",
+        "The set of seen domains grows with each step, so their mean is not a learning curve."
+        + " Joint training has one step, shown with the others' last." * joint
+        + spread,
+        score_figures.progress(groups, styles),
+    )
+    yield Drawn(
+        "matrix",
+        "Every domain after every step",
+        "Step 0 is the untrained model. Domains right of the white line are never trained on.",
+        score_figures.matrices(groups, styles),
+    )
+    yield Drawn(
+        "cmc",
+        "CMC curves after the last step",
+        "The share of queries with a true match at or before each rank.",
+        score_figures.cmc(groups, styles),
+    )
+    yield Drawn(
+        "tradeoff",
+        "Forgetting against generalisation",
+        "Up and to the left is better." + " Joint training has no δ." * joint + spread,
+        score_figures.tradeoff(groups, styles),
+    )
+    logs = section.for_each(
+        "loss logs", lambda g: pd.concat(map(score_figures.read_losses, g.results))
+    )
+    yield Drawn(
+        "losses",
+        "Losses",
+        "Means over ten iterations and over seeds, with each method's weight but before any ramp. "
+        "Methods that share their first step lie on top of each other there.",
+        score_figures.losses(groups, styles, logs) if logs else None,
+    )
+    samples = section.for_each("feature samples", _samples)
+    if sampled := [group for group in groups if group.label in samples]:
+        role = "unseen" if groups[0].first.unseen else "seen"
+        source = f"{role} domains, for each method's lowest seed"
+        yield Drawn(
+            "tsne",
+            "t-SNE of test features",
+            f"The same randomly chosen people of the {source}. Lines join one person's images: "
+            "short lines are good. Positions cannot be compared between panels.",
+            feature_figures.tsne(sampled, samples),
+        )
+        yield Drawn(
+            "distances",
+            "Distances between test features after the last step",
+            f"Pairs in a fixed sample of the {source}. Overlap is the area that the two "
+            "histograms share: lower is better.",
+            feature_figures.histograms(sampled, samples),
+        )
+
+
+def _samples(group: Group) -> feature_figures.Samples:
+    samples = feature_figures.read_samples(group.first)
+    if not samples[group.first.matrix.steps]:
+        raise UserError("No sample is left.")
+    return samples
+
+
+def _draw_matches(
+    section: Section, data_root: PathLike | None, plugins: Sequence[PluginLike]
+) -> Iterator[Drawn]:
+    for index, group in enumerate(section.groups, start=1):
+        result = group.first
+        name = result.unseen[0] if result.unseen else result.seen[-1]
+        yield Drawn(
+            f"matches-{index}",
+            f"Ranked matches of {group.label} on {name}",
+            f"Seed {result.seed}, last step. The queries were drawn at random with a fixed seed, "
+            "without regard to their results, and are the same for every method.",
+            matches.ranked_matches(Embedder(result.folder, plugins=plugins), name, data_root),
+        )
+
+
+def _save(drawn: Drawn, stem: Path, section: Section) -> dict[str, Any]:
+    assert drawn.figure is not None
+    first = section.groups[0].first
+    # A figure travels without its page, so it carries these labels itself.
+    if labels := ["Generated data"] * first.generated + ["Partial benchmark"] * first.partial:
+        drawn.figure.suptitle("; ".join(labels), x=0.005, ha="left", size=9, color="#666666")
+    for form in ("pdf", "png"):
+        content = io.BytesIO()
+        drawn.figure.savefig(content, format=form, dpi=DPI)
+        write_bytes(stem.with_suffix(f".{form}"), content.getvalue())
+    png, width = (
+        base64.b64encode(content.getvalue()).decode(),
+        round(96 * drawn.figure.get_figwidth()),
+    )
+    return {"title": drawn.title, "caption": drawn.caption, "png": png, "width": width}

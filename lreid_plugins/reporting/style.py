@@ -1,0 +1,58 @@
+"""One look for all figures, and one colour for a method wherever it appears."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from lreid_plugins.reporting.collection import Group
+from lreid_plugins.reporting.tables import row_label
+
+# Okabe and Ito's palette without its yellow, then Paul Tol's muted one. Markers differ as well.
+COLOURS = [
+    *("#7F7F7F", "#56B4E9", "#0072B2", "#CC79A7", "#009E73", "#E69F00", "#D55E00", "#000000"),
+    *("#332288", "#999933", "#882255", "#44AA99", "#AA4499", "#117733"),
+]
+MARKERS = "osD^vP*Xh<>p"
+FIXED_ORDER = ["sft", "sft-t", "lwf", "spd", "crl", "crl-t", "aka", "joint"]
+RC: Any = {
+    "text.parse_math": False,  # A name with $ in it stays text.
+    "font.size": 10,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#E5E5E5",
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+}
+
+
+class Styles:
+    def __init__(self, groups: Sequence[Group]) -> None:
+        self.order = list(dict.fromkeys([*FIXED_ORDER, *(group.label for group in groups)]))
+
+    def of(self, group: Group) -> dict[str, Any]:
+        place = self.order.index(group.label)
+        return {"color": COLOURS[place % len(COLOURS)], "marker": MARKERS[place % len(MARKERS)]}
+
+    def legend(self, figure: Figure, groups: Sequence[Group]) -> None:
+        handles = [Line2D([], [], **self.of(group)) for group in groups]
+        labels = [row_label(group) for group in groups]
+        columns = max(
+            1, min(len(groups), int(figure.get_figwidth() * 10) // (8 + max(map(len, labels))))
+        )
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+
+
+def panels(
+    count: int, width: float = 3.0, height: float = 2.8, columns: int = 4, **share: Any
+) -> tuple[Figure, list[Any]]:
+    """A figure with this many panels, in rows that are as even as they can be."""
+    rows = -(-count // columns)
+    columns = -(-count // rows)
+    figure = Figure((max(4.5, width * columns), height * rows + 0.5), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **share).ravel())
+    for spare in axes[count:]:
+        spare.remove()
+    return figure, axes[:count]
