@@ -35,15 +35,18 @@ def create_model(
     *,
     recipe: str | None = None,
     seed: int = 0,
+    image_size: str | tuple[int, int] | None = None,
     **settings: Any,
 ) -> ReIDModel:
     """A model on a registered backbone, or on your module from images to a map or vector.
 
     `settings` are those of `model.*`, over the recipe's if one is named. A named backbone starts
-    from ImageNet weights unless `weights` says otherwise; your own module stays as it is.
+    from ImageNet weights unless `weights` says otherwise; your own module stays as it is. It is
+    tried once on a blank image of `image_size`, to find the width of its features.
     """
     registry = Registry()
     layers = [registry.get("recipes", recipe).settings] if recipe else []
+    layers += [{"data.image_size": image_size}] if image_size else []
     if isinstance(backbone, nn.Module):
         spec = BackboneSpec(type(backbone).__name__, "", lambda: backbone)
         chosen = build_settings(*layers, {"model": {"weights": "none", **settings}})

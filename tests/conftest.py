@@ -1,0 +1,58 @@
+import shutil
+
+import pytest
+import torch
+from hypothesis import settings
+
+import lreid_plugins as lp
+from lreid_plugins.data.generated import SITES, write_site
+from tests.helpers import TINY
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("LREID_DATA_ROOT", raising=False)
+    monkeypatch.setenv("LREID_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def sites(tmp_path_factory):
+    """Four tiny generated sites as folders: plaza, depot, night and campus. Do not change them."""
+    folder = tmp_path_factory.mktemp("sites")
+    for name in SITES:
+        write_site(name, folder / name.removeprefix("demo-"), people=10)
+    return folder
+
+
+@pytest.fixture
+def own_sites(sites, tmp_path):
+    return shutil.copytree(sites, tmp_path / "sites")
+
+
+@pytest.fixture(scope="session")
+def tiny(sites):
+    """Arguments for a run of two steps."""
+    return {
+        "domains": [sites / "plaza", sites / "depot"],
+        "unseen": [sites / "campus"],
+        "recipe": "demo",
+        "settings": TINY,
+        "device": "cpu",
+    }
+
+
+@pytest.fixture(scope="session")
+def finished(tiny, tmp_path_factory):
+    """A finished run of aka. Do not change it."""
+    return lp.run("aka", **tiny, output=tmp_path_factory.mktemp("finished") / "run")
+
+
+@pytest.fixture
+def run_copy(finished, tmp_path):
+    return shutil.copytree(finished.folder, tmp_path / "copy")

@@ -1,0 +1,67 @@
+import hashlib
+from pathlib import Path
+
+from click.testing import CliRunner
+from PIL import Image
+
+import lreid_plugins as lp
+from lreid_plugins.cli import main
+from lreid_plugins.data.generated import SITES, generate
+from lreid_plugins.models.factory import weights_digest
+
+REPOSITORY = Path(__file__).parents[1]
+TINY = {
+    "data.image_size": "32x16",
+    "train.epochs": 2,
+    "train.steps_per_epoch": 3,
+    "train.identities_per_batch": 4,
+    "train.images_per_identity": 2,
+    "train.lr": 0.02,
+}
+TINY_FLAGS = ["--recipe", "demo", "--device", "cpu", *(f"--set={k}={v}" for k, v in TINY.items())]
+
+
+def bench(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def tiny_domains(count=3, train=6):
+    return [generate(name, train, 4, 1) for name in list(SITES)[:count]]
+
+
+def tiny_benchmark(count=3, **settings):
+    return lp.make_benchmark(tiny_domains(count), image_size="32x16", **settings)
+
+
+def tiny_trainer(*plugins, settings=None, model=None, **arguments):
+    return lp.ReIDTrainer(
+        model=model or lp.create_model(recipe="demo"),
+        plugins=[lp.create_strategy(p) if isinstance(p, str) else p for p in plugins],
+        recipe="demo",
+        settings=TINY | (settings or {}),
+        **{"device": "cpu"} | arguments,
+    )
+
+
+def trained_digest(trainer, benchmark=None, **arguments):
+    stream = (benchmark or tiny_benchmark()).train_stream
+    for experience in stream[trainer.finished_steps :]:
+        trainer.train(experience, **arguments)
+    return weights_digest(trainer.model)
+
+
+def scores(result):
+    """Every step's scores, with a digest of its weights."""
+    return result.matrix.to_dict()
+
+
+def picture(path, shade=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    colour = shade or tuple(hashlib.sha256(path.name.encode()).digest()[:3])
+    Image.new("RGB", (8, 16), colour).save(path, "PNG")
+    return path
+
+
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder): path.read_bytes() for path in files}

@@ -1,0 +1,113 @@
+import os
+import threading
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from torchreid import models as torchreid_models
+
+import lreid_plugins as lp
+from lreid_plugins.models import weights
+from lreid_plugins.models.factory import weights_digest
+
+IMAGES = torch.randn(2, 3, 64, 32, generator=torch.manual_seed(0))
+
+
+def resnet18_state():
+    return torchreid_models.build_model("resnet18", 751, pretrained=False).state_dict()
+
+
+@pytest.mark.parametrize("name", lp.list_names("backbones"))
+def test_every_listed_backbone_trains(name):
+    model = lp.create_model(name, weights="none", image_size="64x32")
+    model.heads.grow(5)
+    output = model.outputs(IMAGES)
+    output.logits.sum().backward()
+    assert output.feature_map.shape[:2] == output.embedding.shape == (2, model.width)
+    assert next(model.backbone.parameters()).grad is not None
+
+
+@pytest.mark.parametrize(("heads", "necks"), [("per-domain", 2), ("growing", 1)])
+def test_heads_grow_and_a_fresh_model_loads_them(heads, necks):
+    model, fresh = (lp.create_model(recipe="demo", heads=heads, seed=seed) for seed in (0, 1))
+    model.heads.grow(3)
+    model.heads.grow(4)
+    assert model(IMAGES).shape == model.eval()(IMAGES).shape == (2, 7)
+    assert len(model.heads.necks) == necks
+    assert not any(neck.bias.requires_grad for neck in model.heads.necks)
+    fresh.load_state_dict(model.state_dict())
+    assert torch.equal(fresh.eval().embed(IMAGES), model.outputs(IMAGES).embedding)
+
+
+def test_gem_pooling_by_hand():
+    model = lp.create_model(torch.nn.Identity(), pooling="gem")
+    pooled = model.outputs(torch.tensor([1.0, 2.0]).expand(1, 3, 1, 2)).pooled
+    assert pooled[0, 0].item() == pytest.approx(4.5 ** (1 / 3))
+
+
+def test_last_stride_matches_torchreids_own():
+    resnet = torchreid_models.resnet
+    theirs = resnet.ResNet(1, "softmax", resnet.Bottleneck, [3, 4, 6, 3], last_stride=1).eval()
+    torch.save(theirs.state_dict(), "weights.pth")
+    ours = lp.create_model("resnet50", weights="weights.pth", last_stride=1).eval()
+    assert torch.equal(ours.backbone(IMAGES), theirs.featuremaps(IMAGES))
+
+
+def test_the_aka_recipe_drops_only_the_stems_relu():
+    backbone = lp.create_model(recipe="aka", weights="none").backbone
+    assert isinstance(backbone.relu, torch.nn.Identity)
+    assert backbone(IMAGES).shape == (2, 2048, 4, 2)
+    assert backbone(IMAGES).min() == 0
+
+
+def test_a_torchreid_checkpoint_with_another_head_loads():
+    state = resnet18_state()
+    wrapped = {f"module.{name}": value for name, value in state.items()}
+    torch.save({"state_dict": wrapped, "rank1": np.float32(0.9)}, "model.pth.tar")
+    loaded = lp.create_model("resnet18", weights="model.pth.tar").backbone
+    assert torch.equal(loaded.layer4[1].conv2.weight, state["layer4.1.conv2.weight"])
+
+
+def test_weights_that_do_not_fit_are_an_error():
+    state = resnet18_state()
+    save_file({"conv1.weight": state["conv1.weight"]}, "one.safetensors")
+    with pytest.raises(lp.UserError, match=r"do not fit.*missing"):
+        lp.create_model("resnet18", weights="one.safetensors")
+    torch.save(lp.create_model("resnet34", weights="none").backbone.state_dict(), "deeper.pt")
+    with pytest.raises(lp.UserError, match="left over"):
+        lp.create_model("resnet18", weights="deeper.pt")
+    with pytest.raises(lp.UserError, match="No ImageNet weights are known"):
+        lp.create_model("osnet_x0_25")
+    with pytest.raises(lp.UserError, match="no file"):
+        lp.create_model("resnet18", weights="folder/absent.pth")
+
+
+def test_a_pickle_that_runs_code_is_refused(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"conv1.weight": Payload()}, "bad.pt")
+    with pytest.raises(lp.UserError, match="would run code"):
+        lp.create_model("resnet18", weights="bad.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_cached_weights_need_no_network_and_a_silent_hub_gives_advice(monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr(weights, "get_hf_file_metadata", lambda url: released.wait(30))
+    monkeypatch.setattr(weights, "HUB_PATIENCE", 0.05)
+    monkeypatch.setattr(weights, "try_to_load_from_cache", lambda *names: None)
+    with pytest.raises(lp.UserError, match=r"huggingface.co/timm/resnet18.*\n.*model.weights=FILE"):
+        lp.create_model("resnet18")
+    state = resnet18_state()
+    save_file(state, "cached.safetensors")
+    monkeypatch.setattr(weights, "try_to_load_from_cache", lambda *names: "cached.safetensors")
+    assert torch.equal(lp.create_model("resnet18").backbone.conv1.weight, state["conv1.weight"])
+    released.set()
+
+
+def test_the_start_depends_on_the_seed_alone():
+    first, again, other = (lp.create_model(recipe="demo", seed=seed) for seed in (1, 1, 2))
+    assert weights_digest(first) == weights_digest(again) != weights_digest(other)
