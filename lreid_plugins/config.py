@@ -89,7 +89,7 @@ def make_request(config: PathLike | None, **given: Any) -> Request:
 
 def read_config(path: Path) -> Request:
     try:
-        content = tomllib.loads(read_text(path, MAX_CONFIG_BYTES).replace("\r\n", "\n"))
+        content = tomllib.loads(read_text(path, MAX_CONFIG_BYTES))
     except tomllib.TOMLDecodeError as error:
         raise UserError(
             f"{path} is not valid TOML: {error}. Text needs straight quotes, and a Windows path "

@@ -20,7 +20,7 @@ ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """The text of a user's file."""
+    """The text of a user's file, with every kind of line end as a newline."""
     try:
         if path.stat().st_size > max_bytes:
             raise UserError(f"{path} is larger than the limit of {max_bytes >> 20} MiB.")
@@ -31,7 +31,7 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise UserError(
             f"{path} is not a text file in a known encoding. Save it as UTF-8 text or CSV."
         )
-    return str(match)
+    return str(match).replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager

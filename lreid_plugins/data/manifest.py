@@ -53,7 +53,7 @@ def read_manifest(path: Path, name: str | None, settings: DataSettings) -> Domai
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Each row's line, and its path, person, camera, split, tracklet and surplus cells."""
-    text = read_text(path, MAX_BYTES).replace("\r\n", "\n").replace("\r", "\n")
+    text = read_text(path, MAX_BYTES)
     if text.count("\n") > MAX_ROWS:
         raise UserError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Divide it.")
     # Bytes take a quarter of the memory that StringIO would.
