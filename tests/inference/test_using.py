@@ -1,0 +1,159 @@
+import json
+import shutil
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+from torchreid import models, utils
+from torchvision.transforms.functional import pil_to_tensor, to_tensor
+
+import lreid_plugins as lp
+from lreid_plugins.inference.assessment import difference
+from tests.helpers import TINY, bench
+
+
+def evaluated(*flags):
+    return json.loads(bench("eval", *flags, "--json").stdout)
+
+
+def test_every_form_of_an_image_gives_the_same_feature(finished, sites):
+    embedder, path = lp.Embedder(finished.folder), sites / "plaza/0000/c1/0.png"
+    image = Image.open(path)
+    expected, array = embedder.embed(path), np.asarray(image)
+    assert (embedder.step, expected.shape) == (2, (1, 128))
+    forms = [str(path), image, pil_to_tensor(image), to_tensor(image)]
+    torch.testing.assert_close(embedder.embed(forms), expected.expand(4, -1), atol=1e-4, rtol=1e-4)
+    assert torch.equal(embedder.embed(array[None], channels="rgb"), expected)
+    assert torch.equal(embedder.embed(array[..., ::-1], channels="bgr"), expected)
+    assert not torch.equal(lp.Embedder(finished.folder, 1).embed(path), expected)
+    for bad, cause in [
+        (array, "channels="),
+        (to_tensor(image) - 0.5, "Normalize"),
+        ([], "no images"),
+    ]:
+        with pytest.raises(lp.UserError, match=cause):
+            embedder.embed(bad)
+    with pytest.raises(lp.UserError, match="0 to 2"):
+        lp.Embedder(finished.folder, 3)
+
+
+@pytest.mark.parametrize("step", [0, 1, 2])
+def test_eval_gives_the_runs_own_score_for_any_step(finished, sites, step):
+    for domain in ("depot", sites / "depot"):
+        found = evaluated(finished.folder, "--domain", domain, "--step", step)
+        assert found["mAP"] == pytest.approx(finished.matrix.score(step, "depot"))
+
+
+def test_eval_with_reranking_on_a_new_domain(finished, sites):
+    flags = [finished.folder, "--domain", sites / "night"]
+    assert 0 < evaluated(*flags, "--rerank")["mAP"] != evaluated(*flags)["mAP"]
+    assert "re-ranked" in bench("eval", *flags, "--rerank").stdout
+
+
+def test_scoring_without_re_indexing_needs_no_gallery_image(tiny, own_sites, tmp_path):
+    result = lp.run("sft", **tiny | {"domains": [own_sites / "plaza", own_sites / "depot"]})
+    domain = lp.Domain.from_folder(own_sites / "plaza")
+    paths = [[domain.root / r.path for r in side] for side in (domain.query, domain.gallery)]
+    labels = [
+        [r[field] for r in side] for field in (1, 2) for side in (domain.query, domain.gallery)
+    ]
+    old_gallery = lp.Embedder(result.folder, 1)(paths[1]).half()
+    expected = lp.evaluate_retrieval(lp.Embedder(result.folder)(paths[0]), old_gallery, *labels).mAP
+    for path in paths[1] + [domain.root / record.path for record in domain.train]:
+        path.unlink()
+    flags = [result.folder, "--domain=plaza", "--stored-gallery"]
+    assert evaluated(*flags)["mAP"] == pytest.approx(expected, abs=1e-3)
+    assert bench("eval", *flags[:2]).exit_code == 2
+    shutil.move(domain.root, tmp_path / "today")
+    assert evaluated(*flags, "--queries=today")["mAP"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_against_fails_only_on_a_drop_beyond_the_margin(finished):
+    by_score = sorted(range(3), key=lambda step: finished.matrix.score(step, "plaza"))
+    worst, best = by_score[0], by_score[-1]
+    gap = finished.matrix.score(best, "plaza") - finished.matrix.score(worst, "plaza")
+
+    def status(step, other, margin):
+        steps = ["--step", step, "--against", finished.folder, "--against-step", other]
+        return bench(
+            "eval", finished.folder, "--domain=plaza", *steps, "--margin", margin
+        ).exit_code
+
+    assert [
+        status(worst, best, 90 * gap),
+        status(worst, best, 110 * gap),
+        status(best, worst, 0),
+    ] == [3, 0, 0]
+    found = evaluated(finished.folder, "--domain=plaza", "--step", best, "--against-step", worst)[
+        "difference"
+    ]
+    assert found["low"] < found["value"] == pytest.approx(gap)
+
+
+def test_the_interval_is_over_identities():
+    """Two people with fifty queries each are two observations, not a hundred."""
+    queries = [lp.Record(str(index), str(index % 2)) for index in range(100)]
+    new, old = (
+        lp.RetrievalScores(0, None, 0, 0, ap) for ap in (np.arange(100) % 2.0, np.zeros(100))
+    )
+    found = difference(lp.Domain("d", query=queries, root="."), new, old)
+    assert (found.low, found.value, found.high) == (0, 0.5, 1)
+
+
+def test_search_ranks_reuses_features_and_never_mixes_models(run_copy, own_sites):
+    gallery, query = own_sites / "plaza", own_sites / "plaza/0003/c1/0.png"
+    shutil.copy(query, gallery / "twin.png")
+
+    def search(*flags):
+        shown = bench("search", run_copy, query, gallery, "--json", "--top=3", *flags)
+        return json.loads(shown.stdout)["queries"][0]["matches"], shown.stderr
+
+    matches, log = search("--picture=matches.png")
+    assert "91 images embedded, 0 reused" in log
+    assert matches[0] == {"path": str(gallery / "twin.png"), "distance": pytest.approx(0, abs=1e-5)}
+    assert [m["distance"] for m in matches] == sorted(m["distance"] for m in matches)
+    assert Image.open("matches.png").width > 100
+    assert search() == (matches, "Gallery: 0 images embedded, 91 reused.\n")
+    shutil.copy(own_sites / "night/0000/c1/0.png", gallery / "twin.png")
+    changed, log = search()
+    assert "1 images embedded" in log
+    assert changed[:2] == matches[1:]
+    assert "another model" in search("--step=1")[1]
+
+
+def test_threshold_by_hand():
+    # Different people lie 4, 5, 7, 8, 12, 15, 19 and 20 apart; the same person 1 and 3.
+    features, people = np.array([[0.0], [1], [5], [8], [20]]), ["a", "a", "b", "b", "c"]
+    found = lp.pick_threshold(features, people, 0.3, distance="euclidean")
+    assert (found.distance, found.false_match_rate, found.true_match_rate) == (7, 0.25, 1)
+    with pytest.raises(lp.UserError, match="more labelled images"):
+        lp.pick_threshold(features, people, 0.01)
+
+
+def test_an_onnx_model_works_from_its_metadata_alone(finished, sites):
+    assert bench("export", finished.folder, "--onnx=model.onnx").exit_code == 0
+    runtime = onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
+    how = json.loads(runtime.get_modelmeta().custom_metadata_map["preprocessing"])
+    paths = sorted((sites / "plaza").rglob("*.png"))[:5]
+    size, resampling = (how["width"], how["height"]), Image.Resampling[how["resize"].upper()]
+    pixels = np.stack([Image.open(path).resize(size, resampling) for path in paths])
+    batch = ((pixels * how["scale"] - how["mean"]) / how["std"]).transpose(0, 3, 1, 2)
+    (features,) = runtime.run(None, {"images": batch.astype(np.float32)})
+    np.testing.assert_allclose(features, lp.Embedder(finished.folder)(paths), atol=1e-3, rtol=1e-3)
+
+
+def test_plain_torchreid_loads_the_backbone(tiny, finished):
+    settings = TINY | {"model.backbone": "resnet18", "train.epochs": 1}
+    run = lp.run("sft", **tiny | {"settings": settings, "domains": tiny["domains"][:1]}).folder
+    assert bench("export", run, "--torchreid=backbone.pth").exit_code == 0
+    theirs, images = (
+        models.build_model("resnet18", 9, pretrained=False).eval(),
+        torch.randn(2, 3, 32, 16),
+    )
+    utils.load_pretrained_weights(theirs, "backbone.pth")
+    torch.testing.assert_close(
+        theirs(images), lp.Embedder(run).module.model.outputs(images).pooled, atol=1e-4, rtol=1e-4
+    )
+    assert bench("export", finished.folder, "--torchreid=mini.pth").exit_code == 2

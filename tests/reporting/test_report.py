@@ -1,0 +1,164 @@
+import csv
+import io
+import re
+import shutil
+from copy import deepcopy
+from dataclasses import replace
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lreid_plugins as lp
+from lreid_plugins.reporting import published
+from lreid_plugins.reporting.feature_figures import overlap, pair_distances
+from lreid_plugins.reporting.style import Styles
+from lreid_plugins.reporting.tables import paired_difference, study_tables
+from tests.helpers import REPOSITORY, bench
+
+NAMES = ["<script>", "=1+1", "a_b&c%$x^{$"]
+
+
+def like(result, label, seed, seen_score, **changes):
+    """A result whose seen domains end at one score."""
+    copy = deepcopy(result)
+    for name in copy.seen:
+        copy.matrix.rows[2].scores[name]["mAP"] = seen_score
+    return replace(copy, label=label, seed=seed, **changes)
+
+
+def table(results, name, **arguments):
+    (tables,) = study_tables(lp.Study(results), **arguments)
+    found = next(table for table in tables if table.name == name)
+    return {row[0]: dict(zip(found.columns, row, strict=True)) for row in found.texts()}
+
+
+def test_published_deltas_follow_from_their_per_step_means():
+    file = REPOSITORY / "lreid_plugins/reporting/published/first-domain.csv"
+    printed = list(csv.DictReader(file.read_text().splitlines()))
+    assert len(printed) == 28
+    for row in printed:
+        computed = {
+            r[0]: r[7] for r in published.first_domain_rows(row["benchmark"], row["metric"])
+        }
+        assert str(computed[f"{row['strategy']} (published)"]) == row["delta"]
+
+
+def test_mean_spread_and_paired_difference_by_hand(finished):
+    scores = {"sft": [0.1, 0.2, 0.6], "new": [0.11, 0.22, 0.63], "once": [0.5]}
+    results = [
+        like(finished, k, seed, s) for k, values in scores.items() for seed, s in enumerate(values)
+    ]
+    final = table(results, "final-mAP")
+    assert (final["sft"]["seeds"], final["sft"]["s̄"]) == ("3", "30.0 ± 26.5")
+    assert (final["once"]["seeds"], final["once"]["s̄"]) == ("1", "50.0")
+    # The gaps are 1, 2 and 3 points, and t(0.975, 2) = 4.303.
+    assert table(results, "differences")["new"]["s̄ mAP"] == f"+2.0 ± {4.303 / 3**0.5:.1f}"
+    assert table(results, "differences", baseline="once")["sft"]["s̄ mAP"] == "−40.0"
+    assert paired_difference({0: 0.5}, {1: 0.5}) is None
+    frame = lp.Study(results).to_frame().query("step == 2 and domain == 'plaza'")
+    assert frame.groupby("label")["mAP"].mean()["new"] == pytest.approx(0.32)
+
+
+def test_runs_that_differ_are_never_averaged(finished):
+    results = [like(finished, "aka", seed, 0.5) for seed in range(5)]
+    results[1].setup["settings"]["data"]["cache_mb"] = 1
+    results[2].setup["options"]["aka"]["vertices"] = 8
+    results[3].setup["settings"]["train"]["lr"] = 0.5
+    results[4].setup["domains"]["campus"]["fingerprint"] = "other"
+    sections = lp.Study(results).sections()
+    assert [[len(group.results) for group in groups] for groups in sections] == [[2, 1, 1], [1]]
+    assert sections[0][1].label == "aka (train.lr=0.02, aka.vertices=8)"
+
+
+def test_published_rows_are_labelled_and_only_for_the_standard_orders(finished):
+    result = like(finished, "aka", 0, 0.5)
+    assert list(table([result], "final-mAP", with_published=True)) == ["aka"]
+    result.setup["benchmark"] = "order1"
+    result.matrix.seen += ["c", "d", "e"]
+    row = table([result], "first-domain-mAP", with_published=True)["aka (published)"]
+    assert (row["step 5"], row["ū"], row["ū pooled"]) == ("51.2 ± 0.2", "–", "44.3")
+    assert (
+        table([result], "final-rank1", with_published=True)["DASK (published in DASK)"]["s̄"]
+        == "69.3"
+    )
+
+
+def test_pairs_and_overlap_by_hand():
+    sample = {
+        "features": np.array([[0], [1], [3], [7]]),
+        "identities": np.array([0, 0, 0, 1]),
+        "views": np.array([0, 0, 1, 0]),
+    }
+    same, different = pair_distances([sample], "euclidean")
+    assert (same.tolist(), different.tolist()) == ([3, 2], [7, 6, 4])
+    assert overlap(np.array([0, 0, 0, 1]), np.array([1, 2]))[0] == 0.25
+
+
+def test_a_method_keeps_its_colour(finished):
+    (groups,) = lp.Study(
+        [like(finished, name, 0, 0.5) for name in ("mine", "aka", "sft")]
+    ).sections()
+    assert Styles(groups).of(groups[1]) == Styles(groups[1:2]).of(groups[1])
+    assert len({Styles(groups).of(group)["color"] for group in groups}) == 3
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], []
+        self.feed(Path(path).read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text.append(data)
+
+
+def test_a_partial_study_with_odd_names_and_without_its_data(tiny, own_sites):
+    first, second, third = (
+        f"{n}={own_sites / s}" for n, s in zip(NAMES, ("plaza", "depot", "campus"), strict=True)
+    )
+    data = {"domains": [first, second], "unseen": [third]}
+    lp.compare("sft,joint", seeds=[0, 1, 2], **tiny | data, output="study")
+    shutil.rmtree(own_sites)
+    shutil.rmtree("study/sft/seed-2")
+    Path("study/joint/seed-2/results.json").write_text('{"schema": 1, "ste')
+    shown = bench("report", "study")
+    assert shown.exit_code == 0
+    assert "sft/seed-2" in shown.stderr
+    assert "joint/seed-2" in shown.stderr
+
+    page = Page("study/report.html")
+    assert not page.tags & {"script", "link"}
+    assert {*NAMES[:2], "joint †", "Lifelong re-identification report (partial)"} < set(page.text)
+    assert len(page.sources) == 7
+    assert all(source.startswith("data:image/png") for source in page.sources)
+    assert (
+        len(list(Path("study/figures").glob("*.pdf")))
+        == len(list(Path("study/figures").glob("*.png")))
+        == 7
+    )
+    header, row, _ = csv.reader(
+        io.StringIO(Path("study/tables/final-mAP.csv").read_text("utf-8-sig"))
+    )
+    assert header[2:6] == ["<script>", "<script> ±", "'=1+1", "'=1+1 ±"]
+    assert 0 < float(row[2]) <= 100
+    latex = Path("study/tables/final-mAP.tex").read_text()
+    assert r"\textless{}script\textgreater{}" in latex
+    assert latex.isascii()
+    assert not re.search(r"(?<!\\)<script", Path("study/tables/final-mAP.md").read_text())
+
+
+def test_pictures_only_on_request_and_missing_files_are_noted(run_copy):
+    (run_copy / "losses.csv").unlink()
+    shutil.rmtree(run_copy / "features")
+    text = " ".join(Page(lp.report(run_copy, pictures=True)).text)
+    assert "drawn at random" in text
+    assert "loss logs are absent" in text
+    assert "feature samples are absent" in text
+    assert (run_copy / "figures/matches-1.png").exists()
+    assert bench("report", "nowhere").exit_code == 2

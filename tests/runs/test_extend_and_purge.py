@@ -1,0 +1,87 @@
+import shutil
+
+import pytest
+
+import lreid_plugins as lp
+from tests.helpers import bench, contents, scores
+from tests.runs.test_resume import stop_early
+
+
+def test_with_output_the_original_is_untouched(run_copy, sites, tiny):
+    before = contents(run_copy)
+    assert bench("extend", run_copy, "--domain", sites / "night", "--output=longer").exit_code == 0
+    assert contents(run_copy) == before
+    at_once = lp.run("aka", **tiny | {"domains": [*tiny["domains"], sites / "night"]})
+    assert scores(lp.load_result("longer")) == scores(at_once)
+    assert contents("longer/features") == contents(at_once.folder / "features")
+
+
+def test_domains_whose_images_are_gone_are_null(tiny, own_sites):
+    data = {"domains": [own_sites / "plaza"], "unseen": [own_sites / "campus"]}
+    first = lp.run("lwf", **tiny | data, output="run")
+    shutil.rmtree(own_sites / "plaza")
+    shutil.rmtree(own_sites / "campus")
+    result = lp.extend("run", own_sites / "depot")
+    assert result.matrix.score(1, "plaza") == first.matrix.score(1, "plaza")
+    assert result.steps[1]["scores"]["plaza"] is result.steps[1]["scores"]["campus"] is None
+    assert result.summary["mAP"]["seen"] is result.summary["mAP"]["unseen_pooled"] is None
+    assert result.matrix.score(2, "depot") > 0
+
+
+def test_refusals_change_nothing(run_copy, sites, tiny):
+    before = contents(run_copy)
+    for domain, cause in [
+        (sites / "plaza", "already has"),
+        (sites / "campus", "already has"),
+        ("no/", "no folder"),
+    ]:
+        with pytest.raises(lp.UserError, match=cause):
+            lp.extend(run_copy, domain)
+    assert contents(run_copy) == before
+    with pytest.raises(lp.UserError, match="unfinished"):
+        lp.extend(stop_early("aka", tiny, 3).path, sites / "night")
+
+
+def test_an_interrupted_extension_harms_nothing_and_can_be_replaced(run_copy, finished, sites):
+    before = contents(run_copy)
+    with pytest.raises(lp.Interrupted):
+        lp.extend(run_copy, f"wrong={sites / 'plaza'}", max_time=0)
+    with pytest.raises(lp.Interrupted):
+        lp.resume(run_copy, max_time=0)
+    after = contents(run_copy)
+    assert {path.name for path in before if before[path] != after[path]} == {
+        "run.json",
+        "losses.csv",
+    }
+    expected = lp.extend(finished.folder, sites / "night", output="clean")
+    assert scores(lp.extend(run_copy, sites / "night")) == scores(expected)
+    assert len(list(run_copy.glob("splits/*"))) == 4
+
+
+def test_purge_leaves_no_name_path_or_feature_of_the_site(tiny, own_sites, sites):
+    for person in list((own_sites / "plaza").iterdir()):
+        person.rename(person.with_name(f"98765{person.name}"))
+    run = lp.run("aka", **tiny | {"domains": [own_sites / "plaza", sites / "depot"]}).folder
+    image = next((own_sites / "plaza").rglob("*.png"))
+    assert bench("search", run, image, own_sites / "plaza").exit_code == 0
+    (run / "report.html").write_text("pictures")
+    features = len(list(run.glob("features/*")))
+    assert any(b"987650" in content for content in contents(run).values())
+
+    purged = bench("purge", run, "--domain=plaza")
+    assert "weights remain" in purged.stdout
+    assert not any(b"9876500" in content for content in contents(run).values())
+    assert len(list(run.glob("features/*"))) == features - 3
+    assert not (run / "searches").exists()
+    assert not (run / "report.html").exists()
+    assert bench("purge", run, "--domain=plaza").exit_code == 0
+    assert bench("purge", run, "--domain=plazza").exit_code == 2
+    assert lp.extend(run, sites / "night").steps[2]["scores"]["plaza"] is None
+
+
+def test_purge_removes_stored_images(tiny, sites):
+    run = lp.run("replay", **tiny).folder
+    assert "cannot be extended" in bench("purge", run, "--domain=plaza").stdout
+    assert not list(run.glob("checkpoints/resume*"))
+    assert lp.Embedder(run)._trainer.reid.methods == []
+    assert bench("extend", run, "--domain", sites / "night").exit_code == 2

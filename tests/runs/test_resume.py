@@ -1,0 +1,204 @@
+import errno
+import json
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+import lreid_plugins as lp
+from lreid_plugins import files
+from lreid_plugins.cli import main
+from lreid_plugins.runs.folder import RunFolder
+from tests.helpers import TINY, TINY_FLAGS, bench, contents, scores
+
+
+def stop_early(strategy, arguments, stops, output="run"):
+    """Each stop lies one checkpoint further on: epochs 1 and 2, the step, epochs 1 and 2."""
+    for _ in range(stops):
+        with pytest.raises(lp.Interrupted, match=f"lreid-bench resume {output}"):
+            lp.run(strategy, **arguments, output=output, resume=True, max_time=0)
+    return RunFolder(output)
+
+
+@pytest.mark.parametrize("name", lp.list_names("strategies"))
+def test_every_method_resumes_from_every_checkpoint_and_extends(name, tiny, own_sites):
+    data = {"domains": [own_sites / "plaza", own_sites / "depot"]}
+    unbroken = lp.run(name, **tiny | data, output="unbroken")
+    stop_early(name, tiny | data, 4 if name == "joint" else 5)
+    assert scores(lp.resume("run")) == scores(unbroken)
+    assert Path("run/losses.csv").read_text() == Path("unbroken/losses.csv").read_text()
+
+    if name == "joint":
+        with pytest.raises(lp.UserError, match="all domains at once"):
+            lp.extend("run", own_sites / "night")
+        return
+    lp.run(name, **tiny | {"domains": [own_sites / "plaza"]}, output="short")
+    for record in lp.Domain.from_folder(own_sites / "plaza").train:
+        (own_sites / "plaza" / record.path).unlink()
+    assert scores(lp.extend("short", own_sites / "depot")) == scores(unbroken)
+
+
+def test_an_optimiser_that_lasts_the_run_is_resumed_and_extended(tiny, sites):
+    lasting = {
+        "train.restart": False,
+        "train.schedule": "step",
+        "train.milestones": [3],
+        "data.validation_identities": 1,
+    }
+    arguments = tiny | {"settings": TINY | lasting}
+    lp.run("aka", **arguments | {"domains": [sites / "plaza"]}, output="run")
+    with pytest.raises(lp.Interrupted):
+        lp.extend("run", sites / "depot", max_time=0)
+    assert scores(lp.resume("run")) == scores(lp.run("aka", **arguments, output="unbroken"))
+
+
+def test_it_says_where_it_goes_on_and_a_finished_run_is_left_alone(tiny):
+    stop_early("aka", tiny, 3)
+    stopped = bench("resume", "run", "--max-time=0")
+    assert (stopped.exit_code, stopped.stderr.splitlines()[0]) == (75, "Going on after step 1.")
+    assert "after epoch 1 of step 2" in bench("resume", "run").stderr
+    before = contents("run")
+    assert bench("resume", "run").exit_code == 0
+    assert contents("run") == before
+
+
+def test_the_run_and_its_data_may_move(tiny, own_sites, finished, tmp_path):
+    depot = shutil.move(own_sites / "depot", tmp_path / "depot")
+    data = {"domains": [own_sites / "plaza", depot], "unseen": [own_sites / "campus"]}
+    stop_early("aka", tiny | data | {"data_root": own_sites}, 1)
+    for source, target in (("run", "moved"), (own_sites, "root"), (depot, "elsewhere")):
+        shutil.move(source, target)
+    with pytest.raises(lp.UserError, match="--data-root"):
+        lp.resume("moved")
+    assert scores(lp.resume("moved", data_root="root", moved=["depot=elsewhere"])) == scores(
+        finished
+    )
+
+
+def test_changed_settings_or_data_are_refused_with_what_differs(tiny, own_sites):
+    arguments = tiny | {"domains": [own_sites / "plaza", own_sites / "depot"]}
+    stop_early("aka", arguments, 3)
+    changed = {"settings": TINY | {"train.lr": 0.5, "aka.vertices": 8}, "seed": 4}
+    with pytest.raises(
+        lp.UserError, match=r"(?s)train.lr: 0.02 in the run, 0.5 now.*vertices.*seed"
+    ):
+        lp.run("aka", **arguments | changed, output="run", resume=True)
+    first, second, *_ = lp.Domain.from_folder(own_sites / "depot").train
+    shutil.copy(own_sites / "depot" / second.path, own_sites / "depot" / first.path)
+    with pytest.raises(lp.UserError, match=f"depot: {first.path} has changed"):
+        lp.resume("run")
+
+
+@pytest.mark.parametrize("stops", [1, 3, 4])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(tiny, finished, stops, caplog):
+    newest = stop_early("aka", tiny, stops).resume_points()[0]
+    content = bytearray(newest.read_bytes())
+    content[len(content) // 2] ^= 0xFF
+    newest.write_bytes(content)
+    assert scores(lp.resume("run")) == scores(finished)
+    assert "Falling back to resume-" in caplog.text
+
+
+def test_newer_formats_are_refused(tiny):
+    folder = stop_early("aka", tiny, 1)
+    torch.save({"format": 2}, folder.resume_points()[0])
+    for file, key in ((None, None), ("results.json", "schema"), ("run.json", "format")):
+        if file:
+            (folder.path / file).write_text(json.dumps({key: 2}))
+        with pytest.raises(lp.UserError, match=f"{file or '.pt'} has format 2.*Upgrade"):
+            lp.resume("run")
+
+
+def test_a_strangers_checkpoint_runs_no_code(run_copy, tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"format": 1, "model": Payload()}, run_copy / "checkpoints/step-2.pt")
+    with pytest.raises(lp.UserError, match="more than tensors"):
+        lp.Embedder(run_copy)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(tiny, finished, monkeypatch):
+    folder, fsync = stop_early("aka", tiny, 1), os.fsync
+    before = contents(folder.path / "checkpoints")
+
+    def full(descriptor):
+        if os.fstat(descriptor).st_size > 100_000:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(files.os, "fsync", full)
+    failed = bench("resume", "run")
+    assert failed.exit_code == 1
+    assert "No space left" in failed.stderr
+    assert contents(folder.path / "checkpoints") == before
+    monkeypatch.setattr(files.os, "fsync", fsync)
+    assert scores(lp.resume("run")) == scores(finished)
+
+
+def test_a_second_process_is_refused(tiny):
+    with stop_early("aka", tiny, 1).locked(), pytest.raises(lp.UserError, match="Another process"):
+        lp.resume("run")
+
+
+def command(folder, arguments, kill_at_write=None):
+    """In a child process: the command line, killed inside the given write."""
+    writes, fsync = iter(range(10**6)), os.fsync
+
+    def dying(descriptor):
+        if next(writes) == kill_at_write:
+            os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
+            os.kill(os.getpid(), signal.SIGKILL)
+        fsync(descriptor)
+
+    os.chdir(folder)
+    os.fsync = dying
+    torch.set_num_threads(1)
+    main(list(map(str, arguments)))
+
+
+@pytest.fixture
+def start(sites, tmp_path):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["lreid_plugins.runs.workers"])
+    data = ["--domain", sites / "plaza", "--domain", sites / "depot", "--unseen", sites / "campus"]
+
+    def started(*flags, kill_at_write=None):
+        arguments = ["--strategy=aka", *data, *TINY_FLAGS, "--output=run", "--resume", *flags]
+        process = context.Process(target=command, args=(tmp_path, arguments, kill_at_write))
+        process.start()
+        return process
+
+    return started
+
+
+def test_killed_again_and_again_it_ends_with_the_same_scores(start, finished):
+    rng, kills = random.Random(0), 0
+    while True:
+        process = start(kill_at_write=rng.randrange(1, 10))
+        process.join(120)
+        if process.exitcode != -signal.SIGKILL:
+            break
+        kills += 1
+    assert process.exitcode == 0
+    assert kills >= 5
+    assert scores(lp.load_result("run")) == scores(finished)
+    assert not list(Path("run").rglob("*.partial"))
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_cleanly(start, sent):
+    process = start("--set=train.epochs=100000")
+    while process.is_alive() and not Path("run/results.json").exists():
+        time.sleep(0.05)
+    os.kill(process.pid, sent)
+    process.join(60)
+    assert process.exitcode == 75
+    assert bench("resume", "run", "--max-time=0").exit_code == 75
