@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
-MAX_LISTED = 25
+MAX_LISTED = 50
 
 
 class UserError(ValueError):

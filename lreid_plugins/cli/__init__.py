@@ -1,10 +1,10 @@
 """`lreid-bench`. Commands import their work when they run, so that --help needs no torch."""
 
+import io
 import logging
 import signal
 import sys
 import threading
-import warnings
 from typing import Any
 
 import click
@@ -36,7 +36,8 @@ class Bench(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
-        warnings.filterwarnings("ignore", "no QP solver found")
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A table must not fail in an ASCII locale.
+            sys.stdout.reconfigure(errors="backslashreplace")
         log, handler = logging.getLogger("lreid_plugins"), StderrHandler()
         log.addHandler(handler)
         log.setLevel(logging.INFO)

@@ -190,4 +190,5 @@ class _Listing:
 
 
 def _label(text: str) -> str:
-    return sys.intern(unicodedata.normalize("NFC", text))
+    """Differences that nobody can see, such as a no-break space, do not make another person."""
+    return sys.intern(" ".join(unicodedata.normalize("NFC", text).split()))

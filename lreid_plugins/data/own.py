@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -23,8 +24,8 @@ PLACEHOLDERS = {"-1", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?"
 
 
 def squash(text: str) -> str:
-    """A header or folder name without its letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", text.lower())
+    """A header or folder name without its letter case, accents, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", text).lower())
 
 
 def assemble(
@@ -51,7 +52,8 @@ def assemble(
 def _warn_about_labels(domain: str, kind: str, labels: Iterable[str]) -> None:
     alike = defaultdict(list)
     for label in sorted(labels):
-        alike[re.sub(r"(?<!\d)0+(?=\d)|(?<=\d)[.,]0+$", "", label.casefold())].append(label)
+        plain = unicodedata.normalize("NFKC", label).casefold()
+        alike[re.sub(r"(?<!\d)0+(?=\d)|(?<=\d)[.,]0+$", "", plain)].append(label)
     if clashes := [labels for labels in alike.values() if len(labels) > 1]:
         log.warning(
             "%s: the %s %s are kept apart (%d such cases). If they are one, spell them alike.",

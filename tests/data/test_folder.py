@@ -115,8 +115,10 @@ def test_data_check_finds_what_distorts_scores(tmp_path, sites):
         "queries whose person is not in the gallery: 1, such as query/d/c1/0.png",
         "queries that match only in their own camera or tracklet: 1, such as query/c/c1/0.png",
         "identities in both train and test: 1, such as a",
-        "queries with a duplicate in the gallery: 1, such as query/a/c1/0.png and gallery/a/c2/0.png",
-        "queries with a near-duplicate in the gallery: 1, such as query/b/c1/0.png and gallery/b/c2/0.jpg",
+        "queries with a duplicate in the gallery: 1, such as query/a/c1/0.png "
+        "and gallery/a/c2/0.png",
+        "queries with a near-duplicate in the gallery: 1, such as query/b/c1/0.png "
+        "and gallery/b/c2/0.jpg",
     ]
 
 

@@ -123,6 +123,11 @@ def test_a_row_number_beside_the_person_is_not_the_person(tmp_path):
     assert domain.train == (lp.Record("a.jpg", "x"),)
 
 
+def test_invisible_differences_make_no_second_person(tmp_path):
+    domain = read(tmp_path, "Páth,id,split\na.jpg,Zoë A,train\nb.jpg,Zoe\u0308\u00a0A,train")
+    assert {record.identity for record in domain.train} == {"Zoë A"}
+
+
 def test_007_and_7_stay_apart_and_are_pointed_out(tmp_path, caplog):
     domain = read(tmp_path, "path,id,split\na.jpg,007,train\nb.jpg,7,train")
     assert domain.counts()["train"]["identities"] == 2

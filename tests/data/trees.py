@@ -127,7 +127,7 @@ def cuhk03_raw(folder):
             people = np.full((9, 10), empty, dtype=h5py.ref_dtype)
             for person in range(9):
                 for index in (0, 5):
-                    image = np.zeros((16, 8, 3), np.uint8) + [0, 20 * person + index, kind]
+                    image = np.full((16, 8, 3), [0, 20 * person + index, kind])
                     image[..., 0] = np.arange(16)[:, None]
                     name = f"images/{boxes}{person}-{index}"
                     people[person, index] = file.create_dataset(
