@@ -95,7 +95,8 @@ def tsne(groups: Sequence[Group], samples: dict[str, Samples]) -> Figure:
             if row or last > 1:
                 axis = axes[2 * (place // COLUMNS) + row, place % COLUMNS]
                 _scatter(axis, samples[group.label][step], domains, _distance(group))
-                axis.set_title(f"{row_label(group)}, after step {step}")
+                when = "its only step" if group.first.matrix.joint else f"step {step}"
+                axis.set_title(f"{row_label(group)}, after {when}")
     handles = [Line2D([], [], ls="", color="grey", marker=_marker(domains, n)) for n in domains]
     figure.legend(
         handles, domains, loc="outside lower center", ncols=min(len(domains), columns + 1)

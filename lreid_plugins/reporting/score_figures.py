@@ -62,27 +62,26 @@ def matrices(groups: Sequence[Group], styles: Styles) -> Figure:
     domains = [*first.seen, *first.unseen]
     size = {"width": 1.0 + 0.45 * len(domains), "height": 1.5 + 0.35 * len(first.seen)}
     figure, axes = panels(len(groups), columns=4 if len(domains) < 7 else 2, **size)
-    for axis, group in zip(axes, groups, strict=True):
-        steps = range(group.first.matrix.steps + 1)
-        cells = np.array(
-            [
-                [_mean_and_spread(group, partial(_cell, t, name))[0] for name in domains]
-                for t in steps
-            ]
-        )
-        image = axis.imshow(cells, cmap="viridis", vmin=0, vmax=100, aspect="auto")
+    grids = [_grid(group, domains) for group in groups]
+    top = max(1.0, *(np.nan_to_num(grid).max() for grid in grids))
+    for axis, group, cells in zip(axes, groups, grids, strict=True):
+        image = axis.imshow(cells, cmap="viridis", vmin=0, vmax=top, aspect="auto")
         for (row, column), value in np.ndenumerate(cells):
-            text, colour = (
-                ("–", "black")
-                if np.isnan(value)
-                else (f"{value:.0f}", "white" if value < 65 else "black")
-            )
+            text = "–" if np.isnan(value) else f"{value:.0f}"
+            colour = "white" if value < 0.6 * top else "black"
             axis.text(column, row, text, ha="center", va="center", color=colour, size=9)
         axis.axvline(len(first.seen) - 0.5, color="white", lw=3)
         axis.set_xticks(range(len(domains)), domains, rotation=40, ha="right")
-        axis.set(title=row_label(group), yticks=steps, ylabel="step")
+        axis.set(title=row_label(group), yticks=range(len(cells)), ylabel="step")
     figure.colorbar(image, ax=axes, label="mAP (%)", aspect=30)
     return figure
+
+
+def _grid(group: Group, domains: Sequence[str]) -> Any:
+    steps = range(group.first.matrix.steps + 1)
+    return np.array(
+        [[_mean_and_spread(group, partial(_cell, t, d))[0] for d in domains] for t in steps]
+    )
 
 
 def _cell(step: int, domain: str, result: Result) -> float | None:

@@ -1,5 +1,6 @@
 """One look for all figures, and one colour for a method wherever it appears."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ COLOURS = [
     *("#7F7F7F", "#56B4E9", "#0072B2", "#CC79A7", "#009E73", "#E69F00", "#D55E00", "#000000"),
     *("#332288", "#999933", "#882255", "#44AA99", "#AA4499", "#117733"),
 ]
-MARKERS = "osD^vP*Xh<>p"
+MARKERS = "o^svD<PXh>pd"
 FIXED_ORDER = ["sft", "sft-t", "lwf", "spd", "crl", "crl-t", "aka", "joint"]
 RC: Any = {
     "text.parse_math": False,  # A name with $ in it stays text.
@@ -39,9 +40,8 @@ class Styles:
     def legend(self, figure: Figure, groups: Sequence[Group]) -> None:
         handles = [Line2D([], [], **self.of(group)) for group in groups]
         labels = [row_label(group) for group in groups]
-        columns = max(
-            1, min(len(groups), int(figure.get_figwidth() * 10) // (8 + max(map(len, labels))))
-        )
+        fit = max(1, int(figure.get_figwidth() * 10) // (7 + max(map(len, labels))))
+        columns = math.ceil(len(groups) / math.ceil(len(groups) / fit))
         figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
@@ -49,8 +49,8 @@ def panels(
     count: int, width: float = 3.0, height: float = 2.8, columns: int = 4, **share: Any
 ) -> tuple[Figure, list[Any]]:
     """A figure with this many panels, in rows that are as even as they can be."""
-    rows = -(-count // columns)
-    columns = -(-count // rows)
+    rows = math.ceil(count / columns)
+    columns = math.ceil(count / rows)
     figure = Figure((max(4.5, width * columns), height * rows + 0.5), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **share).ravel())
     for spare in axes[count:]:
