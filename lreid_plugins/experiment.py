@@ -10,17 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from lreid_plugins.config import make_request
-from lreid_plugins.data.sources import DomainLike
+from lreid_plugins.data.sources import DomainLike, DomainLoader
 from lreid_plugins.errors import UserError, refuse
 from lreid_plugins.files import PathLike
 from lreid_plugins.registry import PluginLike
 from lreid_plugins.runs.folder import MANIFEST, RunFolder, check_free, is_free, staged
+from lreid_plugins.runs.inputs import check_data, describe_domain
 from lreid_plugins.runs.plan import (
     Plan,
     Planner,
     check_options_apply,
-    describe_domain,
-    load_data,
     registry_for,
 )
 from lreid_plugins.runs.result import Result, load_result
@@ -103,8 +102,7 @@ def run(
         RunFolder.create(path, plan, chosen_device)
     log.info("The run's folder is %s.", path)
     conditions = Conditions(request.device, deadline=deadline, reuse_edited=reuse_edited)
-    checked = [checked.domain for checked in (*plan.data.seen, *plan.data.unseen)]
-    return finish(StoredRun(path, registry), conditions, checked)
+    return finish(StoredRun(path, registry), conditions, plan.data.domains)
 
 
 def _default_output(plan: Plan, resume: bool) -> Path:
@@ -164,9 +162,10 @@ def extend(
     added = make_request(None, domains=domains).domains
     if not added:
         raise UserError("Name the domain to add, with --domain.")
-    data = load_data(
-        registry, StoredDomains(stored, data_root, moved).root, stored.settings, added, ()
+    loader = DomainLoader(
+        registry, StoredDomains(stored, data_root, moved).root, stored.settings.data
     )
+    data = check_data(*loader.load_all(added, ()), loader.root, stored.settings)
     before = load_result(run)
     for checked in data.seen:
         if checked.domain.name in before.setup["domains"]:
@@ -184,7 +183,7 @@ def extend(
             raise UserError(f"Another process has just extended {folder.path}. Try again.")
         _drop_unfinished_extension(folder, manifest, before)
         for checked in data.seen:
-            write_split(folder.split(checked.domain.name), checked, data.root)
+            write_split(folder.split(checked.domain.name), checked, data.root, folder.path)
         facts = before.setup["domains"]
         new = {checked.domain.name: describe_domain(checked) for checked in data.seen}
         seen = [*before.seen, *new]
@@ -193,9 +192,8 @@ def extend(
             manifest
             | {"seen": seen, "extended_after": len(before.seen)}
             | {"setup": manifest["setup"] | {"domains": ordered}}
-            | {"data_root": data.root and str(data.root)}
         )
-        places = [*moved, *(checked.domain for checked in data.seen)]
+        places = [*moved, *data.domains]
         conditions = Conditions(device, data_root, places, deadline_in(max_time), reuse_edited)
         return carry_on(StoredRun(folder.path, registry), conditions)
 

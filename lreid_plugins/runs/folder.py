@@ -93,7 +93,7 @@ class RunFolder:
         with staged(path) as stage:
             folder = cls(stage)
             for checked in (*plan.data.seen, *plan.data.unseen):
-                write_split(folder.split(checked.domain.name), checked, plan.data.root)
+                write_split(folder.split(checked.domain.name), checked, plan.data.root, path)
             write_checkpoint(folder.start, {"model": plan.model().state_dict()})
             folder.write_manifest(
                 {

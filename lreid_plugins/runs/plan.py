@@ -1,38 +1,22 @@
 """From a request to a checked plan. Every mistake is found here, before anything is written."""
 
-import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from lreid_plugins.config import Request
-from lreid_plugins.data.domain import Domain, identities
-from lreid_plugins.data.sampler import check_batch_fits
-from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
-from lreid_plugins.data.splitting import select_training
-from lreid_plugins.data.streams import check_names
-from lreid_plugins.data.verify import CheckedDomain, check_domain, leaked_identities
-from lreid_plugins.errors import UserError, refuse, unknown
+from lreid_plugins.data.sources import DomainLoader, find_data_root
+from lreid_plugins.errors import UserError, unknown
 from lreid_plugins.hashing import digest
 from lreid_plugins.models.factory import build_model, weights_digest
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.registry import BUILT_IN, Registry
+from lreid_plugins.runs.inputs import Data, check_data, describe_domain
 from lreid_plugins.settings import SECTIONS, Settings, build_settings, descriptions, merge
 from lreid_plugins.training.options import describe_options, instantiate, option_values
 from lreid_plugins.training.plugin import StrategyPlugin, check_stack
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Data:
-    seen: list[CheckedDomain]
-    unseen: list[CheckedDomain]
-    missing: list[str]
-    root: Path | None
 
 
 @dataclass(frozen=True)
@@ -79,20 +63,6 @@ def source_digests(registry: Registry, methods: Sequence[str], backbone: str) ->
     return {name: entry.source_digest() for name, entry in used.items() if entry.origin != BUILT_IN}
 
 
-def describe_domain(checked: CheckedDomain) -> dict[str, Any]:
-    domain = checked.domain
-    chosen = identities(domain.train)
-    return {
-        "fingerprint": checked.fingerprint(),
-        "variant": domain.variant,
-        "generated": domain.generated,
-        "camera_rule": domain.has_cameras,
-        "counts": domain.counts(),
-        # Results get passed around, so identities that may be people's names stay in the splits.
-        "train_identities": " ".join(chosen) if all(map(str.isdecimal, chosen)) else None,
-    }
-
-
 def strategy_parts(strategy: Any) -> list[Any]:
     """A stack as its names, classes or objects."""
     if strategy is None:
@@ -115,7 +85,7 @@ def strategy_parts(strategy: Any) -> list[Any]:
 def registry_for(plugins: Sequence[Any], strategies: Sequence[Any]) -> Registry:
     """Methods that are passed as objects or classes need no hook."""
     parts = [part for strategy in strategies for part in strategy_parts(strategy)]
-    given = [part for part in (*plugins, *parts) if part in plugins or not isinstance(part, str)]
+    given = [*plugins, *(part for part in parts if not isinstance(part, str))]
     return Registry(type(part) if isinstance(part, StrategyPlugin) else part for part in given)
 
 
@@ -154,9 +124,11 @@ class Planner:
         if key not in self._data:
             seen = spec.seen if spec else request.domains
             unseen = [*(spec.unseen if spec else ()), *request.unseen]
-            root = find_data_root(request.data_root)
-            self._data[key] = load_data(self.registry, root, settings, seen, unseen)
-        plan = Plan(
+            loader = DomainLoader(self.registry, find_data_root(request.data_root), settings.data)
+            listed = loader.load_all(seen, unseen)
+            self._weights_digest(settings)  # Reading every image can take minutes; this cannot.
+            self._data[key] = check_data(*listed, loader.root, settings)
+        return Plan(
             self.registry,
             methods,
             settings,
@@ -165,9 +137,8 @@ class Planner:
             recipe.name,
             spec.name if spec else None,
             label or "+".join(method.name for method in methods),
-            weights=None,
+            self._weights_digest(settings),
         )
-        return replace(plan, weights=self._weights_digest(plan))
 
     def _take_options(self, flat: dict[str, Any]) -> dict[str, dict[str, Any]]:
         """Move `<strategy>.<option>` out of the settings."""
@@ -192,51 +163,11 @@ class Planner:
         own = option_values(part) if isinstance(part, StrategyPlugin) else {}
         return instantiate(method_class, own | options.get(method_class.name, {}))
 
-    def _weights_digest(self, plan: Plan) -> str | None:
-        key = digest(plan.settings.model.model_dump())
+    def _weights_digest(self, settings: Settings) -> str | None:
+        key = digest(settings.model.model_dump())
         if key not in self._weights:
-            backbone = plan.model().backbone
-            random_start = plan.settings.model.weights.lower() == "none"
+            spec = self.registry.get("backbones", settings.model.backbone)
+            backbone = build_model(spec, settings, seed=0).backbone
+            random_start = settings.model.weights.lower() == "none"
             self._weights[key] = None if random_start else weights_digest(backbone)
         return self._weights[key]
-
-
-def load_data(
-    registry: Registry,
-    root: Path | None,
-    settings: Settings,
-    seen_sources: Sequence[DomainLike],
-    unseen_sources: Sequence[DomainLike],
-) -> Data:
-    """Domains as a run uses them, with every image read once and all problems told together."""
-    loader = DomainLoader(registry, root, settings.data)
-    seen, unseen, missing = loader.load_all(seen_sources, unseen_sources)
-    check_names([domain.name for domain in (*seen, *unseen)])
-    seen = [select_training(domain, settings.data) for domain in seen]
-    problems = [f"{d.name!r} has no query and gallery to test on." for d in unseen if not d.test]
-    for domain in seen:
-        try:
-            check_batch_fits(domain.name, len(identities(domain.train)), settings.train)
-        except UserError as error:
-            problems.append(str(error))
-    checked = []
-    for domain in (*seen, *(replace(domain, train=()) for domain in unseen)):
-        log.info("Checking the images of %s.", domain.name)
-        result, found = check_domain(domain)
-        checked.append(result)
-        problems += found
-        _warn_about(domain)
-    refuse("Some data cannot be used:", problems)
-    return Data(checked[: len(seen)], checked[len(seen) :], missing, root)
-
-
-def _warn_about(domain: Domain) -> None:
-    if not domain.test:
-        log.warning("%s has no test images, so its scores will be null.", domain.name)
-    if leaked := leaked_identities(domain):
-        log.warning(
-            "%d identities of %s, such as %r, are in both train and test, which inflates scores.",
-            len(leaked),
-            domain.name,
-            leaked[0],
-        )

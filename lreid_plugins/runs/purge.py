@@ -55,7 +55,8 @@ def purge(run: PathLike, domain: str) -> Purged:
             (shutil.rmtree if target.is_dir() else Path.unlink)(target)
     consequences.append(
         "The weights remain, and were trained on these people if the domain was seen. So do the "
-        "scores, a method's learned state, the site's own files, and any copy or export."
+        "scores, a method's learned state, the site's own files, and any copy, export or "
+        "report elsewhere."
     )
     return Purged(removed, consequences)
 
@@ -67,8 +68,8 @@ def _report_folders(folder: RunFolder) -> list[Path]:
 
 def _prepared_crops(folder: RunFolder, domain: str) -> list[Path]:
     try:
-        root = StoredSplit.read(folder.split(domain)).root
+        ways = StoredSplit.read(folder.split(domain)).root
     except UserError:
         return []
-    ours = (cache_folder() / "prepared").resolve()
-    return [root] if root and root.is_absolute() and root.resolve().parent == ours else []
+    roots = [Path(ways["absolute"]).resolve()] if ways else []
+    return [root for root in roots if root.parent == (cache_folder() / "prepared").resolve()]

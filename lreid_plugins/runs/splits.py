@@ -1,6 +1,8 @@
 """A run's own copy of each domain's split, which is never derived again."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,14 +13,22 @@ from lreid_plugins.files import read_json, write_json
 FORMAT = 1
 
 
-def write_split(path: Path, checked: CheckedDomain, data_root: Path | None) -> None:
-    domain, root = checked.domain, checked.domain.root
-    if root and data_root and root.is_relative_to(data_root):
-        root = root.relative_to(data_root)
+def write_split(path: Path, checked: CheckedDomain, data_root: Path | None, run: Path) -> None:
+    domain, root = checked.domain, None
+    if domain.root and not domain.reader:
+        inside = data_root is not None and domain.root.is_relative_to(data_root)
+        root = {
+            "absolute": str(domain.root),
+            "in_data_root": domain.root.relative_to(data_root or "").as_posix()
+            if inside
+            else domain.root.name,
+        }
+        with suppress(ValueError):  # There is no way from one Windows drive to another.
+            root["from_run"] = Path(os.path.relpath(domain.root, run.resolve())).as_posix()
     content = {
         "format": FORMAT,
         "name": domain.name,
-        "root": None if root is None or domain.reader else root.as_posix(),
+        "root": root,
         "variant": domain.variant,
         "generated": domain.generated,
         "columns": [*Record._fields, "content"],
@@ -33,8 +43,8 @@ def write_split(path: Path, checked: CheckedDomain, data_root: Path | None) -> N
 @dataclass(frozen=True)
 class StoredSplit:
     name: str
-    root: Path | None
-    """Relative if it was under the data root; None if the images did not come from files."""
+    root: dict[str, str] | None
+    """Ways to the images' folder; None if they did not come from files."""
     variant: str
     generated: bool
     parts: dict[str, list[Record]]
@@ -46,12 +56,24 @@ class StoredSplit:
         splits = content["splits"]
         return cls(
             content["name"],
-            None if content["root"] is None else Path(content["root"]),
+            content["root"],
             content["variant"],
             content["generated"],
             {name: [Record(*row[:-1]) for row in rows] for name, rows in splits.items()},
             {row[0]: row[-1] for rows in splits.values() for row in rows},
         )
+
+    def find_root(self, run: Path, data_root: Path | None) -> Path:
+        """Under the data root, where it was, or moved along with the run.
+
+        A wrong guess does no harm, because the images are then compared with their digests.
+        """
+        assert self.root is not None
+        original = Path(self.root["absolute"])
+        places = [data_root / self.root["in_data_root"]] if data_root else []
+        places += [original, run.resolve() / self.root.get("from_run", original)]
+        some = [records[0].path for records in self.parts.values() if records]
+        return next((p for p in places if any((p / path).is_file() for path in some)), places[0])
 
     def on(self, place: Domain) -> Domain:
         """The stored split, with its images read from where `place` has its own."""

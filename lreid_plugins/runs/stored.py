@@ -96,10 +96,7 @@ class StoredDomains:
         self, run: StoredRun, data_root: PathLike | None, moved: Sequence[DomainLike]
     ) -> None:
         self.run = run
-        stored_root = run.manifest["data_root"] and Path(run.manifest["data_root"])
-        # The variable is only a default, so it does not displace a root that is still there.
-        still_there = data_root is None and stored_root and stored_root.is_dir()
-        self.root = stored_root if still_there else find_data_root(data_root) or stored_root
+        self.root = find_data_root(data_root) or find_data_root(run.manifest["data_root"])
         self.places = dict(map(named_place, moved))
         for name in self.places.keys() - run.setup["domains"].keys():
             raise unknown("domain of this run", name, run.setup["domains"])
@@ -109,7 +106,9 @@ class StoredDomains:
         if name in self.places:
             return split, split.on(self.places[name])
         if split.root is not None:
-            return split, split.on(Domain(name, root=(self.root or Path()) / split.root))
+            return split, split.on(
+                Domain(name, root=split.find_root(self.run.folder.path, self.root))
+            )
         if name not in self.run.registry.entries("datasets"):
             raise UserError(f"The images of {name!r} are not files. Pass its Domain object again.")
         loader = DomainLoader(self.run.registry, self.root, self.run.settings.data)

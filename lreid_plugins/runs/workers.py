@@ -40,10 +40,6 @@ class Task:
     def first_step(self) -> Path:
         return first_step_file(self.study, self.plan.setup(), self.plan.seed, self.plan.methods)
 
-    @property
-    def domains(self) -> list[Domain]:
-        return [checked.domain for checked in (*self.plan.data.seen, *self.plan.data.unseen)]
-
     def create(self, conditions: Conditions) -> str | None:
         """Why the folder cannot be made, if it cannot."""
         try:
@@ -73,7 +69,7 @@ def carry_out(tasks: Sequence[Task], conditions: Conditions, jobs: int) -> dict[
         return _Pool(conditions, jobs).carry_out(list(tasks))
     outcomes = {
         task.path: task.create(conditions)
-        or _attempt(task.path, task.plan.registry, conditions, task.domains)
+        or _attempt(task.path, task.plan.registry, conditions, task.plan.data.domains)
         for task in tasks
     }
     return {path: failure for path, failure in outcomes.items() if failure}
@@ -144,12 +140,14 @@ class _Pool:
             return
         registry, (answer, theirs) = task.plan.registry, self.context.Pipe(duplex=False)
         # A reader may be code from a plugin file, which only the worker's registry can supply.
-        named = any(d.reader and d.name in registry.entries("datasets") for d in task.domains)
+        named = any(
+            d.reader and d.name in registry.entries("datasets") for d in task.plan.data.domains
+        )
         arguments = (
             task.path,
             [*registry.plugin_files, *registry.classes],
             replace(self.conditions, data_root=task.plan.data.root),
-            [] if named else task.domains,
+            [] if named else task.plan.data.domains,
             max(1, torch.get_num_threads() // self.jobs),
             log.getEffectiveLevel(),
             theirs,

@@ -28,6 +28,12 @@ def test_domains_whose_images_are_gone_are_null(tiny, own_sites):
     assert result.matrix.score(2, "depot") > 0
 
 
+def test_a_new_data_root_does_not_lose_the_earlier_domains(tiny, sites, tmp_path):
+    lp.run("sft", **tiny, data_root=sites, output="run")
+    result = lp.extend("run", sites / "night", data_root=tmp_path)
+    assert None not in result.steps[2]["scores"].values()
+
+
 def test_refusals_change_nothing(run_copy, sites, tiny):
     before = contents(run_copy)
     for domain, cause in [

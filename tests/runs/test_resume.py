@@ -81,6 +81,14 @@ def test_the_run_and_its_data_may_move(tiny, own_sites, finished, tmp_path):
     )
 
 
+def test_a_project_folder_may_move_as_a_whole(tiny, sites, finished):
+    shutil.copytree(sites, "project/sites")
+    data = {"domains": ["project/sites/plaza", "project/sites/depot"]}
+    stop_early("aka", tiny | data, 1, output="project/runs/a")
+    shutil.move("project", "renamed")
+    assert scores(lp.resume("renamed/runs/a")) == scores(finished)
+
+
 def test_changed_settings_or_data_are_refused_with_what_differs(tiny, own_sites):
     arguments = tiny | {"domains": [own_sites / "plaza", own_sites / "depot"]}
     stop_early("aka", arguments, 3)

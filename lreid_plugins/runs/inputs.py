@@ -1,0 +1,82 @@
+"""Domains as a run uses them: cut, checked and fingerprinted."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lreid_plugins.data.domain import Domain, identities
+from lreid_plugins.data.sampler import check_batch_fits
+from lreid_plugins.data.splitting import select_training
+from lreid_plugins.data.streams import check_names
+from lreid_plugins.data.verify import CheckedDomain, check_domain, leaked_identities
+from lreid_plugins.errors import UserError, refuse
+from lreid_plugins.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Data:
+    seen: list[CheckedDomain]
+    unseen: list[CheckedDomain]
+    missing: list[str]
+    root: Path | None
+
+    @property
+    def domains(self) -> list[Domain]:
+        return [checked.domain for checked in (*self.seen, *self.unseen)]
+
+
+def describe_domain(checked: CheckedDomain) -> dict[str, Any]:
+    domain = checked.domain
+    chosen = identities(domain.train)
+    return {
+        "fingerprint": checked.fingerprint(),
+        "variant": domain.variant,
+        "generated": domain.generated,
+        "camera_rule": domain.has_cameras,
+        "counts": domain.counts(),
+        # Results get passed around, so identities that may be people's names stay in the splits.
+        "train_identities": " ".join(chosen) if all(map(str.isdecimal, chosen)) else None,
+    }
+
+
+def check_data(
+    seen: Sequence[Domain],
+    unseen: Sequence[Domain],
+    missing: list[str],
+    root: Path | None,
+    settings: Settings,
+) -> Data:
+    """Read every image once, and tell all the problems together."""
+    check_names([domain.name for domain in (*seen, *unseen)])
+    seen = [select_training(domain, settings.data) for domain in seen]
+    problems = [f"{d.name!r} has no query and gallery to test on." for d in unseen if not d.test]
+    for domain in seen:
+        try:
+            check_batch_fits(domain.name, len(identities(domain.train)), settings.train)
+        except UserError as error:
+            problems.append(str(error))
+    checked = []
+    for domain in (*seen, *(replace(domain, train=()) for domain in unseen)):
+        log.info("Checking the images of %s.", domain.name)
+        result, found = check_domain(domain)
+        checked.append(result)
+        problems += found
+        _warn_about(domain)
+    refuse("Some data cannot be used:", problems)
+    return Data(checked[: len(seen)], checked[len(seen) :], missing, root)
+
+
+def _warn_about(domain: Domain) -> None:
+    if not domain.test:
+        log.warning("%s has no test images, so its scores will be null.", domain.name)
+    if leaked := leaked_identities(domain):
+        log.warning(
+            "%d identities of %s, such as %r, are in both train and test, which inflates scores.",
+            len(leaked),
+            domain.name,
+            leaked[0],
+        )
