@@ -6,10 +6,12 @@ import re
 import shutil
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lreid_plugins.config import make_request
+from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLike, DomainLoader
 from lreid_plugins.errors import UserError, refuse
 from lreid_plugins.files import PathLike
@@ -17,14 +19,14 @@ from lreid_plugins.registry import PluginLike
 from lreid_plugins.runs.folder import MANIFEST, RunFolder, check_free, is_free, staged
 from lreid_plugins.runs.inputs import check_data, describe_domain
 from lreid_plugins.runs.plan import (
-    Plan,
+    Outline,
     Planner,
     check_options_apply,
     registry_for,
 )
 from lreid_plugins.runs.result import Result, load_result
 from lreid_plugins.runs.runner import Conditions, carry_on, finish
-from lreid_plugins.runs.setups import deciding, differences
+from lreid_plugins.runs.setups import changes, differences
 from lreid_plugins.runs.splits import write_split
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
 from lreid_plugins.training.checkpoint import read_checkpoint
@@ -90,40 +92,52 @@ def run(
         check_free(Path(request.output))
     chosen_device = resolve_device(request.device)
     registry = registry_for(request.plugins, [request.strategy])
-    plan = Planner(registry).plan(request)
-    check_options_apply(request.settings, {method.name for method in plan.methods}, registry)
-    if chosen_device.type == "cuda" and plan.benchmark is None and request.recipe is None:
-        log.info("Using the small recipe `cpu`. On a GPU, --recipe aka learns much more.")
-
-    path = Path(request.output or _default_output(plan, resume))
-    if resume and (path / MANIFEST).exists():
-        refuse(f"{path} was started differently, so it is left as it is:", changes(path, plan))
-    else:
-        RunFolder.create(path, plan, chosen_device)
-    log.info("The run's folder is %s.", path)
+    planner = Planner(registry)
+    outline = planner.outline(request)
+    check_options_apply(request.settings, {method.name for method in outline.methods}, registry)
+    path = Path(request.output or _default_output(outline, resume))
     conditions = Conditions(request.device, deadline=deadline, reuse_edited=reuse_edited)
+    if resume and (path / MANIFEST).exists():
+        return _go_on(StoredRun(path, registry), outline, conditions)
+
+    if chosen_device.type == "cuda" and outline.benchmark is None and request.recipe is None:
+        log.info("Using the small recipe `cpu`. With a GPU, consider --recipe aka.")
+    plan = planner.plan(request)
+    RunFolder.create(path, plan, chosen_device)
+    log.info("The run's folder is %s.", path)
     return finish(StoredRun(path, registry), conditions, plan.data.domains)
 
 
-def _default_output(plan: Plan, resume: bool) -> Path:
-    name = f"{slug(plan.strategy)}-{slug(plan.benchmark or 'custom')}-seed{plan.seed}"
+def _default_output(outline: Outline, resume: bool) -> Path:
+    name = f"{slug(outline.strategy)}-{slug(outline.benchmark or 'custom')}-seed{outline.seed}"
     paths = (Path("runs", name + f"-{n}" * (n > 1)) for n in itertools.count(1))
     return next(path for path in paths if resume or is_free(path))
 
 
-def changes(path: Path, plan: Plan) -> list[str]:
-    """How a plan differs from the run in a folder. Edited plugins are judged apart."""
-    manifest = RunFolder(path).manifest()
-    stored = deciding(manifest["setup"] | {"sources": {}}) | {"seed": manifest["seed"]}
-    asked = deciding(plan.setup() | {"sources": {}}) | {"seed": plan.seed}
-    return differences(stored, asked)
+def _go_on(stored: StoredRun, outline: Outline, conditions: Conditions) -> Result:
+    """The domains are not read anew: finished steps' images must stay unread, and may be gone."""
+    seen, unseen = (dict(map(outline.loader.identify, part)) for part in outline.sources)
+    manifest, missing = stored.manifest, stored.setup["missing"]
+    was = {key: manifest[key] for key in ("seen", "unseen")}
+    was["model.weights"] = Path(stored.settings.model.weights).name
+    now = {
+        "seen": [name for name in seen if name not in missing],
+        "unseen": [name for name in unseen if name not in missing],
+        "model.weights": Path(outline.settings.model.weights).name,
+    }
+    refuse(
+        f"{stored.folder.path} was started differently, so it is left as it is:",
+        changes(manifest, stored.setup | outline.setup(), outline.seed) + differences(was, now),
+    )
+    places = [place for place in (seen | unseen).values() if place]
+    return finish(stored, replace(conditions, data_root=outline.loader.root, moved=places))
 
 
 def resume(
     run: PathLike,
     *,
     data_root: PathLike | None = None,
-    moved: Sequence[DomainLike] = (),
+    moved: Sequence[PathLike | Domain] = (),
     device: str | None = None,
     plugins: Sequence[PluginLike] = (),
     max_time: float | None = None,
@@ -143,7 +157,7 @@ def extend(
     *,
     output: PathLike | None = None,
     data_root: PathLike | None = None,
-    moved: Sequence[DomainLike] = (),
+    moved: Sequence[PathLike | Domain] = (),
     device: str | None = None,
     plugins: Sequence[PluginLike] = (),
     max_time: float | None = None,

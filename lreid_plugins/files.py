@@ -19,6 +19,11 @@ PARTIAL_SUFFIX = ".partial"
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
 
+def absolute(path: PathLike) -> Path:
+    """Links are kept, so that a folder has the name that the user knows it by."""
+    return Path(os.path.normpath(Path(path).expanduser().absolute()))
+
+
 def read_text(path: Path, max_bytes: int) -> str:
     """The text of a user's file, with every kind of line end as a newline."""
     try:

@@ -11,7 +11,7 @@ from typing import Any
 from lreid_plugins.config import Request, Variant, make_request
 from lreid_plugins.data.sources import DomainLike
 from lreid_plugins.errors import Interrupted, UserError, refuse, unknown
-from lreid_plugins.experiment import changes, deadline_in, slug
+from lreid_plugins.experiment import deadline_in, slug
 from lreid_plugins.files import PathLike, read_json, write_json
 from lreid_plugins.hashing import digest
 from lreid_plugins.registry import PluginLike
@@ -20,6 +20,7 @@ from lreid_plugins.reporting.tables import study_tables, write_tables
 from lreid_plugins.runs.folder import RunFolder, check_free
 from lreid_plugins.runs.plan import Plan, Planner, check_options_apply, registry_for
 from lreid_plugins.runs.runner import Conditions, finished_result
+from lreid_plugins.runs.setups import changes
 from lreid_plugins.runs.sharing import SHARED
 from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.runs.workers import Task, carry_out
@@ -140,7 +141,12 @@ def _unfinished(tasks: Sequence[Task], reuse_edited: bool) -> list[Task]:
             continue
     refuse(
         "The study's folder holds runs that were set up differently. Choose another folder:",
-        [f"{t.path}: {c}" for t in tasks if t.path in started for c in changes(t.path, t.plan)],
+        [
+            f"{t.path}: {c}"
+            for t in tasks
+            if t.path in started
+            for c in changes(started[t.path].manifest, t.plan.setup(), t.plan.seed)
+        ],
     )
     pending = []
     for task in tasks:

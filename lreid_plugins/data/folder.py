@@ -10,6 +10,7 @@ from lreid_plugins.data.domain import Domain, Record
 from lreid_plugins.data.listing import image_names, subfolders, walk_images
 from lreid_plugins.data.own import SPLIT_NAMES, UNSPLIT, assemble, squash
 from lreid_plugins.errors import UserError, refuse
+from lreid_plugins.files import absolute
 from lreid_plugins.settings import DataSettings
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ MAX_WRAPPERS = 3
 
 
 def read_folder(path: Path, name: str | None, settings: DataSettings) -> Domain:
-    root = path.expanduser().absolute()
+    root = absolute(path)
     if not root.is_dir():
         raise UserError(f"There is no folder {path}. Check the path.")
     inner = root
@@ -41,7 +42,7 @@ def read_folder(path: Path, name: str | None, settings: DataSettings) -> Domain:
         )
     if len({record.camera is None for records in parts.values() for record in records}) > 1:
         raise UserError(f"In {root}, only some splits show their cameras. Lay them all out alike.")
-    return assemble(root.resolve().name if name is None else name, root, parts, settings)
+    return assemble(root.name if name is None else name, root, parts, settings)
 
 
 def _split_folders(folder: Path) -> list[tuple[str, Path]]:

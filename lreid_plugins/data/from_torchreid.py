@@ -8,9 +8,16 @@ from lreid_plugins import torchreid_parts
 from lreid_plugins.data.domain import SPLITS, Domain, Record
 from lreid_plugins.data.standard.locate import Layout
 from lreid_plugins.errors import UserError
+from lreid_plugins.specs import DatasetSpec
 
 
-def load_registered(name: str, root: Path | None) -> Domain:
+def registered(name: str) -> DatasetSpec | None:
+    if name not in torchreid_parts.image_datasets():
+        return None
+    return DatasetSpec(name, "From torchreid.", lambda root, settings: _load(name, root))
+
+
+def _load(name: str, root: Path | None) -> Domain:
     dataset_class: Any = torchreid_parts.image_datasets()[name]
     folder = getattr(dataset_class, "dataset_dir", "")
     missing = Layout(name, name, f"{folder}/").missing(root)

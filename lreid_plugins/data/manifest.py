@@ -16,7 +16,7 @@ from pathlib import Path
 from lreid_plugins.data.domain import Domain, Record
 from lreid_plugins.data.own import SPLIT_NAMES, UNSPLIT, assemble, squash
 from lreid_plugins.errors import UserError, refuse
-from lreid_plugins.files import read_text
+from lreid_plugins.files import absolute, read_text
 from lreid_plugins.settings import DataSettings
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
 
 def read_manifest(path: Path, name: str | None, settings: DataSettings) -> Domain:
-    path = path.expanduser().absolute()
+    path = absolute(path)
     listing = _Listing(path)
     for line, cells in _rows(path):
         listing.add(line, *cells)

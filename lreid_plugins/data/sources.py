@@ -10,7 +10,7 @@ from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.standard.locate import MissingDataError
 from lreid_plugins.data.standard.random_splits import TAKE_SPLIT_FILES
 from lreid_plugins.errors import UserError, refuse, unknown
-from lreid_plugins.files import PathLike
+from lreid_plugins.files import PathLike, absolute
 from lreid_plugins.registry import Registry
 from lreid_plugins.settings import DataSettings
 from lreid_plugins.specs import DatasetSpec
@@ -22,7 +22,7 @@ DomainLike = Domain | DatasetSpec | PathLike
 
 def find_data_root(given: PathLike | None) -> Path | None:
     root = given or os.environ.get("LREID_DATA_ROOT")
-    return Path(root).expanduser().absolute() if root else None
+    return absolute(root) if root else None
 
 
 def split_name(text: str) -> tuple[str | None, str]:
@@ -31,6 +31,17 @@ def split_name(text: str) -> tuple[str | None, str]:
     if text.startswith("=") and text.count("=") > 1:  # The name itself begins with the sign.
         name, equals, rest = text.rpartition("=")
     return (name, rest) if equals and not Path(text).exists() else (None, text)
+
+
+def named_place(source: PathLike | Domain) -> Domain:
+    """The name and the images' place of a folder or manifest, without reading it."""
+    if isinstance(source, Domain):
+        return source
+    name, target = split_name(str(source))
+    path = absolute(target)
+    is_manifest = path.is_file() or (bool(path.suffix) and not path.exists())
+    default = path.stem if is_manifest else path.name
+    return Domain(name or default, root=path.parent if is_manifest else path)
 
 
 class DomainLoader:
@@ -51,7 +62,8 @@ class DomainLoader:
         if not isinstance(source, str):
             return self._read_path(Path(source), None)
         name, target = split_name(source)
-        domain = self._load_named(target) or self._read_path(Path(target), name)
+        dataset = self._dataset(target)
+        domain = self.load(dataset) if dataset else self._read_path(Path(target), name)
         return domain if name is None else replace(domain, name=name)
 
     def load_all(
@@ -78,26 +90,36 @@ class DomainLoader:
             log.warning("A partial run, without %s.", ", ".join(absent))
         return *loaded, list(absent)
 
-    def _load_named(self, name: str) -> Domain | None:
+    def identify(self, source: DomainLike) -> tuple[str, Domain | None]:
+        """The name that `load` would give and, unless it is a data set's, its place."""
+        if isinstance(source, DatasetSpec):
+            return source.name, None
+        if isinstance(source, str):
+            name, target = split_name(source)
+            if dataset := self._dataset(target):
+                return name or dataset.name, None
+        place = named_place(source)
+        return place.name, place
+
+    def _dataset(self, name: str) -> DatasetSpec | None:
+        """None for what is written like a path."""
         known = self.registry.entries("datasets")
         if name in known or (name.lower() in known and not Path(name).exists()):
-            return self.load(self.registry.get("datasets", name))
+            return self.registry.get("datasets", name)
         if Path(name).expanduser().exists() or Path(name).suffix or "/" in name:
             return None
-        from lreid_plugins import torchreid_parts
-        from lreid_plugins.data.from_torchreid import load_registered
+        from lreid_plugins.data.from_torchreid import registered
 
-        if name not in torchreid_parts.image_datasets():
-            raise UserError(
-                f"{unknown('data set', name, known)} No folder or file has that name either."
-            )
-        return load_registered(name, self.root)
+        return registered(name)
 
     def _read_path(self, path: Path, name: str | None) -> Domain:
         from lreid_plugins.data.folder import read_folder
         from lreid_plugins.data.manifest import read_manifest
 
         path = path.expanduser()
-        if not path.exists():
+        if not path.exists() and (path.suffix or len(path.parts) > 1):
             raise UserError(f"There is no folder or manifest at {path}. Check the path.")
+        if not path.exists():
+            error = unknown("data set", path.name, self.registry.entries("datasets"))
+            raise UserError(f"{error} There is no folder of that name either.")
         return (read_folder if path.is_dir() else read_manifest)(path, name, self.settings)

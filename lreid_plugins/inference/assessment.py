@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.sources import DomainLoader
+from lreid_plugins.data.sources import DomainLoader, named_place
 from lreid_plugins.data.verify import check_domain
 from lreid_plugins.errors import UserError, refuse
 from lreid_plugins.evaluation.reranking import reranked_rows
@@ -16,7 +16,7 @@ from lreid_plugins.files import PathLike
 from lreid_plugins.inference.embedder import Embedder
 from lreid_plugins.runs.features import read_arrays
 from lreid_plugins.runs.splits import StoredSplit
-from lreid_plugins.runs.stored import StoredDomains, StoredRun, named_place
+from lreid_plugins.runs.stored import StoredDomains, StoredRun
 
 RESAMPLES = 2000
 
@@ -42,7 +42,7 @@ def find_stored_gallery(
     run: StoredRun, source: str, queries: str | None, data_root: PathLike | None, moved: Any = ()
 ) -> Domain:
     """A seen domain whose gallery is only labels. Its queries are its own, or all of `queries`."""
-    name = source if source in run.setup["domains"] else named_place(source)[0]
+    name = source if source in run.setup["domains"] else named_place(source).name
     if not run.folder.gallery(name).exists():
         stored = [known for known in run.manifest["seen"] if run.folder.gallery(known).exists()]
         raise UserError(

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from lreid_plugins.config import Request
-from lreid_plugins.data.sources import DomainLoader, find_data_root
+from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
 from lreid_plugins.errors import UserError, unknown
 from lreid_plugins.hashing import digest
 from lreid_plugins.models.factory import build_model, weights_digest
@@ -20,21 +20,40 @@ from lreid_plugins.training.plugin import StrategyPlugin, check_stack
 
 
 @dataclass(frozen=True)
-class Plan:
+class Outline:
+    """A request with its names and settings checked. No image or weight has been read."""
+
     registry: Registry
     methods: list[StrategyPlugin]
     settings: Settings
-    data: Data
+    loader: DomainLoader
+    sources: tuple[Sequence[DomainLike], Sequence[DomainLike]]
+    """The seen and the unseen domains, as they were named."""
     seed: int
     recipe: str
     benchmark: str | None
     label: str
-    weights: str | None
-    """A digest of the starting weights; None for a random start."""
 
     @property
     def strategy(self) -> str:
         return "+".join(method.name for method in self.methods)
+
+    def setup(self) -> dict[str, Any]:
+        names = [method.name for method in self.methods]
+        return {
+            "benchmark": self.benchmark,
+            "recipe": self.recipe,
+            "settings": self.settings.model_dump(mode="json"),
+            "options": {m.name: to_jsonable_python(option_values(m)) for m in self.methods},
+            "sources": source_digests(self.registry, names, self.settings.model.backbone),
+        }
+
+
+@dataclass(frozen=True)
+class Plan(Outline):
+    data: Data
+    weights: str | None
+    """A digest of the starting weights; None for a random start."""
 
     def model(self) -> ReIDModel:
         spec = self.registry.get("backbones", self.settings.model.backbone)
@@ -43,13 +62,7 @@ class Plan:
     def setup(self) -> dict[str, Any]:
         """All that decides the scores, apart from the seed."""
         everything = [*self.data.seen, *self.data.unseen]
-        names = [method.name for method in self.methods]
-        return {
-            "benchmark": self.benchmark,
-            "recipe": self.recipe,
-            "settings": self.settings.model_dump(mode="json"),
-            "options": {m.name: to_jsonable_python(option_values(m)) for m in self.methods},
-            "sources": source_digests(self.registry, names, self.settings.model.backbone),
+        return super().setup() | {
             "weights": self.weights,
             "domains": {checked.domain.name: describe_domain(checked) for checked in everything},
             "missing": self.data.missing,
@@ -105,6 +118,16 @@ class Planner:
         self._weights: dict[str, str | None] = {}
 
     def plan(self, request: Request, label: str | None = None) -> Plan:
+        outline = self.outline(request, label)
+        settings = outline.settings
+        key = digest(settings.data.model_dump(), settings.train.identities_per_batch)
+        if key not in self._data:
+            listed = outline.loader.load_all(*outline.sources)
+            self._weights_digest(settings)  # Reading every image can take minutes; this cannot.
+            self._data[key] = check_data(*listed, outline.loader.root, settings)
+        return Plan(**vars(outline), data=self._data[key], weights=self._weights_digest(settings))
+
+    def outline(self, request: Request, label: str | None = None) -> Outline:
         if request.benchmark and request.domains:
             raise UserError("Give either --benchmark or --domain, not both.")
         spec = None
@@ -120,24 +143,19 @@ class Planner:
         backbone = self.registry.get("backbones", settings.model.backbone)
         settings = build_settings(flat, {"model.backbone": backbone.name})
 
-        key = digest(settings.data.model_dump(), settings.train.identities_per_batch)
-        if key not in self._data:
-            seen = spec.seen if spec else request.domains
-            unseen = [*(spec.unseen if spec else ()), *request.unseen]
-            loader = DomainLoader(self.registry, find_data_root(request.data_root), settings.data)
-            listed = loader.load_all(seen, unseen)
-            self._weights_digest(settings)  # Reading every image can take minutes; this cannot.
-            self._data[key] = check_data(*listed, loader.root, settings)
-        return Plan(
+        return Outline(
             self.registry,
             methods,
             settings,
-            self._data[key],
+            DomainLoader(self.registry, find_data_root(request.data_root), settings.data),
+            (
+                spec.seen if spec else request.domains,
+                [*(spec.unseen if spec else ()), *request.unseen],
+            ),
             request.seed or 0,
             recipe.name,
             spec.name if spec else None,
             label or "+".join(method.name for method in methods),
-            self._weights_digest(settings),
         )
 
     def _take_options(self, flat: dict[str, Any]) -> dict[str, dict[str, Any]]:

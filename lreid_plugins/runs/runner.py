@@ -14,7 +14,6 @@ import torch
 from avalanche.logging import TensorboardLogger
 
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.sources import DomainLike
 from lreid_plugins.data.streams import build_scenario
 from lreid_plugins.errors import Interrupted, TrainingError
 from lreid_plugins.evaluation.matrix import ScoreMatrix
@@ -43,7 +42,7 @@ class Conditions:
 
     device: str | None = None
     data_root: PathLike | None = None
-    moved: Sequence[DomainLike] = ()
+    moved: Sequence[PathLike | Domain] = ()
     deadline: float | None = None
     """A `time.time()` after which the next checkpoint is the last."""
     reuse_edited: bool = False

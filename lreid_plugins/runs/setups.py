@@ -28,3 +28,9 @@ def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str
         for name in {**stored, **asked}
         if stored.get(name) != asked.get(name)
     ]
+
+
+def changes(manifest: Mapping[str, Any], setup: Mapping[str, Any], seed: int) -> list[str]:
+    """How a setup differs from a stored run's. Edited plugins are judged apart."""
+    stored = deciding({**manifest["setup"], "sources": {}}) | {"seed": manifest["seed"]}
+    return differences(stored, deciding({**setup, "sources": {}}) | {"seed": seed})

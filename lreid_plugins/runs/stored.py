@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root, split_name
+from lreid_plugins.data.sources import DomainLoader, find_data_root, named_place
 from lreid_plugins.errors import UserError, refuse, unknown
 from lreid_plugins.files import PathLike
 from lreid_plugins.models.factory import build_model
@@ -93,11 +93,11 @@ class StoredDomains:
     """The stored splits, on the images where they are now."""
 
     def __init__(
-        self, run: StoredRun, data_root: PathLike | None, moved: Sequence[DomainLike]
+        self, run: StoredRun, data_root: PathLike | None, moved: Sequence[PathLike | Domain]
     ) -> None:
         self.run = run
         self.root = find_data_root(data_root) or find_data_root(run.manifest["data_root"])
-        self.places = dict(map(named_place, moved))
+        self.places = {place.name: place for place in map(named_place, moved)}
         for name in self.places.keys() - run.setup["domains"].keys():
             raise unknown("domain of this run", name, run.setup["domains"])
 
@@ -144,12 +144,3 @@ class StoredDomains:
             problems,
         )
         return domains
-
-
-def named_place(source: DomainLike) -> tuple[str, Domain]:
-    if isinstance(source, Domain):
-        return source.name, source
-    name, target = split_name(str(source))
-    path = Path(target).expanduser()
-    name = name or (path.stem if path.is_file() else path.absolute().name)
-    return name, Domain(name, root=path.parent if path.is_file() else path)

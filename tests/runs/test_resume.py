@@ -81,6 +81,26 @@ def test_the_run_and_its_data_may_move(tiny, own_sites, finished, tmp_path):
     )
 
 
+def test_a_requeued_run_needs_no_finished_steps_images(tiny, own_sites, finished):
+    arguments = tiny | {
+        "domains": [own_sites / "plaza", own_sites / "depot"],
+        "output": "run",
+        "resume": True,
+    }
+    for _ in range(3):
+        with pytest.raises(lp.Interrupted):
+            lp.run("aka", **arguments, max_time=0)
+    for record in lp.Domain.from_folder(own_sites / "plaza").train:
+        (own_sites / "plaza" / record.path).unlink()
+    with pytest.raises(
+        lp.UserError, match=r"seen: \['plaza', 'depot'\] in the run, \['night'\] now"
+    ):
+        lp.run("aka", **arguments | {"domains": [own_sites / "night"]})
+    assert scores(lp.run("aka", **arguments)) == scores(finished)
+    shutil.rmtree(own_sites)
+    assert lp.run("aka", **arguments).finished
+
+
 def test_a_project_folder_may_move_as_a_whole(tiny, sites, finished):
     shutil.copytree(sites, "project/sites")
     data = {"domains": ["project/sites/plaza", "project/sites/depot"]}
