@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
+from lreid_plugins.builtin import lreid_datasets
 from lreid_plugins.errors import UserError, refuse, unknown
 from lreid_plugins.files import PathLike, read_text
 from lreid_plugins.settings import explain, flatten
@@ -128,8 +129,8 @@ def _relative_to(folder: Path, request: Request) -> Request:
 
     def domain(text: str) -> str:
         name, equals, target = text.rpartition("=")
-        is_path = any(sign in target for sign in "/\\.") or bool(equals)
-        return name + equals + (if_there(target) if is_path else target)
+        is_dataset = target in [spec.name for spec in lreid_datasets()]
+        return name + equals + (target if is_dataset else if_there(target))
 
     return replace(
         request,

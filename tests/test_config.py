@@ -39,6 +39,14 @@ def test_a_recipe_then_the_file_then_set(tmp_path):
     assert (request.seed, request.benchmark) == (0, None)
 
 
+def test_domains_in_a_file_start_from_it_unless_they_are_data_sets(tmp_path):
+    for folder in ("site", "viper"):
+        (tmp_path / "project" / folder).mkdir(parents=True)
+    (tmp_path / "project/c.toml").write_text("domains = ['a=site', 'site', 'viper']")
+    site = tmp_path / "project/site"
+    assert read_config(tmp_path / "project/c.toml").domains == [f"a={site}", str(site), "viper"]
+
+
 def test_setting_epochs_holds_for_every_domain():
     train = build_settings(CPU.settings, {"train.epochs": 2}).train
     assert (train.epochs_at(0), train.epochs_at(1)) == (2, 2)

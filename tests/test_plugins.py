@@ -85,6 +85,15 @@ def test_a_mistake_in_a_plugin_says_what_to_write(source, advice):
     assert advice in refused.stderr
 
 
+def test_an_option_in_capitals_can_be_set_and_one_that_is_no_data_is_refused(tiny):
+    arguments = tiny | {"plugins": ["mine.py"], "settings": TINY | {"feature-anchor.T": "3"}}
+    plugin(SOURCE.replace("weight", "T"))
+    assert lp.run("feature-anchor", **arguments).setup["options"] == {"feature-anchor": {"T": 3}}
+    plugin(SOURCE.replace("weight: float", "T: Tensor"))
+    with pytest.raises(lp.UserError, match="Options are plain data"):
+        lp.run("feature-anchor", **arguments)
+
+
 def test_a_bug_in_a_plugin_keeps_its_traceback(sites):
     buggy = plugin(SOURCE.replace("return {}", "return {}['oops']"))
     with pytest.raises(KeyError) as raised:
@@ -133,7 +142,7 @@ from lreid_plugins.data.generated import generate
 
 @lp.hookimpl
 def lreid_datasets():
-    return [lp.DatasetSpec("demo-plaza2", "", lambda root, settings: generate("demo-plaza", 4, 3, 1))]
+    return [lp.DatasetSpec("demo-plaza2", "", lambda *_: generate("demo-plaza", 4, 3, 1))]
 
 @lp.hookimpl
 def lreid_backbones():

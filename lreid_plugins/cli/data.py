@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from lreid_plugins.cli import options
-from lreid_plugins.errors import UserError, refuse, unknown
+from lreid_plugins.errors import UserError, refuse
 
 
 @click.group()
@@ -68,16 +68,22 @@ def prepare(name: str, data_root: str | None) -> None:
     from rich.progress import track
 
     from lreid_plugins.data.sources import find_data_root
-    from lreid_plugins.data.standard import DATASETS, PREPARERS
+    from lreid_plugins.data.standard import PREPARERS
+    from lreid_plugins.registry import Registry
+    from lreid_plugins.settings import DataSettings
 
-    name = name.lower()
-    if name not in PREPARERS:
-        if name not in [spec.name for spec in DATASETS]:
-            raise unknown("data set", name, PREPARERS)
-        click.echo(f"{name} needs no preparing.")
+    name, root = name.lower(), find_data_root(data_root)
+    spec = Registry().get("datasets", name)
+    try:
+        spec.load(root, DataSettings())
+    except UserError:
+        if name not in PREPARERS:
+            raise
+    else:
+        click.echo(f"{name} is ready, and needs no preparing.")
         return
     console = Console(stderr=True)
-    work = PREPARERS[name](find_data_root(data_root))
+    work = PREPARERS[name](root)
     crops = list(
         track(work, name, console=console, transient=True, disable=not console.is_terminal)
     )

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 SPLITS = ("train", "query", "gallery")
+_TEXT = {str, type(None)}
 
 
 class Record(NamedTuple):
@@ -31,6 +32,14 @@ class Record(NamedTuple):
         if self.camera is not None:
             return "camera", self.camera
         return ("image", self.path) if self.tracklet is None else ("tracklet", self.tracklet)
+
+
+def _as_record(given: Sequence[Any]) -> Record:
+    """Plain tuples, paths and numbers are taken too."""
+    if type(given) is Record and _TEXT.issuperset(map(type, given)):
+        return given
+    path, identity, *rest = given
+    return Record(str(path), str(identity), *(None if v is None else str(v) for v in rest))
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ class Domain:
         elif self.reader is None:
             raise UserError(f"The domain {self.name!r} needs a root folder or a reader.")
         for split in SPLITS:
-            object.__setattr__(self, split, tuple(getattr(self, split)))
+            object.__setattr__(self, split, tuple(map(_as_record, getattr(self, split))))
 
     @property
     def test(self) -> tuple[Record, ...]:

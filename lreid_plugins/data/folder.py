@@ -4,9 +4,11 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from lreid_plugins.data.domain import Domain, Record
+from lreid_plugins.data.generated import GENERATED_MARK
 from lreid_plugins.data.listing import image_names, subfolders, walk_images
 from lreid_plugins.data.own import SPLIT_NAMES, UNSPLIT, assemble, squash
 from lreid_plugins.errors import UserError, refuse
@@ -42,7 +44,8 @@ def read_folder(path: Path, name: str | None, settings: DataSettings) -> Domain:
         )
     if len({record.camera is None for records in parts.values() for record in records}) > 1:
         raise UserError(f"In {root}, only some splits show their cameras. Lay them all out alike.")
-    return assemble(root.name if name is None else name, root, parts, settings)
+    domain = assemble(root.name if name is None else name, root, parts, settings)
+    return replace(domain, generated=(inner / GENERATED_MARK).exists())
 
 
 def _split_folders(folder: Path) -> list[tuple[str, Path]]:

@@ -23,6 +23,7 @@ from lreid_plugins.specs import DatasetSpec
 Colour = tuple[int, int, int]
 HEIGHT, WIDTH = 128, 64
 CAMERAS = 3
+GENERATED_MARK = ".generated"
 PATTERNS = ("plain", "bands", "wide-bands", "stripes", "checks", "sash", "patch", "split")
 SKINS = [(240, 205, 180), (205, 160, 120), (150, 105, 70), (95, 65, 45)]
 
@@ -149,7 +150,8 @@ def generate(name: str, train: int = 120, test: int = 60, frames: int = 3) -> Do
 
 
 def write_site(name: str, folder: Path, people: int) -> None:
-    """As PERSON/CAMERA/FRAME.png."""
+    """As PERSON/CAMERA/FRAME.png, with a mark by which results call it generated."""
+    write_bytes(folder / GENERATED_MARK, b"")
     for record in generate(name, train=people, test=0).train:
         content = io.BytesIO()
         render(SITES[name], record.path).save(content, "PNG")

@@ -39,14 +39,22 @@ def image_names(folder: Path) -> list[str]:
     ]
 
 
-def walk_images(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:
-    """Relative paths of all images below a folder. A link back up the tree is not followed."""
-    real = folder.resolve()
-    above |= {real, *real.parents}
-    yield from image_names(folder)
-    for child in subfolders(folder):
-        if child.resolve() not in above:
-            yield from (f"{child.name}/{path}" for path in walk_images(child, above))
+def walk_images(root: Path) -> Iterator[str]:
+    """Relative paths of all images below a folder.
+
+    A link is followed only to a place outside the tree that has not been seen, so none can loop.
+    """
+    real_root = root.resolve()
+    visited = {real_root, *real_root.parents}
+    pending = [(root, "")]
+    while pending:
+        folder, prefix = pending.pop()
+        yield from (prefix + name for name in image_names(folder))
+        for child in reversed(subfolders(folder)):
+            real = child.resolve()
+            if real not in visited and not (child.is_symlink() and real.is_relative_to(real_root)):
+                visited.add(real)
+                pending.append((child, f"{prefix}{child.name}/"))
 
 
 def find(folder: Path, relative: str) -> Path | None:

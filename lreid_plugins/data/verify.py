@@ -79,6 +79,8 @@ def scoring_problem(domain: Domain) -> str | None:
     absent, same_view = unmatched_queries(domain)
     if not domain.test or len(absent) + len(same_view) < len(domain.query):
         return None
+    if not domain.query and not domain.has_cameras:
+        return f"{domain.name} has no queries. It needs people with two images or tracklets."
     if domain.query and not same_view:
         return (
             f"{domain.name}: no query's identity occurs in the gallery. "

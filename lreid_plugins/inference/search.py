@@ -34,7 +34,7 @@ def list_images(path: Path) -> list[Path]:
 
 
 def search(embedder: Embedder, query: Path, gallery: Path, top: int) -> dict[Path, list[Match]]:
-    """The nearest gallery images of each query. A query's own file is left out."""
+    """The nearest gallery images of each query."""
     queries, images = list_images(query), list_images(gallery)
     query_features = embedder.embed(queries)
     store = embedder._run.folder.searches / f"{digest(str(gallery.resolve()))}.safetensors"
@@ -43,9 +43,8 @@ def search(embedder: Embedder, query: Path, gallery: Path, top: int) -> dict[Pat
     for start in range(0, len(queries), 64):
         rows = embedder.distances(query_features[start : start + 64], features)
         for path, row in zip(queries[start:], rows, strict=False):
-            nearest = row.argsort(stable=True)[: top + 1].tolist()
-            others = [index for index in nearest if not images[index].samefile(path)]
-            matches[path] = [Match(images[index], row[index].item()) for index in others[:top]]
+            nearest = row.argsort(stable=True)[:top].tolist()
+            matches[path] = [Match(images[index], row[index].item()) for index in nearest]
     return matches
 
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple, get_type_hints
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, PydanticSchemaGenerationError, TypeAdapter, ValidationError
 
 from lreid_plugins.errors import refuse, unknown
 from lreid_plugins.settings import explain
@@ -52,16 +52,25 @@ def instantiate(method_class: Any, options: Mapping[str, Any]) -> Any:
     fields = {field.name: field for field in _fields(method_class)}
     hints = get_type_hints(method_class, include_extras=True)
     prefix, values, problems = f"{method_class.name}.", {}, []
+    # Settings reach here in lower case, and an option may be named T or K.
+    spelling = {name.lower(): name for name in fields}
+    options = {
+        key if key in fields else spelling.get(key.lower(), key): v for key, v in options.items()
+    }
     for name, value in options.items():
         if name not in fields:
             problems.append(str(unknown("option", prefix + name, [prefix + f for f in fields])))
             continue
         checked: Any = Annotated[hints[name], Field(**fields[name].metadata.get("limits", {}))]
-        adapter = TypeAdapter(checked, config=ConfigDict(allow_inf_nan=False))
         if isinstance(value, str) and value.lower() == "none" and _takes_none(hints[name]):
             value = None
         try:
+            adapter = TypeAdapter(checked, config=ConfigDict(allow_inf_nan=False))
             values[name] = adapter.validate_python(value)
+        except PydanticSchemaGenerationError:
+            problems.append(
+                f"{prefix}{name} cannot be stored. Options are plain data; use setup()."
+            )
         except ValidationError as error:
             problems += explain(error, prefix + name)
     problems += [

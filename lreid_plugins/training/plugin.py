@@ -83,7 +83,7 @@ class StrategyPlugin(SupervisedPlugin):
 
     def first_domain_methods(self) -> Sequence["StrategyPlugin"]:
         """Methods that train the first domain's epochs exactly as this one does."""
-        return [] if self.idle_on_first_domain else [self]
+        return [] if self.idle_on_first_domain and not self.replaces else [self]
 
     @property
     def current_domain(self) -> CurrentDomain:

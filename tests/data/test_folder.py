@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -68,8 +69,21 @@ def test_links_that_loop_are_passed_over_and_moving_changes_nothing(tmp_path):
     moved = shutil.move(tmp_path / "site", tmp_path / "elsewhere")
     (moved / "a/up").symlink_to(moved)
     (moved / "a/above").symlink_to(tmp_path)
+    for person, other in permutations("abcdef", 2):
+        (moved / person / other).symlink_to(moved / other)
     (moved / "self").symlink_to(moved / "self")
     assert lp.Domain.from_folder(moved).parts() == before.parts()
+
+
+def test_people_may_be_links_to_elsewhere_and_labels_numbers(tmp_path, sites):
+    (tmp_path / "linked").mkdir()
+    for person in ("0001", "0002"):
+        (tmp_path / "linked" / person).symlink_to(sites / "plaza" / person)
+    (tmp_path / "alias").symlink_to(tmp_path / "linked")
+    domain = lp.Domain.from_folder("alias")
+    assert (domain.name, len(domain.train), len(domain.test)) == ("alias", 9, 9)
+    assert lp.Domain.from_folder(sites / "plaza").generated
+    assert lp.Domain("d", [("a.jpg", 7, 0)], root=".").train == (lp.Record("a.jpg", "7", "0"),)
 
 
 def test_grey_alpha_sixteen_bits_and_exif(tmp_path):

@@ -104,18 +104,19 @@ def test_the_interval_is_over_identities():
 
 def test_search_ranks_reuses_features_and_never_mixes_models(run_copy, own_sites):
     gallery, query = own_sites / "plaza", own_sites / "plaza/0003/c1/0.png"
-    shutil.copy(query, gallery / "twin.png")
+    query = shutil.copy(query, "query.png")
+    shutil.move(gallery / "0003/c1/0.png", gallery / "twin.png")
 
     def search(*flags):
         shown = bench("search", run_copy, query, gallery, "--json", "--top=3", *flags)
         return json.loads(shown.stdout)["queries"][0]["matches"], shown.stderr
 
     matches, log = search("--picture=matches.png")
-    assert "91 images embedded, 0 reused" in log
+    assert "90 images embedded, 0 reused" in log
     assert matches[0] == {"path": str(gallery / "twin.png"), "distance": pytest.approx(0, abs=1e-5)}
     assert [m["distance"] for m in matches] == sorted(m["distance"] for m in matches)
     assert Image.open("matches.png").width > 100
-    assert search() == (matches, "Gallery: 0 images embedded, 91 reused.\n")
+    assert search() == (matches, "Gallery: 0 images embedded, 90 reused.\n")
     shutil.copy(own_sites / "night/0000/c1/0.png", gallery / "twin.png")
     changed, log = search()
     assert "1 images embedded" in log

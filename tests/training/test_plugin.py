@@ -40,7 +40,7 @@ def test_stacked_methods_share_one_teacher_pass_for_each_mode(monkeypatch):
     monkeypatch.setattr(
         Teacher, "outputs", lambda self, x, mode: modes.append(mode) or outputs(self, x, mode)
     )
-    in_eval = method(lambda self, step: step.teacher and {} or {})
+    in_eval = method(lambda self, step: (step.teacher, step.teacher, {})[-1])
     trained_digest(tiny_trainer("lwf", "spd", in_eval), tiny_benchmark(2))
     assert modes == ["batch", "eval"] * 6
     modes.clear()
