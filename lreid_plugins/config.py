@@ -45,6 +45,11 @@ class _Header(BaseModel):
     baseline: str | None = None
     variants: list[Variant] | None = None
 
+    @field_validator("strategy")
+    @classmethod
+    def _a_list_is_a_study(cls, value: Any) -> Any:
+        return ",".join(value) if isinstance(value, list) else value
+
     @field_validator("domains", "unseen", "plugins", "seeds", mode="before")
     @classmethod
     def _one_is_a_list(cls, value: Any) -> Any:

@@ -10,12 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lreid_plugins.config import make_request
+from lreid_plugins.config import Request, make_request
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLike, DomainLoader
 from lreid_plugins.errors import UserError, refuse
 from lreid_plugins.files import PathLike
 from lreid_plugins.registry import PluginLike
+from lreid_plugins.runs.estimate import Estimate, estimate
 from lreid_plugins.runs.folder import MANIFEST, RunFolder, check_free, is_free, staged
 from lreid_plugins.runs.inputs import check_data, describe_domain
 from lreid_plugins.runs.plan import (
@@ -82,19 +83,11 @@ def run(
         output=output,
         plugins=plugins,
     )
-    if (
-        request.variants
-        or request.seeds
-        or (config and isinstance(request.strategy, list) and not strategy)
-    ):
-        raise UserError(f"{config} describes a study. Run it with `lreid-bench compare`.")
     if request.output and not resume:
         check_free(Path(request.output))
     chosen_device = resolve_device(request.device)
-    registry = registry_for(request.plugins, [request.strategy])
-    planner = Planner(registry)
-    outline = planner.outline(request)
-    check_options_apply(request.settings, {method.name for method in outline.methods}, registry)
+    planner, outline = _outline(request)
+    registry = planner.registry
     path = Path(request.output or _default_output(outline, resume))
     conditions = Conditions(request.device, deadline=deadline, reuse_edited=reuse_edited)
     if resume and (path / MANIFEST).exists():
@@ -106,6 +99,23 @@ def run(
     RunFolder.create(path, plan, chosen_device)
     log.info("The run's folder is %s.", path)
     return finish(StoredRun(path, registry), conditions, plan.data.domains)
+
+
+def dry_run(config: PathLike | None, **arguments: Any) -> Estimate:
+    """Check all that `run` would and time a few iterations, without writing anything."""
+    request = make_request(config, **arguments)
+    device = resolve_device(request.device)
+    return estimate(_outline(request)[0].plan(request), device)
+
+
+def _outline(request: Request) -> tuple[Planner, Outline]:
+    if request.variants or request.seeds:
+        raise UserError("This config describes a study. Run it with `lreid-bench compare`.")
+    planner = Planner(registry_for(request.plugins, [request.strategy]))
+    outline = planner.outline(request)
+    used = {method.name for method in outline.methods}
+    check_options_apply(request.settings, used, planner.registry)
+    return planner, outline
 
 
 def _default_output(outline: Outline, resume: bool) -> Path:

@@ -169,6 +169,9 @@ class TrainSettings(Section):
     def batch_size(self) -> int:
         return self.identities_per_batch * self.images_per_identity
 
+    def epoch_length(self, images: int) -> int:
+        return self.steps_per_epoch or max(1, images // self.batch_size)
+
     def epochs_at(self, domain_index: int) -> int:
         return self.first_epochs if domain_index == 0 and self.first_epochs else self.epochs
 

@@ -17,7 +17,7 @@ from lreid_plugins.hashing import digest
 from lreid_plugins.registry import PluginLike
 from lreid_plugins.reporting.collection import STUDY_FILE, STUDY_FORMAT, Study, load_study
 from lreid_plugins.reporting.tables import study_tables, write_tables
-from lreid_plugins.runs.folder import RunFolder, check_free
+from lreid_plugins.runs.folder import RunFolder, is_free
 from lreid_plugins.runs.plan import Plan, Planner, check_options_apply, registry_for
 from lreid_plugins.runs.runner import Conditions, finished_result
 from lreid_plugins.runs.setups import changes
@@ -47,6 +47,7 @@ def compare(
     output: PathLike | None = None,
     plugins: Sequence[PluginLike] = (),
     jobs: int = 0,
+    shard: tuple[int, int] | None = None,
     max_time: float | None = None,
     reuse_edited: bool = False,
 ) -> Study:
@@ -54,7 +55,8 @@ def compare(
 
     `strategy` is a list, or names joined by commas. A variant has a `label`, a `strategy` and
     optionally a `recipe` and `settings`. With `jobs` above 0, that many runs go at once, each in
-    a process of its own. A run that fails is named in the result's `problems`.
+    a process of its own. `shard=(i, n)` does every nth run, so that n calls with i
+    from 0 (or from 1) fill one folder. A run that fails is named in the result's `problems`.
     """
     deadline = deadline_in(max_time)
     request = make_request(
@@ -75,12 +77,16 @@ def compare(
     )
     resolve_device(request.device)
     folder = Path(request.output or "runs/study")
-    if not (folder / STUDY_FILE).exists():
-        check_free(folder)
-    plans = _plan_all(request)
-    tasks = [Task(plan, _run_path(folder, plan), folder) for plan in plans]
+    # In this order, because another shard may be starting the study at this moment.
+    if not is_free(folder) and not (folder / STUDY_FILE).exists():
+        raise UserError(f"{folder} already exists and is not a study. Choose another.")
+    index, shards = shard or (0, 1)
+    if not 0 <= index <= shards or shards < 1:
+        raise UserError(f"There is no shard {index} of {shards}. Count them from 0 or from 1.")
+    planned = [Task(plan, _run_path(folder, plan), folder) for plan in _plan_all(request)]
+    tasks = planned[index % shards :: shards]
     pending = _unfinished(tasks, reuse_edited)
-    _record(folder, tasks, request.baseline)
+    _record(folder, planned, request.baseline)
     conditions = Conditions(request.device, deadline=deadline, reuse_edited=reuse_edited)
     try:
         failures = carry_out(pending, replace(conditions, study=folder), jobs)
@@ -89,7 +95,8 @@ def compare(
     study = load_study(*(task.path for task in tasks if task.path not in failures))
     failed = [f"{path} failed: {message}" for path, message in failures.items()]
     study = replace(study, problems=[*failed, *study.problems], baseline=request.baseline)
-    write_tables(folder, study_tables(study))
+    if shards == 1:
+        write_tables(folder, study_tables(study))
     return study
 
 

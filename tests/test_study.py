@@ -44,6 +44,18 @@ def test_run_again_it_goes_on_and_skips_what_is_finished(tiny, finished):
         lp.compare("aka", **arguments | {"settings": TINY | {"train.lr": 0.1}})
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_shards_fill_one_folder(sites, finished, first):
+    data = ["--domain", sites / "plaza", "--domain", sites / "depot", "--unseen", sites / "campus"]
+    flags = ["compare", "--strategy=aka,sft,lwf", *data, *TINY_FLAGS, "--jobs=0", "--output=study"]
+    assert bench(*flags, f"--shard={first}/2").exit_code == 0
+    assert len(lp.load_study("study").problems) == 1 + first
+    assert bench(*flags, f"--shard={first + 1}/2").exit_code == 0
+    study = lp.load_study("study")
+    assert (study.problems, scores(study.results[0])) == ([], scores(finished))
+    assert bench(*flags, "--shard=3/2").exit_code == 2
+
+
 def test_labelled_variants_from_a_config(tmp_path, sites):
     (tmp_path / "ablation.toml").write_text(
         f"""

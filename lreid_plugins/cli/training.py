@@ -1,5 +1,7 @@
 """The commands that train."""
 
+import re
+from datetime import timedelta
 from typing import Any
 
 import click
@@ -23,15 +25,40 @@ def _seeds(ctx: click.Context, param: click.Parameter, given: str | None) -> lis
         raise click.BadParameter("write whole numbers with commas, such as 0,1,2.") from error
 
 
+def _shard(ctx: click.Context, param: click.Parameter, given: str | None) -> tuple[int, int] | None:
+    match = re.fullmatch(r"(\d+)/(\d+)", given or "")
+    if given and not match:
+        raise click.BadParameter("write I/N, such as 0/4.")
+    return (int(match[1]), int(match[2])) if match else None
+
+
 @click.command()
 @click.option("--strategy", help="A method, or several stacked with +, such as lwf+spd.")
 @options.experiment
 @click.option("--seed", type=int, help="Default: 0. It does not change the splits.")
 @click.option("--resume", is_flag=True, help="Go on if the run's folder is already there.")
+@click.option(
+    "--dry-run", is_flag=True, help="Only check everything, and estimate time and memory."
+)
 @options.execution
-def run(**arguments: Any) -> None:
+def run(dry_run: bool, **arguments: Any) -> None:
     """Train one method on a sequence of domains (the default command)."""
-    _show(lp.run(**arguments))
+    if not dry_run:
+        _show(lp.run(**arguments))
+        return
+    from lreid_plugins import experiment
+
+    ignored = ("resume", "max_time", "reuse_edited")
+    cost = experiment.dry_run(**{k: v for k, v in arguments.items() if k not in ignored})
+    training, scoring = (
+        timedelta(seconds=round(s)) for s in (cost.training_seconds, cost.scoring_seconds)
+    )
+    click.echo(
+        f"The data and settings are usable. Nothing was written.\n"
+        f"Expected time: {training + scoring} ({training} for {cost.iterations:,} iterations, "
+        f"{scoring} for embedding test images)\n"
+        f"Expected memory: {cost.memory_bytes / 1e9:.1f} GB"
+    )
 
 
 @click.command()
@@ -44,6 +71,9 @@ def run(**arguments: Any) -> None:
     type=click.IntRange(min=0),
     default=1,
     help="Runs at once, sharing the cores, each in its own process (0: in this one). Default: 1.",
+)
+@click.option(
+    "--shard", metavar="I/N", callback=_shard, help="Do only every Nth run, for a job array."
 )
 @options.execution
 def compare(**arguments: Any) -> None:

@@ -173,7 +173,7 @@ class Runner:
         for place, experience in enumerate(self.scenario.train_stream):
             epochs = train.epochs_at(trainer.finished_steps + place)
             epochs -= 0 if place else trainer.finished_epochs
-            total += epochs * (train.steps_per_epoch or len(experience.dataset) // train.batch_size)
+            total += epochs * train.epoch_length(len(experience.dataset))
         return total
 
     def _checkpoint(self, trainer: ReIDTrainer) -> None:

@@ -36,9 +36,7 @@ class IdentityBatches:
         self.clock, self.dataset = strategy.clock, strategy.adapted_dataset.with_transforms(RAW)
         step = self.clock.train_exp_counter
         self.sampler = IdentitySampler(labels, settings.train, seed, step, "sampling")
-        self.length = (
-            settings.train.steps_per_epoch or len(labels) // settings.train.batch_size or 1
-        )
+        self.length = settings.train.epoch_length(len(labels))
 
     def __len__(self) -> int:
         return self.length

@@ -119,6 +119,17 @@ def test_a_run_is_never_overwritten(run_copy, sites, tmp_path):
     assert len(list(tmp_path.glob("runs/*/results.json"))) == 2
 
 
+@pytest.mark.parametrize("strategy", ["aka", "joint"])
+def test_a_dry_run_checks_and_counts_but_writes_nothing(strategy, sites, tmp_path):
+    flags = ["--strategy", strategy, "--domain", sites / "plaza", "--domain", sites / "depot"]
+    flags += [*TINY_FLAGS, "--set=train.first_epochs=500", "--dry-run"]
+    shown = bench(*flags).stdout
+    assert f"for {500 * 3 + 2 * 3:,} iterations" in shown
+    assert "Expected memory" in shown
+    assert bench(*flags, "--unseen=viper").exit_code == 2
+    assert not list(tmp_path.iterdir())
+
+
 def test_list_and_describe():
     listed = json.loads(bench("list", "--json").stdout)
     assert {"aka", "lwf", "sft"} < {entry["name"] for entry in listed["strategies"]}

@@ -1,7 +1,9 @@
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import pytest
 import torch
+from torch.nn.functional import cross_entropy
 from torch.optim.lr_scheduler import OneCycleLR
 
 import lreid_plugins as lp
@@ -41,6 +43,34 @@ def test_one_cycle_is_torchs():
         assert one_cycle(iteration, 200) == pytest.approx((group["lr"], group["betas"][0]))
         optimizer.step()
         scheduler.step()
+
+
+def test_a_domain_is_trained_as_a_plain_pytorch_loop_would():
+    batches, starts = [], []
+
+    class Record(lp.StrategyPlugin):
+        name = "record"
+
+        def before_training_exp(self, strategy, **kwargs):
+            starts.append(deepcopy(strategy.model))
+
+        def losses(self, step):
+            batches.append((step.images, step.labels))
+            return {}
+
+    trainer = tiny_trainer(
+        Record(), settings={"train.optimizer": "sgd", "train.steps_per_epoch": 15}
+    )
+    trained_digest(trainer, tiny_benchmark(2))
+    model = starts[1]
+    optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
+    scheduler = OneCycleLR(optimizer, 0.02, total_steps=30, pct_start=0.1)
+    for images, labels in batches[30:]:
+        optimizer.zero_grad()
+        cross_entropy(model(images)[:, 6:], labels - 6, label_smoothing=0.1).backward()
+        optimizer.step()
+        scheduler.step()
+    torch.testing.assert_close(model.state_dict(), trainer.model.state_dict(), atol=1e-4, rtol=1e-3)
 
 
 def test_ramp_and_warm_up():

@@ -1,0 +1,88 @@
+"""What a plan will cost, from a few timed iterations."""
+
+import statistics
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from avalanche.core import SupervisedPlugin
+
+from lreid_plugins.data.domain import Domain, identities
+from lreid_plugins.data.images import ImageCache
+from lreid_plugins.data.standard.locate import only
+from lreid_plugins.data.streams import build_scenario
+from lreid_plugins.runs.plan import Plan
+from lreid_plugins.runs.progress import PeakMemory
+from lreid_plugins.training.trainer import ReIDTrainer
+
+WARM_UP, TIMED = 1, 3
+
+
+@dataclass(frozen=True)
+class Estimate:
+    iterations: int
+    training_seconds: float
+    scoring_seconds: float
+    memory_bytes: int
+    """The GPU's if the run uses one, and otherwise the process's."""
+
+
+class _Stopwatch(SupervisedPlugin):
+    def __init__(self) -> None:
+        super().__init__()
+        self.laps: list[float] = []
+
+    def before_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
+        self._began = time.perf_counter()
+
+    def after_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
+        strategy.loss.item()  # Waits for a GPU.
+        self.laps.append(time.perf_counter() - self._began)
+
+
+def estimate(plan: Plan, device: torch.device) -> Estimate:
+    """Two tiny steps stand for the first one and for the later ones, which have a teacher."""
+    settings, train, seen = plan.settings, plan.settings.train, [c.domain for c in plan.data.seen]
+    people = set(identities(seen[0].train)[: train.identities_per_batch])
+    sample = Domain("first", only(seen[0].train, people), root=seen[0].root, reader=seen[0].reader)
+    brief = train.model_copy(
+        update={"epochs": 1, "first_epochs": None, "steps_per_epoch": WARM_UP + TIMED}
+    )
+    trainer = ReIDTrainer(
+        model=plan.model(),
+        plugins=[method.fresh() for method in plan.methods],
+        settings=settings.model_copy(update={"train": brief}),
+        device=device,
+    )
+    stopwatch, memory = _Stopwatch(), PeakMemory(0)
+    trainer.plugins += [stopwatch, memory]
+    trainer.train(
+        build_scenario([sample, replace(sample, name="later")], [], settings.data).train_stream
+    )
+    first, later = (
+        statistics.median(laps)
+        for laps in (stopwatch.laps[WARM_UP:][:TIMED], stopwatch.laps[-TIMED:])
+    )
+
+    images = torch.zeros(settings.eval.batch_size, 3, *settings.data.image_size, device=device)
+    embedder = trainer.reid.embedder().eval()
+    with torch.no_grad():
+        for _ in range(WARM_UP + 1):
+            began = time.perf_counter()
+            embedder(images.contiguous(memory_format=torch.channels_last)).cpu()
+    per_image = (time.perf_counter() - began) / len(images)
+
+    iterations = [train.epochs_at(i) * train.epoch_length(len(d.train)) for i, d in enumerate(seen)]
+    tested = sum(
+        len(d.test) + len(d.validation.test if d.validation else ()) for d in plan.data.domains
+    )
+    scorings = 2 if any(method.joint for method in plan.methods) else len(seen) + 1
+    capacity = ImageCache(settings.data.image_size, settings.data.cache_mb).capacity
+    cached = min(capacity, tested) + min(capacity, max(len(domain.train) for domain in seen))
+    return Estimate(
+        sum(iterations),
+        iterations[0] * first + sum(iterations[1:]) * later,
+        scorings * tested * per_image,
+        memory.bytes + (cached * images[0].numel() if device.type == "cpu" else 0),
+    )
