@@ -120,7 +120,7 @@ def _outline(request: Request) -> tuple[Planner, Outline]:
 
 def _default_output(outline: Outline, resume: bool) -> Path:
     name = f"{slug(outline.strategy)}-{slug(outline.benchmark or 'custom')}-seed{outline.seed}"
-    paths = (Path("runs", name + f"-{n}" * (n > 1)) for n in itertools.count(1))
+    paths = (Path("runs", f"{name}-{n}" if n > 1 else name) for n in itertools.count(1))
     return next(path for path in paths if resume or is_free(path))
 
 

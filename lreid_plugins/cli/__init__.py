@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import lreid_plugins
-from lreid_plugins.cli import catalog, data, scaffold, training, using
+from lreid_plugins.cli import catalog, data, evaluate, scaffold, training, using
 from lreid_plugins.errors import Interrupted, TrainingError, UserError
 
 UNFINISHED = 75  # EX_TEMPFAIL: try again.
@@ -69,6 +69,6 @@ def main() -> None:
     """
 
 
-for module in (training, using, data, catalog, scaffold):
+for module in (training, evaluate, using, data, catalog, scaffold):
     for command in module.COMMANDS:
         main.add_command(command)

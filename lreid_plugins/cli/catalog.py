@@ -91,7 +91,8 @@ def _strategy_details(method: Any) -> Iterator[str]:
     for option in found:
         source = SOURCE_OF_DEFAULT[option.published]
         line = f"  {method.name}.{option.name} = {_text(option.default)}"
-        yield f"{line}{f' ({source})' * bool(source)}{f': {option.help}' * bool(option.help)}"
+        line += f" ({source})" if source else ""
+        yield f"{line}: {option.help}" if option.help else line
 
 
 def _details(kind: str, value: Any) -> Iterator[str]:

@@ -47,7 +47,7 @@ def check(
         click.echo(json.dumps({"domains": [a.to_dict() for a in audits], "problems": problems}))
     for found in () if as_json else audits:
         click.echo(
-            found.name + ": the counts are the published ones" * bool(found.matches_published)
+            f"{found.name}: the counts are as published" if found.matches_published else found.name
         )
         for split, counts in found.counts.items():
             click.echo(f"  {split:8}" + "".join(f"{n:>9,} {what}" for what, n in counts.items()))

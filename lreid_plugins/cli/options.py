@@ -54,6 +54,11 @@ settings = click.option(
 moved = click.option(
     "--moved", metavar="NAME=PATH", multiple=True, help="Where an own domain of the run is now."
 )
+model = together(
+    run_argument,
+    click.option("--step", type=int, help="Which step's model; 0 is untrained. Default: the last."),
+    plugins,
+)
 execution = together(
     data_root,
     device,

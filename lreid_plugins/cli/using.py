@@ -11,12 +11,7 @@ import lreid_plugins as lp
 from lreid_plugins.cli import options
 from lreid_plugins.errors import UserError
 
-DROP_BEYOND_MARGIN = 3
 MAX_PICTURED_QUERIES = 20
-step = click.option(
-    "--step", type=int, help="Which step's model; 0 is untrained. Default: the last."
-)
-model = options.together(options.run_argument, step, options.plugins)
 new_file = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -43,110 +38,8 @@ def report(runs: tuple[str, ...], **arguments: Any) -> None:
     click.echo(f"Report: {page}")
 
 
-@click.command("eval")
-@model
-@click.option("--domain", required=True, help="One of the run's domains by name, or any other.")
-@click.option("--rerank", is_flag=True, help="Use k-reciprocal re-ranking.")
-@click.option(
-    "--stored-gallery", is_flag=True, help="Use the gallery features of the domain's own step."
-)
-@click.option(
-    "--queries", metavar="DOMAIN", help="With --stored-gallery: new labelled images as queries."
-)
-@click.option("--against", metavar="RUN", help="Compare with this run's model.")
-@click.option(
-    "--against-step", type=int, help="Compare with this step (of RUN, without --against)."
-)
-@click.option(
-    "--margin",
-    type=click.FloatRange(min=0),
-    default=1.0,
-    help="Exit with status 3 if mAP is more than this many points below the other's. Default: 1.",
-)
-@options.data_root
-@options.moved
-@options.device
-@options.as_json
-def eval_(
-    run: str,
-    step: int | None,
-    plugins: tuple[str, ...],
-    domain: str,
-    rerank: bool,
-    stored_gallery: bool,
-    queries: str | None,
-    against: str | None,
-    against_step: int | None,
-    margin: float,
-    data_root: str | None,
-    moved: tuple[str, ...],
-    device: str | None,
-    as_json: bool,
-) -> None:
-    """Score a step's model on a domain, alone or against another model."""
-    from lreid_plugins.evaluation.scoring import RANKS
-    from lreid_plugins.inference import assessment
-    from lreid_plugins.reporting.table import Table, percent
-
-    if queries and not stored_gallery:
-        raise UserError("--queries goes with --stored-gallery. Otherwise name them with --domain.")
-    models = [(run, step)]
-    if against or against_step is not None:
-        models.append((against or run, against_step))
-    embedders = [lp.Embedder(*chosen, device=device, plugins=plugins) for chosen in models]
-    if stored_gallery:
-        data = assessment.find_stored_gallery(embedders[0]._run, domain, queries, data_root, moved)
-    else:
-        data = assessment.find_domain(embedders[0]._run, domain, data_root, moved)
-    scores = [
-        assessment.assess(e, data, rerank=rerank, stored_gallery=stored_gallery) for e in embedders
-    ]
-    values = [
-        {"mAP": s.mAP, **{f"rank{k}": s.cmc[k - 1] for k in RANKS}, "mINP": s.mINP} for s in scores
-    ]
-    rows = [
-        {"run": path, "step": e.step, **v}
-        for (path, _), e, v in zip(models, embedders, values, strict=True)
-    ]
-    gap = assessment.difference(data, scores[0], scores[1]) if len(scores) > 1 else None
-    skipped = scores[0].skipped_queries
-    if as_json:
-        content = {
-            "domain": data.name,
-            "generated": data.generated,
-            **rows[0],
-            "skipped_queries": skipped,
-        }
-        click.echo(
-            json.dumps(content | ({"against": rows[1], "difference": vars(gap)} if gap else {}))
-        )
-    else:
-        how = (
-            " (generated)" * data.generated
-            + ", re-ranked" * rerank
-            + ", stored gallery" * stored_gallery
-        )
-        notes = [f"Queries without a match, left out: {skipped}."] * bool(skipped)
-        notes += ["No cameras, so the same-camera rule is off."] * (not data.has_cameras)
-        if gap:
-            value, low, high = (f"{100 * x:+.1f}" for x in vars(gap).values())
-            notes.append(
-                f"Difference in mAP: {value} points; 95% interval over identities {low} to {high}."
-            )
-        cells = [
-            [f"{r['run']}, step {r['step']}", *map(percent, v.values())]
-            for r, v in zip(rows, values, strict=True)
-        ]
-        Table(
-            "eval", f"Scores (%) on {data.name}{how}", ["model", *values[0]], cells, notes
-        ).print()
-    if gap and 100 * gap.value < -margin:
-        click.echo(f"mAP dropped by more than the margin of {margin:g} points.", err=True)
-        raise SystemExit(DROP_BEYOND_MARGIN)
-
-
 @click.command()
-@model
+@options.model
 @click.argument("query", type=click.Path(path_type=Path))
 @click.argument("gallery", type=click.Path(path_type=Path))
 @click.option(
@@ -192,7 +85,7 @@ def search(
 
 
 @click.command()
-@model
+@options.model
 @click.option(
     "--onnx", type=new_file, help="Write the whole test-time model, checked in ONNX Runtime."
 )
@@ -223,4 +116,4 @@ def purge(run: str, domain: str) -> None:
     click.echo("\n".join([*(f"Removed {path}" for path in purged.removed), *purged.consequences]))
 
 
-COMMANDS = [report, eval_, search, export, purge]
+COMMANDS = [report, search, export, purge]

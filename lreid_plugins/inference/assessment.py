@@ -1,7 +1,8 @@
 """Scoring any step's model on any domain, and comparing two models on one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from lreid_plugins.data.verify import check_domain
 from lreid_plugins.errors import UserError, refuse
 from lreid_plugins.evaluation.reranking import reranked_rows
 from lreid_plugins.evaluation.retrieval import Labels, RetrievalScores, as_features, score_rows
-from lreid_plugins.evaluation.scoring import domain_retrieval, numbered
+from lreid_plugins.evaluation.scoring import RANKS, domain_retrieval, numbered
 from lreid_plugins.files import PathLike
 from lreid_plugins.inference.embedder import Embedder
 from lreid_plugins.runs.features import read_arrays
@@ -61,23 +62,23 @@ def find_stored_gallery(
     return replace(new, name=name, train=(), query=[*new.train, *new.test], gallery=gallery)
 
 
-def assess(
-    embedder: Embedder, domain: Domain, *, rerank: bool = False, stored_gallery: bool = False
+def _score(
+    embedder: Embedder, domain: Domain, rerank: bool, stored_gallery: bool
 ) -> RetrievalScores:
     """With `stored_gallery`, the gallery's features are those of the domain's own step."""
     if stored_gallery:
-        gallery = read_arrays(embedder._run.folder.gallery(domain.name))["features"]
+        gallery = read_arrays(embedder.run.folder.gallery(domain.name))["features"]
         if len(gallery) != len(domain.gallery):
-            raise UserError(f"The gallery stored in {embedder._run.folder.path} has another split.")
-        features = np.concatenate([embedder._embed_records(domain, domain.query), gallery])
+            raise UserError(f"The gallery stored in {embedder.run.folder.path} has another split.")
+        features = np.concatenate([embedder.embed_records(domain, domain.query), gallery])
     else:
-        features = embedder._embed_records(domain, domain.test).numpy()
+        features = embedder.embed_records(domain, domain.test).numpy()
     retrieval = domain_retrieval(domain, as_features(features, "test"), embedder.distance)
     if not rerank:
         return retrieval.scores
     ids, views = (np.split(a, [retrieval.queries]) for a in (retrieval.identities, retrieval.views))
     rows = reranked_rows(retrieval.features, retrieval.queries, embedder.distance)
-    return score_rows(rows, Labels(ids[0], ids[1], views[0], views[1]), len(domain.gallery) + 20)
+    return score_rows(rows, Labels(ids[0], ids[1], views[0], views[1]), max(RANKS))
 
 
 @dataclass(frozen=True)
@@ -99,3 +100,56 @@ def difference(domain: Domain, new: RetrievalScores, old: RetrievalScores) -> Di
     draws = (generator.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
     low, high = np.quantile([sums[d].sum() / counts[d].sum() for d in draws], [0.025, 0.975])
     return Difference(float(gaps[scored].mean()), float(low), float(high))
+
+
+class ModelScores(NamedTuple):
+    run: str
+    step: int
+    scores: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    domain: Domain
+    reranked: bool
+    stored_gallery: bool
+    models: list[ModelScores]
+    skipped_queries: int
+    difference: Difference | None
+    """The first model's mAP minus the second's."""
+
+    def to_dict(self) -> dict[str, Any]:
+        own, *other = ({"run": m.run, "step": m.step, **m.scores} for m in self.models)
+        content = {"domain": self.domain.name, "generated": self.domain.generated, **own}
+        content["skipped_queries"] = self.skipped_queries
+        if self.difference:
+            content |= {"against": other[0], "difference": vars(self.difference)}
+        return content
+
+
+def assess(
+    embedders: Sequence[Embedder],
+    domain: str,
+    *,
+    rerank: bool = False,
+    stored_gallery: bool = False,
+    queries: str | None = None,
+    data_root: PathLike | None = None,
+    moved: Sequence[str] = (),
+) -> Assessment:
+    """One model, or two on the same images. The first one's run says what `domain` means."""
+    if stored_gallery:
+        data = find_stored_gallery(embedders[0].run, domain, queries, data_root, moved)
+    else:
+        data = find_domain(embedders[0].run, domain, data_root, moved)
+    scores = [_score(embedder, data, rerank, stored_gallery) for embedder in embedders]
+    models = [
+        ModelScores(
+            str(embedder.run.folder.path),
+            embedder.step,
+            {"mAP": s.mAP, **{f"rank{k}": s.cmc[k - 1] for k in RANKS}, "mINP": s.mINP},
+        )
+        for embedder, s in zip(embedders, scores, strict=True)
+    ]
+    gap = difference(data, scores[0], scores[1]) if len(scores) > 1 else None
+    return Assessment(data, rerank, stored_gallery, models, scores[0].skipped_queries, gap)

@@ -38,17 +38,17 @@ class Embedder:
         device: str | None = None,
         plugins: Sequence[PluginLike] = (),
     ) -> None:
-        self._run = StoredRun(run, registry_for(plugins, []))
-        steps = self._run.folder.saved_steps()
+        self.run = StoredRun(run, registry_for(plugins, []))
+        steps = self.run.folder.saved_steps()
         self.step = max(steps, default=0) if step is None else step
         if self.step not in steps:
             known = f"Its steps are {min(steps)} to {max(steps)}." if steps else "It has none yet."
             raise UserError(f"{run} has no model for step {self.step}. {known}")
         self.device = resolve_device(device)
-        self._trainer = self._run.trainer_at(self.step, self.device)
-        self.module = self._trainer.reid.embedder().eval()
+        self.trainer = self.run.trainer_at(self.step, self.device)
+        self.module = self.trainer.reid.embedder().eval()
         """From normalised images to features."""
-        settings = self._run.settings
+        settings = self.run.settings
         self.image_size: tuple[int, int] = settings.data.image_size
         self.distance: str = settings.eval.distance
         self.fingerprint = digest(
@@ -77,14 +77,14 @@ class Embedder:
         """Between two sets of features, by the run's distance. Smaller is more alike."""
         return pairwise_distances(left, right, self.distance)
 
-    def _embed_records(self, domain: Domain, records: Sequence[Record]) -> Tensor:
+    def embed_records(self, domain: Domain, records: Sequence[Record]) -> Tensor:
         return self._embed_each(lambda record: read_image(domain, record.path), records)
 
     @torch.no_grad()
     def _embed_each(self, read: Callable[[T], Image.Image], items: Sequence[T]) -> Tensor:
         if not items:
             raise UserError("There are no images to embed.")
-        size, features = self._run.settings.eval.batch_size, []
+        size, features = self.run.settings.eval.batch_size, []
         for start in range(0, len(items), size):
             batch = in_threads(
                 lambda i: to_tensor(read(i), self.image_size), items[start : start + size]

@@ -84,7 +84,7 @@ def export_onnx(embedder: Embedder, path: Path) -> float:
 
 def export_backbone(embedder: Embedder, path: Path) -> None:
     """For torchreid.utils.load_pretrained_weights."""
-    backbone, settings = embedder._trainer.model.backbone, embedder._run.settings.model
+    backbone, settings = embedder.trainer.model.backbone, embedder.run.settings.model
     if not isinstance(backbone, FeatureMaps):
         raise UserError(f"torchreid has no model {settings.backbone}. Export with --onnx instead.")
     if settings.last_stride != 2 or not settings.stem_relu:

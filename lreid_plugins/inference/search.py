@@ -37,7 +37,7 @@ def search(embedder: Embedder, query: Path, gallery: Path, top: int) -> dict[Pat
     """The nearest gallery images of each query."""
     queries, images = list_images(query), list_images(gallery)
     query_features = embedder.embed(queries)
-    store = embedder._run.folder.searches / f"{digest(str(gallery.resolve()))}.safetensors"
+    store = embedder.run.folder.searches / f"{digest(str(gallery.resolve()))}.safetensors"
     features = _gallery_features(embedder, images, store)
     matches = {}
     for start in range(0, len(queries), 64):

@@ -38,9 +38,9 @@ def contact_sheet(rows: Sequence[Sequence[Tile]]) -> Figure:
 
 
 def ranked_matches(embedder: Embedder, name: str, data_root: PathLike | None) -> Figure:
-    domain = find_domain(embedder._run, name, data_root)
+    domain = find_domain(embedder.run, name, data_root)
     queries = shuffled(domain.query, "pictures")[:QUERIES]
-    features = [embedder._embed_records(domain, records) for records in (queries, domain.gallery)]
+    features = [embedder.embed_records(domain, records) for records in (queries, domain.gallery)]
     rows = []
     for query, distances in zip(queries, embedder.distances(features[0], features[1]), strict=True):
         ranked = (domain.gallery[index] for index in distances.argsort(stable=True).tolist())

@@ -105,14 +105,14 @@ def report(
 
 def _draw(section: Section, styles: Styles) -> Iterator[Drawn]:
     groups = section.groups
-    spread = " Bands and bars are ± one standard deviation over seeds."
-    spread *= any(len(group.results) > 1 for group in groups)
+    several = any(len(group.results) > 1 for group in groups)
+    spread = " Bands and bars are ± one standard deviation over seeds." if several else ""
     joint = any(group.first.matrix.joint for group in groups)
     yield Drawn(
         "progress",
         "Scores after each step",
         "The set of seen domains grows with each step, so their mean is not a learning curve."
-        + " Joint training has one step, shown with the others' last." * joint
+        + (" Joint training has one step, shown with the others' last." if joint else "")
         + spread,
         score_figures.progress(groups, styles),
     )
@@ -131,7 +131,7 @@ def _draw(section: Section, styles: Styles) -> Iterator[Drawn]:
     yield Drawn(
         "tradeoff",
         "Forgetting against generalisation",
-        "Up and to the left is better." + " Joint training has no δ." * joint + spread,
+        "Up and to the left is better." + (" Joint training has no δ." if joint else "") + spread,
         score_figures.tradeoff(groups, styles),
     )
     logs = section.for_each(
@@ -190,7 +190,8 @@ def _save(drawn: Drawn, stem: Path, section: Section) -> dict[str, Any]:
     assert drawn.figure is not None
     first = section.groups[0].first
     # A figure travels without its page, so it carries these labels itself.
-    if labels := ["Generated data"] * first.generated + ["Partial benchmark"] * first.partial:
+    applies = {"Generated data": first.generated, "Partial benchmark": first.partial}
+    if labels := [label for label in applies if applies[label]]:
         drawn.figure.suptitle("; ".join(labels), x=0.005, ha="left", size=9, color="#666666")
     for form in ("pdf", "png"):
         content = io.BytesIO()

@@ -106,7 +106,7 @@ def cmc(groups: Sequence[Group], styles: Styles) -> Figure:
                     ms=4,
                     **styles.of(group),
                 )
-        title = name + " (unseen)" * (name in first.unseen)
+        title = f"{name} (unseen)" if name in first.unseen else name
         axis.set(title=title, xlabel="rank", ylabel="matched (%)", xticks=[1, 5, 10, 15, 20])
         axis.grid(axis="y")
     styles.legend(figure, groups)

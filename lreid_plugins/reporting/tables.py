@@ -42,20 +42,22 @@ def score_of(metric: str, domain: str, step: int | None, result: Result) -> floa
 def data_notes(result: Result) -> list[str]:
     """What a reader must know of the data before trusting a number."""
     facts = result.setup["domains"]
-    notes = ["Generated data: no real people, and no guide to real scores."] * result.generated
+    notes = []
+    if result.generated:
+        notes.append("Generated data: no real people, and no guide to real scores.")
     if result.partial:
         notes.append(f"Partial: every average lacks {', '.join(result.setup['missing'])}.")
     if variants := [f"{name} ({f['variant']})" for name, f in facts.items() if f["variant"]]:
-        cut = any(f["variant"] == "cut" for f in facts.values())
-        warning = " Scores on cut sets cannot be compared with published ones." * cut
-        notes.append(f"Variants: {', '.join(variants)}.{warning}")
+        notes.append(f"Variants: {', '.join(variants)}.")
+    if any(f["variant"] == "cut" for f in facts.values()):
+        notes.append("Scores on cut sets cannot be compared with published ones.")
     if no_rule := [name for name, f in facts.items() if not f["camera_rule"]]:
         notes.append(f"No cameras, so the same-camera rule is off: {', '.join(no_rule)}.")
     return notes
 
 
 def _heading(name: str, result: Result) -> str:
-    return SUMMARY[name] + " (partial)" * (result.partial and name != "delta")
+    return f"{SUMMARY[name]} (partial)" if result.partial and name != "delta" else SUMMARY[name]
 
 
 def run_tables(result: Result) -> list[Table]:
@@ -72,8 +74,9 @@ def run_tables(result: Result) -> list[Table]:
         for n, cell in last.items()
         if cell and cell["skipped_queries"]
     ]
-    notes = [f"Queries without a match, left out: {', '.join(skipped)}."] * bool(skipped)
-    notes += ["This method keeps training images."] * result.cost["stores_images"]
+    notes = [f"Queries without a match, left out: {', '.join(skipped)}."] if skipped else []
+    if result.cost["stores_images"]:
+        notes.append("This method keeps training images.")
     return [
         Table(
             "steps",
@@ -106,7 +109,7 @@ def paired_difference(own: dict[int, float], other: dict[int, float]) -> Measure
 
 
 def row_label(group: Group) -> str:
-    return group.label + " †" * group.first.cost["stores_images"]
+    return f"{group.label} †" if group.first.cost["stores_images"] else group.label
 
 
 class SectionTables:
@@ -142,7 +145,7 @@ class SectionTables:
             f"{METRICS[metric]} (%) after the last step",
             [*self.first.seen, *(_heading(name, self.first) for name in names)],
             [*self._rows(values), *printed],
-            [published.FINAL_NOTE] * bool(printed),
+            [published.FINAL_NOTE] if printed else [],
         )
 
     def first_domain(self, metric: str) -> Table:
@@ -156,7 +159,7 @@ class SectionTables:
             f"{METRICS[metric]} (%) on {domain} after each step",
             [*(f"step {step}" for step in steps), *(_heading(name, self.first) for name in names)],
             [*self._rows(values), *printed],
-            [published.FIRST_DOMAIN_NOTE] * bool(printed),
+            [published.FIRST_DOMAIN_NOTE] if printed else [],
         )
 
     def differences(self, baseline: str | None) -> Table:
@@ -217,8 +220,9 @@ class SectionTables:
     def _table(
         self, name: str, title: str, columns: list[str], rows: list[list[Cell]], notes: list[str]
     ) -> Table:
-        several = any(len(group.results) > 1 for group in self.groups)
-        notes = ["Mean ± standard deviation over seeds."] * several + notes + self.notes
+        notes = [*notes, *self.notes]
+        if any(len(group.results) > 1 for group in self.groups):
+            notes.insert(0, "Mean ± standard deviation over seeds.")
         return Table(name, title, ["method", "seeds", *columns], rows, notes)
 
 

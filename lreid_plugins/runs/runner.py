@@ -17,15 +17,12 @@ from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.streams import build_scenario
 from lreid_plugins.errors import Interrupted, TrainingError
 from lreid_plugins.evaluation.matrix import ScoreMatrix
-from lreid_plugins.evaluation.plugin import ReIDEvaluationPlugin
-from lreid_plugins.evaluation.scoring import Retrieval
 from lreid_plugins.files import PathLike, write_bytes
-from lreid_plugins.models.factory import weights_digest
 from lreid_plugins.reporting.escaping import csv_text
-from lreid_plugins.runs import features
 from lreid_plugins.runs.folder import environment
 from lreid_plugins.runs.progress import PeakMemory, ProgressDisplay
 from lreid_plugins.runs.result import Result, load_result
+from lreid_plugins.runs.scorer import Scorer
 from lreid_plugins.runs.sharing import Sharing
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
 from lreid_plugins.training import ledger
@@ -91,11 +88,9 @@ class Runner:
         seen, unseen, joint = (self.manifest[key] for key in ("seen", "unseen", "joint"))
         rows = earlier.matrix.rows if earlier else {}
         self.matrix = ScoreMatrix(list(seen), list(unseen), rows, joint)
-        self.evaluator = ReIDEvaluationPlugin(scores=run.registry.values("metrics"))
-        self.evaluator.retrieval.matrix = self.matrix
-        self.evaluator.retrieval.listener = self._keep_features
         self.trainer = self._restore_trainer()
-        self.sharing = conditions.study and Sharing(conditions.study, self.manifest, self.trainer)
+        study = conditions.study
+        self.sharing = Sharing(study, self.manifest, self.trainer) if study else None
 
         learned = (
             len(seen) if joint and self.trainer.finished_steps else self.trainer.finished_steps
@@ -108,16 +103,19 @@ class Runner:
             self.trainer.model.num_identities,
             already_learned=learned,
         )
-        generated = any(facts["generated"] for facts in run.setup["domains"].values())
+        self.scorer = Scorer(run, self.scenario, self.matrix, self.sharing)
+        self.scorer.connect(self.trainer)
         title = f"{self.manifest['label']}, seed {self.manifest['seed']}"
-        self.progress = ProgressDisplay(title + " (generated data)" * generated, conditions.bars)
+        if any(facts["generated"] for facts in run.setup["domains"].values()):
+            title += " (generated data)"
+        self.progress = ProgressDisplay(title, conditions.bars)
         self.memory = PeakMemory(earlier.cost["peak_memory_bytes"] if earlier else 0)
         self.trainer.plugins += [self.progress, self.memory]
 
     def finish(self) -> Result:
         trainer, stream = self.trainer, self.scenario.train_stream
         board = TensorboardLogger(self.folder.path / "tensorboard")
-        self.evaluator.loggers = [board]
+        trainer.evaluator.loggers = [board]
         with self.progress.bars, board.writer:
             if not self.folder.resume_points():
                 self._save()
@@ -142,7 +140,6 @@ class Runner:
         trainer = ReIDTrainer(
             model=model,
             plugins=self.run.methods(),
-            evaluator=self.evaluator,
             settings=self.run.settings,
             seed=self.manifest["seed"],
             device=self.device,
@@ -158,14 +155,11 @@ class Runner:
     def _find_domains(self, learned: int) -> dict[str, Domain]:
         """Finished domains may be gone. Those still to be learned or first scored may not."""
         seen, scored = self.manifest["seen"], self.trainer.finished_steps in self.matrix.rows
-        needed = dict.fromkeys(seen[max(0, learned - (not scored)) :], False)
-        needed |= dict.fromkeys(seen[learned:], True)
+        tested = set(seen[learned if scored else max(0, learned - 1) :])
         if not self.manifest["extended_after"]:
-            needed |= dict.fromkeys(
-                set(self.manifest["unseen"]) - {*self.manifest["purged"]}, False
-            )
-        conditions = self.conditions
-        return StoredDomains(self.run, conditions.data_root, conditions.moved).usable(needed)
+            tested |= set(self.manifest["unseen"]) - set(self.manifest["purged"])
+        stored = StoredDomains(self.run, self.conditions.data_root, self.conditions.moved)
+        return stored.usable(must_train=seen[learned:], must_test=tested)
 
     def _iterations_left(self) -> int:
         train, trainer = self.run.settings.train, self.trainer
@@ -205,49 +199,9 @@ class Runner:
         )
 
     def _score(self) -> None:
-        step, scenario = self.trainer.finished_steps, self.scenario
-        model = weights_digest(self.trainer.reid.embedder())
-        if self.sharing and (row := self.sharing.take_scores(step, model, self.folder)):
-            self.matrix.rows[step] = row
-        else:
-            for stream in (
-                scenario.test_stream,
-                scenario.unseen_stream,
-                scenario.validation_stream,
-            ):
-                if len(stream):
-                    self.trainer.eval(stream)
-        row = self.matrix.rows[step]
-        row.model, row.trained_on = model, self.trainer.reid.learned[-1] if step else None
-        self._score_new_domains_in_earlier_steps(step)
+        self.scorer.score(self.trainer)
         self._result().write()
-        for name in self.run.setup["domains"] if step > 2 else ():
-            self.folder.sample(step - 1, name).unlink(missing_ok=True)
-
-    def _score_new_domains_in_earlier_steps(self, step: int) -> None:
-        """So that an extended run has the matrix of one that was planned whole."""
-        for earlier in range(step):
-            row = self.matrix.rows[earlier]
-            scenario, trainer = self.scenario, None
-            for stream, cells in (
-                (scenario.test_stream, row.scores),
-                (scenario.validation_stream, row.validation),
-            ):
-                if unscored := [
-                    experience for experience in stream if experience.name not in cells
-                ]:
-                    trainer = trainer or self.run.trainer_at(earlier, self.device)
-                    metric = trainer.evaluator.retrieval
-                    metric.matrix, metric.specs = self.matrix, self.evaluator.retrieval.specs
-                    metric.listener = self._keep_features if earlier == 1 else None
-                    trainer.eval(unscored)
-
-    def _keep_features(self, step: int, stream: str, domain: Domain, retrieval: Retrieval) -> None:
-        if step == 0 or stream == "validation":
-            return
-        features.write_sample(self.folder.sample(step, domain.name), retrieval)
-        if stream == "test" and (self.matrix.joint or self.matrix.seen[step - 1] == domain.name):
-            features.write_gallery(self.folder.gallery(domain.name), retrieval)
+        self.scorer.drop_outdated_samples()
 
     def _result(self) -> Result:
         methods = self.trainer.reid.methods

@@ -1,13 +1,12 @@
 """Rebuilding a run's methods, models and domains from its folder."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLoader, find_data_root, named_place
@@ -78,9 +77,6 @@ class StoredRun:
         trainer.load_state_dict(state)
         return trainer
 
-    def embedder(self, step: int, device: torch.device) -> nn.Module:
-        return self.trainer_at(step, device).reid.embedder().eval()
-
     def _need(self, kind: str, name: str) -> Any:
         if name not in self.registry.entries(kind):
             files = " ".join(f"--plugin {file}" for file in self.manifest["plugin_files"])
@@ -114,28 +110,27 @@ class StoredDomains:
         loader = DomainLoader(self.run.registry, self.root, self.run.settings.data)
         return split, split.on(loader.load(name))
 
-    def usable(self, needed: Mapping[str, bool]) -> dict[str, Domain]:
-        """Every domain, checked. `needed` has those that must be whole, and whether they train.
-
-        The others are left without test images if theirs are gone, and so score null.
-        """
+    def usable(self, must_train: Collection[str], must_test: Collection[str]) -> dict[str, Domain]:
+        """Every domain, checked. One that is in neither set scores null if its images are gone."""
         domains, problems = {}, []
         for name in self.run.setup["domains"]:
             try:
                 split, domain = self.restore(name)
-                changes = split.changes(domain, domain.test)
             except UserError as error:
                 domain, changes = Domain(name, root=Path()), [str(error)]
-            if name in needed and not changes:
-                held = domain.validation.test if domain.validation else ()
-                changes = split.changes(domain, [*domain.train, *held] if needed[name] else ())
-            elif domain.validation and split.changes(domain, domain.validation.test):
-                domain = replace(domain, validation=None)
-            if name in needed:
+            else:
+                held_out = domain.validation.test if domain.validation else ()
+                changes = split.changes(domain, domain.test)
+                if name in must_train:
+                    changes += split.changes(domain, [*domain.train, *held_out])
+                elif split.changes(domain, held_out):
+                    domain = replace(domain, validation=None)
+            if name in must_train or name in must_test:
                 problems += changes
             elif changes:
-                log.warning("%s scores null: its test images are gone or changed.", name)
-                log.info("For example: %s", changes[0])
+                log.warning(
+                    "%s scores null, as its test images are gone or changed. %s", name, changes[0]
+                )
                 domain = replace(domain, query=(), gallery=(), validation=None)
             domains[name] = domain
         refuse(

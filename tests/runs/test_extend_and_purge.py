@@ -34,6 +34,12 @@ def test_a_new_data_root_does_not_lose_the_earlier_domains(tiny, sites, tmp_path
     assert None not in result.steps[2]["scores"].values()
 
 
+def test_a_lost_model_of_an_earlier_step_only_makes_its_new_cell_null(run_copy, sites):
+    (run_copy / "checkpoints/step-1.pt").unlink()
+    matrix = lp.extend(run_copy, sites / "night").matrix
+    assert [matrix.score(step, "night") is None for step in range(4)] == [False, True, False, False]
+
+
 def test_refusals_change_nothing(run_copy, sites, tiny):
     before = contents(run_copy)
     for domain, cause in [
@@ -89,5 +95,5 @@ def test_purge_removes_stored_images(tiny, sites):
     run = lp.run("replay", **tiny).folder
     assert "cannot be extended" in bench("purge", run, "--domain=plaza").stdout
     assert not list(run.glob("checkpoints/resume*"))
-    assert lp.Embedder(run)._trainer.reid.methods == []
+    assert lp.Embedder(run).trainer.reid.methods == []
     assert bench("extend", run, "--domain", sites / "night").exit_code == 2

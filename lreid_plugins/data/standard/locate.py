@@ -35,7 +35,7 @@ class Layout:
             [folder for folder in children if self._named(folder)]
             # The root is one level too high, or is the set's own folder.
             or [f for child in children for f in _readable(child) if self._named(f)]
-            or [root] * self._named(root)
+            or ([root] if self._named(root) else [])
         )
         for _ in range(MAX_DEPTH + 1):
             yield from (f for f in level if all(find(f, content) for content in contents))

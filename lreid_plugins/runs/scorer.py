@@ -1,0 +1,73 @@
+"""Filling a run's score matrix, and keeping the features that it needs later."""
+
+import logging
+
+from avalanche.benchmarks import CLScenario
+
+from lreid_plugins.data.domain import Domain
+from lreid_plugins.errors import UserError
+from lreid_plugins.evaluation.matrix import ScoreMatrix
+from lreid_plugins.evaluation.scoring import Retrieval
+from lreid_plugins.models.factory import weights_digest
+from lreid_plugins.runs import features
+from lreid_plugins.runs.sharing import Sharing
+from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.training.trainer import ReIDTrainer
+
+log = logging.getLogger(__name__)
+
+
+class Scorer:
+    def __init__(
+        self, run: StoredRun, scenario: CLScenario, matrix: ScoreMatrix, sharing: Sharing | None
+    ) -> None:
+        self.run, self.scenario, self.matrix, self.sharing = run, scenario, matrix, sharing
+
+    def connect(self, trainer: ReIDTrainer, keep_features: bool = True) -> None:
+        """Make the trainer's evaluation plugin work for this run."""
+        metric = trainer.evaluator.retrieval
+        metric.matrix, metric.specs = self.matrix, self.run.registry.values("metrics")
+        metric.listener = self._keep_features if keep_features else None
+
+    def score(self, trainer: ReIDTrainer) -> None:
+        """The row of the step that the trainer has just finished."""
+        step, model = trainer.finished_steps, weights_digest(trainer.reid.embedder())
+        if self.sharing and (row := self.sharing.take_scores(step, model, self.run.folder)):
+            self.matrix.rows[step] = row
+        else:
+            for name in ("test", "unseen", "validation"):
+                if len(self.scenario.streams[name]):
+                    trainer.eval(self.scenario.streams[name])
+        self.matrix.rows[step].model = model
+        self.matrix.rows[step].trained_on = trainer.reid.learned[-1] if step else None
+        for earlier in range(step):
+            self._score_added_domains(earlier, trainer)
+
+    def drop_outdated_samples(self) -> None:
+        """Reports need only the first step's and the last's."""
+        for step in range(2, self.matrix.steps):
+            for name in self.run.setup["domains"]:
+                self.run.folder.sample(step, name).unlink(missing_ok=True)
+
+    def _score_added_domains(self, step: int, current: ReIDTrainer) -> None:
+        """So that an extended run has the matrix of one that was planned whole."""
+        row, scenario = self.matrix.rows[step], self.scenario
+        added = [e for e in scenario.test_stream if e.name not in row.scores]
+        held_out = [e for e in scenario.validation_stream if e.name not in row.validation]
+        if not added:
+            return
+        try:
+            trainer = self.run.trainer_at(step, current.device)
+        except UserError as error:
+            log.warning("%s The added domains score null at step %d.", error, step)
+            row.scores |= dict.fromkeys(experience.name for experience in added)
+            return
+        self.connect(trainer, keep_features=step == 1)
+        trainer.eval([*added, *held_out])
+
+    def _keep_features(self, step: int, stream: str, domain: Domain, retrieval: Retrieval) -> None:
+        if step == 0 or stream == "validation":
+            return
+        features.write_sample(self.run.folder.sample(step, domain.name), retrieval)
+        if stream == "test" and (self.matrix.joint or self.matrix.seen[step - 1] == domain.name):
+            features.write_gallery(self.run.folder.gallery(domain.name), retrieval)
