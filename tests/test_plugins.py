@@ -210,3 +210,13 @@ def test_an_object_that_replaces_the_network_and_the_test_feature(tiny, sites):
         result.summary["mAP"]["unseen"]
     )
     assert check_strategy(method)
+
+
+def test_torchreid_is_imported_once_and_in_the_form_that_both_its_layouts_have():
+    statements = [
+        (file.name, line.strip())
+        for file in (REPOSITORY / "lreid_plugins").rglob("*.py")
+        for line in file.read_text().splitlines()
+        if line.strip().startswith(("import torchreid", "from torchreid"))
+    ]
+    assert statements == [("torchreid_parts.py", "from torchreid import data, models")]
