@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Lock
 from typing import IO, TypeVar
 
 import numpy as np
@@ -19,6 +20,8 @@ R = TypeVar("R")
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
 MAX_PIXELS = 50_000_000
 MAX_FILE_BYTES = 256 << 20
+SLAB_BYTES = 64 << 20
+_CACHE_LOCK = Lock()  # Not in the cache itself, which a DataLoader may have to pickle.
 
 
 def open_image(path: Path, content: IO[bytes] | None = None) -> Image.Image:
@@ -74,20 +77,38 @@ class ImageCache:
     """Keeps what it decodes until it is full.
 
     Nothing is evicted: training and scoring go round all images, which would defeat any policy.
+    Images lie in large slabs. Allocated one by one between a network's activations, they would
+    fragment the heap, and the process would grow to many times the cache's size.
     """
 
     def __init__(self, size: tuple[int, int], megabytes: int) -> None:
         self.size = size
-        self.capacity = (megabytes << 20) // (3 * size[0] * size[1])
-        self._images: dict[tuple[str, str], Tensor] = {}
+        image_bytes = 3 * size[0] * size[1]
+        self.capacity = (megabytes << 20) // image_bytes
+        self._slab_length = SLAB_BYTES // image_bytes
+        self._slabs: list[Tensor] = []
+        self._places: dict[tuple[str, str], int] = {}
+
+    def __len__(self) -> int:
+        return len(self._places)
 
     def get(self, domain: Domain, path: str) -> Tensor:
-        image = self._images.get((domain.name, path))
-        if image is None:
-            image = to_tensor(read_image(domain, path), self.size)
-            if len(self._images) < self.capacity:
-                self._images[domain.name, path] = image
+        key = domain.name, path
+        if key in self._places:
+            return self._slot(self._places[key])
+        image = to_tensor(read_image(domain, path), self.size)
+        with _CACHE_LOCK:
+            if key not in self._places and len(self) < self.capacity:
+                if len(self) % self._slab_length == 0:
+                    slab = torch.empty(self._slab_length, *self.size, 3, dtype=torch.uint8)
+                    self._slabs.append(slab.permute(0, 3, 1, 2))
+                self._slot(len(self)).copy_(image)
+                self._places[key] = len(self)
         return image
 
     def clear(self) -> None:
-        self._images.clear()
+        self._places.clear()
+        self._slabs.clear()
+
+    def _slot(self, place: int) -> Tensor:
+        return self._slabs[place // self._slab_length][place % self._slab_length]

@@ -1,10 +1,10 @@
 """Named losses: checked, ramped, summed and logged in one place."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from lreid_plugins.errors import TrainingError, UserError
@@ -23,7 +23,7 @@ class LossLedger:
         self.epoch_means: dict[str, float] = {}
         self._owners: dict[str, str] = {}
         self._current: dict[str, Tensor] = {}
-        self._pending: list[tuple[int, dict[str, Tensor]]] = []
+        self._pending: list[tuple[int, Mapping[str, Tensor | float]]] = []
 
     def begin_epoch(self) -> None:
         self._owners, self._current, self._pending = {}, {}, []
@@ -65,18 +65,17 @@ class LossLedger:
 
     def end_iteration(self, total: Tensor, iteration: int, domain: str) -> None:
         losses = self._current | {TOTAL: total.detach().reshape(())}
-        self._pending.append((iteration, losses))
         self._owners, self._current = {}, {}
         # On a GPU, looking would make every iteration wait. There the epoch's end checks.
-        if total.device.type == "cpu":
-            _check_finite(losses, iteration, domain)
+        on_cpu = total.device.type == "cpu"
+        self._pending.append((iteration, _finite(losses, iteration, domain) if on_cpu else losses))
 
     def end_epoch(self, step: int, epoch: int, domain: str) -> None:
         windows: dict[tuple[int, str], list[float]] = defaultdict(list)
         whole: dict[str, list[float]] = defaultdict(list)
         for place, (iteration, losses) in enumerate(self._pending):
             last = min((place // LOG_EVERY + 1) * LOG_EVERY, len(self._pending)) - 1
-            for name, value in _check_finite(losses, iteration, domain).items():
+            for name, value in _finite(losses, iteration, domain).items():
                 windows[self._pending[last][0] + 1, name].append(value)
                 whole[name].append(value)
         self.history += [
@@ -87,12 +86,12 @@ class LossLedger:
         self._pending = []
 
 
-def _check_finite(losses: dict[str, Tensor], iteration: int, domain: str) -> dict[str, float]:
-    values = torch.stack([value.float() for value in losses.values()]).cpu()
-    for name, finite in zip(losses, values.isfinite().tolist(), strict=True):
-        if not finite:
+def _finite(losses: Mapping[str, Tensor | float], iteration: int, domain: str) -> dict[str, float]:
+    values = {name: float(value) for name, value in losses.items()}
+    for name, value in values.items():
+        if not math.isfinite(value):
             raise TrainingError(
-                f"The loss {name!r} is {losses[name].item()} at iteration {iteration + 1} on "
-                f"{domain}. Training stopped; lower train.lr or that loss's weight."
+                f"The loss {name!r} is {value} at iteration {iteration + 1} on {domain}. "
+                "Training stopped; lower train.lr or that loss's weight."
             )
-    return dict(zip(losses, values.tolist(), strict=True))
+    return values

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lreid_plugins as lp
+from lreid_plugins.data import images
 from lreid_plugins.data.augment import MEAN, augment, normalise
-from lreid_plugins.data.images import ImageCache
 from lreid_plugins.data.sampler import IdentitySampler
 from lreid_plugins.data.splitting import split_identities, split_queries, thin_tracklets
 from lreid_plugins.data.verify import unmatched_queries
@@ -95,11 +95,14 @@ def test_erasing_has_its_published_chance_area_and_fill():
     assert 0.015 < areas[areas > 0].min() < 0.05 < 0.35 < areas.max() < 0.42
 
 
-def test_the_cache_is_bounded():
+def test_the_cache_is_bounded_and_gives_back_each_image(monkeypatch):
+    monkeypatch.setattr(images, "SLAB_BYTES", 1 << 20)  # Two images a slab.
     (domain,) = tiny_domains(1)
-    cache = ImageCache((512, 256), megabytes=1)
-    assert all(cache.get(domain, r.path).shape == (3, 512, 256) for r in domain.train[:5])
-    assert len(cache._images) == 2
+    cache = images.ImageCache((512, 256), megabytes=2)
+    decoded = [cache.get(domain, record.path) for record in domain.train[:7]]
+    assert len(cache) == 5
+    for record, image in zip(domain.train, decoded, strict=False):
+        assert torch.equal(cache.get(domain, record.path), image)
 
 
 def test_streams_keep_identities_apart_and_hold_validation_out():

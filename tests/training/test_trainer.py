@@ -138,7 +138,7 @@ def test_no_earlier_training_image_is_read_or_kept():
         trainer.train(experience)
         assert set(reads) == {experience.name}
         assert len(reads) <= len(experience.dataset)  # Decoded once each.
-        assert not experience.parts[0].cache._images
+        assert len(experience.parts[0].cache) == 0
 
 
 def test_seeds_decide_training_and_the_global_generator_does_not():
