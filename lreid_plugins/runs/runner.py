@@ -16,9 +16,9 @@ from avalanche.logging import TensorboardLogger
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.streams import build_scenario
 from lreid_plugins.errors import Interrupted, TrainingError
+from lreid_plugins.escaping import csv_text
 from lreid_plugins.evaluation.matrix import ScoreMatrix
 from lreid_plugins.files import PathLike, write_bytes
-from lreid_plugins.reporting.escaping import csv_text
 from lreid_plugins.runs.folder import environment
 from lreid_plugins.runs.progress import PeakMemory, ProgressDisplay
 from lreid_plugins.runs.result import Result, load_result
