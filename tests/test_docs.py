@@ -1,0 +1,78 @@
+"""The docs' code runs, and the public names are exactly the documented ones."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import lreid_plugins as lp
+from lreid_plugins import hookspecs, losses
+from lreid_plugins.data import generated
+from lreid_plugins.recipes import DEMO
+from tests.helpers import REPOSITORY, bench
+
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
+BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+REFERENCE = (REPOSITORY / "docs/reference.md").read_text()
+PUBLIC = """
+    BackboneSpec BenchmarkSpec DatasetSpec Domain Embedder Interrupted MetricSpec ModelOutput
+    ReIDEvaluationPlugin ReIDModel ReIDTrainer Recipe Record Result RetrievalScores StrategyPlugin
+    Study TrainStep TrainingError UserError adapt_strategy compare create_benchmark create_model
+    create_strategy evaluate_retrieval extend hookimpl list_names load_domain load_result load_study
+    make_benchmark option pick_threshold report resume run
+"""
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+)
+def test_the_code_runs(page, monkeypatch, tmp_path):
+    monkeypatch.setitem(DEMO.settings, "train.epochs", 1)
+    monkeypatch.setitem(DEMO.settings, "train.steps_per_epoch", 2)
+    monkeypatch.setattr(generated.generate, "__defaults__", (8, 4, 1))
+    monkeypatch.syspath_prepend(tmp_path)
+    for language, code in BLOCK.findall(page.read_text()):
+        if named := re.match(r"# file: (\S+)", code):
+            Path(named[1]).write_text(code)
+        elif language == "python":
+            exec(code, {"__name__": __name__})
+        else:
+            for program, *words in map(shlex.split, code.splitlines()):
+                if program == "rm":
+                    for folder in words[1:]:
+                        shutil.rmtree(folder)
+                    continue
+                done = bench(*words, *["--jobs=0"] * (words[0] == "compare"))
+                assert (program, done.exit_code) == ("lreid-bench", 0), done.stderr
+
+
+def test_no_public_name_changes_by_accident():
+    assert sorted(lp.__all__) == sorted(PUBLIC.split())
+    for name in [*lp.__all__, *losses.__all__]:
+        assert re.search(f"`{name}[`(]", REFERENCE), name
+    assert all(getattr(lp, name).__doc__ for name in lp.__all__)
+
+
+def test_every_hook_and_method_is_documented():
+    hooks = [name for name in vars(hookspecs) if name.startswith("lreid_")]
+    assert len(hooks) == 6
+    assert all(f"| `{hook}` |" in REFERENCE for hook in hooks)
+    methods = (REPOSITORY / "docs/methods.md").read_text()
+    assert all(f"| `{name}` |" in methods for name in lp.list_names("strategies"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_ci_runs_the_readmes_test_command():
+    command = (REPOSITORY / ".ci/run").read_text().splitlines()[-1]
+    assert command in (REPOSITORY / "README.md").read_text().splitlines()
