@@ -5,6 +5,7 @@ import logging
 import signal
 import sys
 import threading
+from functools import partial
 from typing import Any
 
 import click
@@ -43,8 +44,10 @@ class Bench(click.Group):
         log.setLevel(logging.INFO)
         ctx.call_on_close(lambda: log.removeHandler(handler))
         if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
+            # SIGINT too, since a script's background job starts with it ignored.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                previous = signal.signal(number, signal.default_int_handler)
+                ctx.call_on_close(partial(signal.signal, number, previous))
         try:
             return super().invoke(ctx)
         except (UserError, TrainingError) as error:

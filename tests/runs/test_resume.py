@@ -186,6 +186,7 @@ def command(folder, arguments, kill_at_write=None):
             os.kill(os.getpid(), signal.SIGKILL)
         fsync(descriptor)
 
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # As in a script's background job.
     os.chdir(folder)
     os.fsync = dying
     torch.set_num_threads(1)
@@ -193,7 +194,7 @@ def command(folder, arguments, kill_at_write=None):
 
 
 @pytest.fixture
-def start(sites, tmp_path):
+def start(sites, tmp_path, request):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["lreid_plugins.runs.workers"])
     data = ["--domain", sites / "plaza", "--domain", sites / "depot", "--unseen", sites / "campus"]
@@ -202,6 +203,7 @@ def start(sites, tmp_path):
         arguments = ["--strategy=aka", *data, *TINY_FLAGS, "--output=run", "--resume", *flags]
         process = context.Process(target=command, args=(tmp_path, arguments, kill_at_write))
         process.start()
+        request.addfinalizer(process.kill)
         return process
 
     return started
