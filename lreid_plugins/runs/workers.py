@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.errors import Interrupted, TrainingError, UserError
@@ -90,6 +91,7 @@ def _work(
     logging.basicConfig(format="%(message)s")
     logging.getLogger("lreid_plugins").setLevel(log_level)
     torch.set_num_threads(threads)
+    threadpool_limits(threads, "blas")  # Scoring uses NumPy, whose rounding depends on this too.
     try:
         answer.send(_attempt(path, Registry(plugins), conditions, domains))
     except (KeyboardInterrupt, Interrupted):
