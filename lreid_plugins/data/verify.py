@@ -5,7 +5,7 @@ import io
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from lreid_plugins.data.domain import Domain, Record
 from lreid_plugins.data.images import MAX_FILE_BYTES, in_threads, open_image, read_image
@@ -51,6 +51,7 @@ class CheckedDomain:
     domain: Domain
     contents: dict[str, str]
 
+    @cached_property
     def fingerprint(self) -> str:
         """Of the images, labels and split. Moving or renaming a folder does not change it."""
         parts = self.domain.parts().values()

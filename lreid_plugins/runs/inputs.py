@@ -33,7 +33,7 @@ def describe_domain(checked: CheckedDomain) -> dict[str, Any]:
     domain = checked.domain
     chosen = identities(domain.train)
     return {
-        "fingerprint": checked.fingerprint(),
+        "fingerprint": checked.fingerprint,
         "variant": domain.variant,
         "generated": domain.generated,
         "camera_rule": domain.has_cameras,
