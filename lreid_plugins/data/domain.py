@@ -33,6 +33,10 @@ class Record(NamedTuple):
             return "camera", self.camera
         return ("image", self.path) if self.tracklet is None else ("tracklet", self.tracklet)
 
+    def is_dropped_for(self, query: Record) -> bool:
+        """The camera rule: this gallery image is left out of that query's ranking."""
+        return (self.identity, self.view) == (query.identity, query.view)
+
 
 def _as_record(given: Sequence[Any]) -> Record:
     """Plain tuples, paths and numbers are taken too."""
