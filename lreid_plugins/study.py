@@ -87,9 +87,11 @@ def compare(
     tasks = planned[index % shards :: shards]
     pending = _unfinished(tasks, reuse_edited)
     _record(folder, planned, request.baseline)
-    conditions = Conditions(request.device, deadline=deadline, reuse_edited=reuse_edited)
+    conditions = Conditions(
+        request.device, deadline=deadline, reuse_edited=reuse_edited, study=folder
+    )
     try:
-        failures = carry_out(pending, replace(conditions, study=folder), jobs)
+        failures = carry_out(pending, conditions, jobs)
     except (KeyboardInterrupt, Interrupted) as error:
         raise Interrupted("Stopped, unfinished. To go on, run the same command again.") from error
     study = load_study(*(task.path for task in tasks if task.path not in failures))
@@ -124,8 +126,9 @@ def _plan_all(request: Request) -> list[Plan]:
     used = {method.name for plan in plans for method in plan.methods}
     check_options_apply(request.settings, used, planner.registry)
     labels = Counter(plan.label for plan in plans)
-    for label in labels - Counter(set(labels)):
-        raise UserError(f"Two rows are labelled {label!r}. Give each variant its own label.")
+    for label, count in labels.items():
+        if count > 1:
+            raise UserError(f"Two rows are labelled {label!r}. Give each variant its own label.")
     if request.baseline is not None and request.baseline not in labels:
         raise unknown("baseline", request.baseline, labels)
     seeds = dict.fromkeys(request.seeds or [request.seed or 0])

@@ -181,7 +181,7 @@ class RunFolder:
     def prune(self, newest: Path, keep: int, extended_after: int) -> None:
         """Keep `newest` and those just before it, and the point that an extension began from."""
         kept = [path for path in self.resume_points() if path <= newest][:keep]
-        if extended_after and keep > 1:
+        if extended_after:
             kept.append(self.resume_point(extended_after, 0))
         for path in {*self.resume_points(), self.start} - set(kept):
             path.unlink(missing_ok=True)
