@@ -164,6 +164,9 @@ class TrainSettings(Section):
     precision: Choice[Literal["auto", "fp32", "bf16"]] = _setting(
         "auto", "of the backbone in training; auto: bf16 on a GPU that has it, else fp32"
     )
+    winograd: bool = _setting(True, "faster 3×3 convolutions on a CPU, in embedding too")
+    compile: bool = _setting(False, "train the backbone through torch.compile")
+    deterministic: bool = _setting(False, "on a GPU, use only algorithms whose results repeat")
 
     @property
     def batch_size(self) -> int:

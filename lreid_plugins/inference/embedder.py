@@ -80,7 +80,6 @@ class Embedder:
     def embed_records(self, domain: Domain, records: Sequence[Record]) -> Tensor:
         return self._embed_each(lambda record: read_image(domain, record.path), records)
 
-    @torch.no_grad()
     def _embed_each(self, read: Callable[[T], Image.Image], items: Sequence[T]) -> Tensor:
         if not items:
             raise UserError("There are no images to embed.")
@@ -90,7 +89,8 @@ class Embedder:
                 lambda i: to_tensor(read(i), self.image_size), items[start : start + size]
             )
             images = torch.stack(list(batch)).contiguous(memory_format=torch.channels_last)
-            features.append(self.module(normalise(images.to(self.device))).flatten(1).cpu())
+            rows = self.trainer.reid.compute.embed(self.module, normalise(images.to(self.device)))
+            features.append(rows.flatten(1).cpu())
         return torch.cat(features)
 
 

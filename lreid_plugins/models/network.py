@@ -1,6 +1,8 @@
 """The re-identification model: backbone, pooling, BN necks and classifiers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +11,23 @@ from torch import Tensor, nn
 
 from lreid_plugins.data.augment import normalise
 from lreid_plugins.errors import UserError
+
+BackbonePass = Callable[[nn.Module, Tensor], Tensor]
+_backbone_pass: ContextVar[BackbonePass | None] = ContextVar("backbone_pass", default=None)
+
+
+@contextmanager
+def backbone_passes(run: BackbonePass) -> Iterator[None]:
+    """Inside the block, every ReIDModel calls its backbone through `run`.
+
+    So the trainer's way of computing reaches teachers and methods' own copies, and no model
+    carries it into a checkpoint or an export.
+    """
+    token = _backbone_pass.set(run)
+    try:
+        yield
+    finally:
+        _backbone_pass.reset(token)
 
 
 @dataclass(frozen=True)
@@ -120,7 +139,8 @@ class ReIDModel(nn.Module):
     def _feature_map(self, images: Tensor) -> Tensor:
         if images.dtype == torch.uint8:
             images = normalise(images)
-        features = self.backbone(images).float()
+        run = None if torch.compiler.is_compiling() else _backbone_pass.get()
+        features = (run(self.backbone, images) if run else self.backbone(images)).float()
         return features[:, :, None, None] if features.ndim == 2 else features
 
     def _pool(self, feature_map: Tensor) -> Tensor:

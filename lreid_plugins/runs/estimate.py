@@ -67,10 +67,10 @@ def estimate(plan: Plan, device: torch.device) -> Estimate:
 
     images = torch.zeros(settings.eval.batch_size, 3, *settings.data.image_size, device=device)
     embedder = trainer.reid.embedder().eval()
-    with torch.no_grad():
-        for _ in range(WARM_UP + 1):
-            began = time.perf_counter()
-            embedder(images.contiguous(memory_format=torch.channels_last)).cpu()
+    images = images.contiguous(memory_format=torch.channels_last)
+    for _ in range(WARM_UP + 1):
+        began = time.perf_counter()
+        trainer.reid.compute.embed(embedder, images).cpu()
     per_image = (time.perf_counter() - began) / len(images)
 
     iterations = [train.epochs_at(i) * train.epoch_length(len(d.train)) for i, d in enumerate(seen)]

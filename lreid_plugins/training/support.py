@@ -18,6 +18,7 @@ from lreid_plugins.models.network import Embedding, ModelOutput, ReIDModel
 from lreid_plugins.randomness import keyed
 from lreid_plugins.registry import Registry
 from lreid_plugins.settings import Settings, build_settings
+from lreid_plugins.training.compute import Compute
 from lreid_plugins.training.ledger import LossLedger
 from lreid_plugins.training.optimisation import NETWORK, admit
 from lreid_plugins.training.plugin import StrategyPlugin, check_stack, state_attributes
@@ -58,6 +59,7 @@ class ReIDSupport(SupervisedPlugin):
         if not isinstance(strategy.model, ReIDModel):
             raise UserError("Wrap your network first: lreid_plugins.create_model(network).")
         self.strategy, self.settings, self.seed = strategy, settings, seed
+        self.compute = Compute(settings.train, strategy.device)
         self.losses = LossLedger(settings.train.ramp)
         self.teacher: Teacher | None = None
         self.learned: list[str] = []
@@ -142,7 +144,7 @@ class ReIDSupport(SupervisedPlugin):
     def forward(self) -> Tensor:
         """Logits in training, and test features in evaluation."""
         if not self.strategy.is_training:
-            return self._embedder(normalise(self.strategy.mb_x))
+            return self.compute.embed(self._embedder, normalise(self.strategy.mb_x))
         with self.keyed("forward"):
             self._output = self._outputs(self.strategy.mb_x)
         return self._output.logits
@@ -276,18 +278,12 @@ class ReIDSupport(SupervisedPlugin):
         with self.keyed(method.name, "augment"):
             return method.augment(images, standard)
 
-    def _precision(self) -> AbstractContextManager[Any]:
-        device, precision = self.strategy.device.type, self.settings.train.precision
-        if precision == "auto" and device == "cuda":
-            precision = "bf16" if torch.cuda.is_bf16_supported(False) else "fp32"
-        return torch.autocast(device, torch.bfloat16, enabled=precision == "bf16")
-
     def _outputs(self, images: Tensor) -> ModelOutput:
-        with self._precision():
+        with self.compute.training():
             return self.model.outputs(images)
 
     def _teacher_outputs(self, images: Tensor, mode: TeacherMode) -> ModelOutput | None:
-        with self._precision():
+        with self.compute.training():
             return self.teacher.outputs(images, mode) if self.teacher else None
 
 

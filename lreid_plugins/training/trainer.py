@@ -89,7 +89,12 @@ class ReIDTrainer(SupervisedTemplate):
                 raise UserError("Joint training is one step. Pass the whole train_stream.")
             parts = [part for experience in experiences for part in experience.parts]
             experiences = EagerCLStream("train", [DomainExperience(parts, is_test=False)])
-        return super().train(experiences, eval_streams)
+        with self.reid.compute.algorithms():
+            return super().train(experiences, eval_streams)
+
+    def eval(self, exp_list: Any, **kwargs: Any) -> dict[str, Any]:
+        with self.reid.compute.algorithms():
+            return super().eval(exp_list, **kwargs)
 
     def save(self, path: PathLike) -> None:
         """Write all that is needed to go on, atomically."""

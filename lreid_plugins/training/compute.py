@@ -1,0 +1,82 @@
+"""How a pass through the backbone is computed. None of it changes more than the rounding."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lreid_plugins.models.network import backbone_passes
+from lreid_plugins.models.winograd import Winograd
+from lreid_plugins.settings import TrainSettings
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc would hand the activations' memory back after each iteration, and fault it in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_TRIM_THRESHOLD, 1 << 30)
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+
+
+def _call(backbone: nn.Module, images: Tensor) -> Tensor:
+    return backbone(images)
+
+
+class Compute:
+    def __init__(self, settings: TrainSettings, device: torch.device) -> None:
+        self.settings, self.device = settings, device
+        native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        self._bf16 = settings.precision == "bf16" or (settings.precision == "auto" and native_bf16)
+        self._compiled: Callable[[nn.Module, Tensor], Tensor] | None = None
+        if settings.compile:
+            self._compiled = torch.compile(_call, dynamic=False)
+        if device.type == "cpu":
+            keep_freed_memory()
+        if settings.deterministic:  # cuBLAS reads this once, at its first product.
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """For the passes of an iteration."""
+        with (
+            torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16),
+            backbone_passes(self._compiled or self._eager),
+        ):
+            yield
+
+    @torch.no_grad()
+    def embed(self, embedder: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+        """Always in float32, so that scores do not depend on the training's precision."""
+        with backbone_passes(self._eager):
+            return embedder(images)
+
+    @contextmanager
+    def algorithms(self) -> Iterator[None]:
+        """The fastest of cuDNN's algorithms, or only ones that repeat. The choice is put back."""
+        cudnn, repeat = torch.backends.cudnn, self.settings.deterministic
+        benchmark, strict = cudnn.benchmark, torch.are_deterministic_algorithms_enabled()
+        switch = repeat and not strict
+        cudnn.benchmark = not (repeat or strict)
+        if switch:
+            torch.use_deterministic_algorithms(True)
+        try:
+            yield
+        finally:
+            cudnn.benchmark = benchmark
+            if switch:
+                torch.use_deterministic_algorithms(False)
+
+    def _eager(self, backbone: nn.Module, images: Tensor) -> Tensor:
+        wanted = self.settings.winograd and images.is_cpu
+        kernels: AbstractContextManager[Any] = Winograd() if wanted else nullcontext()
+        with kernels:
+            return backbone(images)
