@@ -5,15 +5,18 @@ import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from lreid_plugins.errors import UserError
 from lreid_plugins.models.network import backbone_passes
 from lreid_plugins.models.winograd import Winograd
 from lreid_plugins.settings import TrainSettings
+from lreid_plugins.training.ranks import Ranks
+from lreid_plugins.training.split_batch import shared_out
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
@@ -31,9 +34,23 @@ def _call(backbone: nn.Module, images: Tensor) -> Tensor:
     return backbone(images)
 
 
+def check_can_share(settings: TrainSettings, ranks: Ranks) -> None:
+    if ranks.count > 1 and settings.compile:
+        raise UserError(
+            "A compiled backbone's BatchNorm would see only its own process's images. "
+            "Use one process, or set train.compile=false."
+        )
+    if ranks.count > settings.batch_size:
+        raise UserError(
+            f"{ranks.count} processes cannot share a batch of {settings.batch_size} images. "
+            "Start fewer, or raise train.identities_per_batch."
+        )
+
+
 class Compute:
-    def __init__(self, settings: TrainSettings, device: torch.device) -> None:
-        self.settings, self.device = settings, device
+    def __init__(self, settings: TrainSettings, device: torch.device, ranks: Ranks) -> None:
+        check_can_share(settings, ranks)
+        self.settings, self.device, self.ranks = settings, device, ranks
         native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
         self._bf16 = settings.precision == "bf16" or (settings.precision == "auto" and native_bf16)
         self._compiled: Callable[[nn.Module, Tensor], Tensor] | None = None
@@ -49,7 +66,7 @@ class Compute:
         """For the passes of an iteration."""
         with (
             torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16),
-            backbone_passes(self._compiled or self._eager),
+            backbone_passes(self._compiled or self._shared),
         ):
             yield
 
@@ -57,7 +74,7 @@ class Compute:
     def embed(self, embedder: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
         """Always in float32, so that scores do not depend on the training's precision."""
         with backbone_passes(self._eager):
-            return embedder(images)
+            return shared_out(self.ranks, embedder, images)
 
     @contextmanager
     def algorithms(self) -> Iterator[None]:
@@ -74,6 +91,9 @@ class Compute:
             cudnn.benchmark = benchmark
             if switch:
                 torch.use_deterministic_algorithms(False)
+
+    def _shared(self, backbone: nn.Module, images: Tensor) -> Tensor:
+        return shared_out(self.ranks, partial(self._eager, backbone), images)
 
     def _eager(self, backbone: nn.Module, images: Tensor) -> Tensor:
         wanted = self.settings.winograd and images.is_cpu

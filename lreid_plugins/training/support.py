@@ -22,6 +22,7 @@ from lreid_plugins.training.compute import Compute
 from lreid_plugins.training.ledger import LossLedger
 from lreid_plugins.training.optimisation import NETWORK, admit
 from lreid_plugins.training.plugin import StrategyPlugin, check_stack, state_attributes
+from lreid_plugins.training.ranks import ALONE, Ranks
 from lreid_plugins.training.step import CurrentDomain, Teacher, TeacherMode, TrainStep
 from lreid_plugins.training.stock import adapt_plugin
 
@@ -54,12 +55,12 @@ class ReIDSupport(SupervisedPlugin):
     It supplies the batches, the heads, the teacher and the identity loss, and calls the methods.
     """
 
-    def __init__(self, strategy: Any, settings: Settings, seed: int) -> None:
+    def __init__(self, strategy: Any, settings: Settings, seed: int, ranks: Ranks = ALONE) -> None:
         super().__init__()
         if not isinstance(strategy.model, ReIDModel):
             raise UserError("Wrap your network first: lreid_plugins.create_model(network).")
         self.strategy, self.settings, self.seed = strategy, settings, seed
-        self.compute = Compute(settings.train, strategy.device)
+        self.compute = Compute(settings.train, strategy.device, ranks)
         self.losses = LossLedger(settings.train.ramp)
         self.teacher: Teacher | None = None
         self.learned: list[str] = []
@@ -104,17 +105,21 @@ class ReIDSupport(SupervisedPlugin):
         position = clock.train_exp_counter, clock.train_exp_iterations
         return keyed(self.seed, *position, *purpose, device=self.strategy.device)
 
-    def parameters(self) -> dict[str, nn.Parameter]:
-        """Everything that is trained, by its owner's name and its own, moved to the device."""
-        owners = {NETWORK: self.model}
+    def modules(self) -> dict[str, nn.Module]:
+        """The network and what each method owns, by the owner's name, moved to the device."""
+        owners: dict[str, nn.Module] = {NETWORK: self.model}
         for method in self.methods:
             owned: Any = nn.Module()
             for name, value in state_attributes(method).items():
                 if isinstance(value, nn.Module | nn.Parameter):
                     setattr(owned, name, value)
             owners[method.name] = owned.to(self.strategy.device)
+        return owners
+
+    def parameters(self) -> dict[str, nn.Parameter]:
+        """Everything that is trained, by its owner's name and its own."""
         names: dict[nn.Parameter, str] = {}
-        for owner, module in owners.items():
+        for owner, module in self.modules().items():
             for name, parameter in module.named_parameters(owner):
                 names.setdefault(parameter, name)
         return {name: parameter for parameter, name in names.items() if parameter.requires_grad}

@@ -20,6 +20,7 @@ from lreid_plugins.settings import Settings
 from lreid_plugins.training import optimisation
 from lreid_plugins.training.checkpoint import read_checkpoint, snapshot, write_checkpoint
 from lreid_plugins.training.devices import resolve_device
+from lreid_plugins.training.ranks import ALONE, Ranks
 from lreid_plugins.training.schedule import rate_and_momentum
 from lreid_plugins.training.stock import load_plugin_state, plugin_state
 from lreid_plugins.training.support import ReIDSupport, resolve_settings
@@ -30,7 +31,8 @@ class ReIDTrainer(SupervisedTemplate):
 
     A given `optimizer` takes the place of the recipe's optimiser and schedule, and lasts for all
     domains. `on_checkpoint(trainer)` is called after each epoch and each domain: the moments at
-    which `save` works.
+    which `save` works. With `distributed`, the processes of a torchrun launch share each batch:
+    all make the same calls, and all get the whole result.
     """
 
     reid: ReIDSupport
@@ -49,6 +51,7 @@ class ReIDTrainer(SupervisedTemplate):
         optimizer: Optimizer | None = None,
         eval_every: int = -1,
         on_checkpoint: Callable[["ReIDTrainer"], None] | None = None,
+        distributed: bool = False,
     ) -> None:
         self.settings = resolve_settings(recipe, settings)
         self.on_checkpoint = on_checkpoint
@@ -58,7 +61,8 @@ class ReIDTrainer(SupervisedTemplate):
         self._domain_start: dict[str, Any] | None = None
         self._resume_from: dict[str, Any] | None = None
         self._can_save = True
-        device = resolve_device(device)
+        device = resolve_device(device, distributed)
+        self.ranks = Ranks.join(device) if distributed else ALONE
         super().__init__(
             model=model,
             optimizer=optimizer or optimisation.build_optimizer(self.settings.train, device),
@@ -67,7 +71,7 @@ class ReIDTrainer(SupervisedTemplate):
             evaluator=ReIDEvaluationPlugin() if evaluator is None else evaluator,
             eval_every=eval_every,
         )
-        ReIDSupport(self, self.settings, seed)
+        ReIDSupport(self, self.settings, seed, self.ranks)
         self._saved_plugins = self._find_saved_plugins(self.plugins[1 : 1 + len(plugins)])
 
     @property
@@ -93,6 +97,7 @@ class ReIDTrainer(SupervisedTemplate):
             return super().train(experiences, eval_streams)
 
     def eval(self, exp_list: Any, **kwargs: Any) -> dict[str, Any]:
+        self._agree_on_weights()
         with self.reid.compute.algorithms():
             return super().eval(exp_list, **kwargs)
 
@@ -149,6 +154,13 @@ class ReIDTrainer(SupervisedTemplate):
         if self._follows_recipe and self.settings.train.restart:
             self.optimizer.state.clear()
 
+    def backward(self) -> None:
+        super().backward()
+        groups = self.optimizer.param_groups
+        self.ranks.average(
+            p.grad for group in groups for p in group["params"] if p.grad is not None
+        )
+
     def optimizer_step(self) -> None:
         clock = self.clock
         position = clock.train_exp_counter, clock.train_exp_epochs, clock.train_exp_iterations
@@ -168,6 +180,7 @@ class ReIDTrainer(SupervisedTemplate):
                 f"The checkpoint is part of the way through {resumed['domain']!r}, not {name!r}. "
                 "Train train_stream[trainer.finished_steps:]."
             )
+        self._agree_on_weights()
         self._domain_start, self._can_save = self._core_state(), False
         self._timer = time.perf_counter(), time.process_time()
         # Joint training gets the epochs of all the domains that it stands for.
@@ -187,6 +200,7 @@ class ReIDTrainer(SupervisedTemplate):
                 self._before_training_epoch(**kwargs)
                 if self._stop_training:
                     break
+                self._agree_on_weights()
                 self.training_epoch(**kwargs)
                 self._after_training_epoch(**kwargs)
             self._offer_checkpoint()
@@ -196,8 +210,15 @@ class ReIDTrainer(SupervisedTemplate):
     def _after_training_exp(self, **kwargs: Any) -> None:
         with self.reid.keyed("domain end"):
             super()._after_training_exp(**kwargs)
+        self._agree_on_weights()
         self._domain_start = None
         self._offer_checkpoint()
+
+    def _agree_on_weights(self) -> None:
+        """Each rank does the work between iterations for itself, and GPUs round differently."""
+        if self.ranks.count > 1:
+            modules = self.reid.modules().values()
+            self.ranks.copy_from_first(t for m in modules for t in (*m.parameters(), *m.buffers()))
 
     def _offer_checkpoint(self) -> None:
         self.seconds["wall"] += time.perf_counter() - self._timer[0]
