@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from lreid_plugins.errors import UserError
 
 CHUNK_ELEMENTS = 1 << 24
+COUNTED_MATCHES = 3
 DISTANCES = ("cosine", "euclidean")
 
 
@@ -152,12 +153,25 @@ def ranking_rows(query: NDArray[Any], gallery: NDArray[Any], distance: str) -> I
 
 
 def _match_ranks(row: NDArray[Any], matches: NDArray[Any]) -> NDArray[Any]:
-    """The matches' positions in the ranking, from 1 and ascending."""
-    values = row[matches]
-    ahead = np.sort(row[row <= values.max()])
-    ranks = np.searchsorted(ahead, values, "left")
-    for tied in np.flatnonzero(np.searchsorted(ahead, values, "right") - ranks > 1):
-        ranks[tied] += np.count_nonzero(row[: matches[tied]] == values[tied])
+    """The matches' positions in the ranking, from 1 and ascending.
+
+    Only what lies ahead of a match is sorted. For the farthest few that is most of the gallery,
+    so they are counted instead.
+    """
+    matches = matches[row[matches].argsort()]
+    values, ranks = row[matches], np.empty(len(matches), np.int64)
+    near = max(0, len(matches) - COUNTED_MATCHES)
+    counted = list(range(near, len(matches)))
+    if near:
+        ahead = np.sort(row.compress(row <= values[near - 1]))
+        ranks[:near] = ahead.searchsorted(values[:near], "left")
+        tied = ahead.searchsorted(values[:near], "right") - ranks[:near] > 1
+        counted += tied.nonzero()[0].tolist()
+    for match in counted:
+        place, value = matches[match], values[match]
+        ranks[match] = np.count_nonzero(row[:place] <= value) + np.count_nonzero(
+            row[place:] < value
+        )
     return np.sort(ranks) + 1
 
 
