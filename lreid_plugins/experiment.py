@@ -18,6 +18,7 @@ from lreid_plugins.files import PathLike
 from lreid_plugins.registry import PluginLike
 from lreid_plugins.runs.estimate import Estimate, estimate
 from lreid_plugins.runs.folder import MANIFEST, RunFolder, check_free, is_free, staged
+from lreid_plugins.runs.follower import follow
 from lreid_plugins.runs.inputs import check_data, describe_domain
 from lreid_plugins.runs.plan import (
     Outline,
@@ -26,18 +27,33 @@ from lreid_plugins.runs.plan import (
     registry_for,
 )
 from lreid_plugins.runs.result import Result, load_result
-from lreid_plugins.runs.runner import Conditions, carry_on, finish
+from lreid_plugins.runs.runner import carry_on, finish
 from lreid_plugins.runs.setups import changes, differences
 from lreid_plugins.runs.splits import write_split
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
+from lreid_plugins.runs.walk import Conditions
 from lreid_plugins.training.checkpoint import read_checkpoint
+from lreid_plugins.training.compute import check_can_share
 from lreid_plugins.training.devices import resolve_device
+from lreid_plugins.training.ranks import ALONE, Ranks
 
 log = logging.getLogger(__name__)
 
 
 def deadline_in(seconds: float | None) -> float | None:
     return None if seconds is None else time.time() + seconds
+
+
+def _conditions(
+    distributed: bool,
+    device: str | None,
+    data_root: PathLike | None,
+    moved: Sequence[PathLike | Domain],
+    max_time: float | None,
+    reuse_edited: bool,
+) -> Conditions:
+    ranks = Ranks.join(resolve_device(device, distributed)) if distributed else ALONE
+    return Conditions(device, data_root, moved, deadline_in(max_time), reuse_edited, ranks=ranks)
 
 
 def slug(text: str) -> str:
@@ -61,14 +77,15 @@ def run(
     resume: bool = False,
     max_time: float | None = None,
     reuse_edited: bool = False,
+    distributed: bool = False,
 ) -> Result:
     """Learn the domains in turn, and score them all after each step.
 
     `strategy` is a name, a stack such as "lwf+spd", a StrategyPlugin, or a list of those.
     `settings` has dotted names, as after --set. After `max_time` seconds the run stops at its
-    next checkpoint and raises Interrupted.
+    next checkpoint and raises Interrupted. With `distributed`, every process of a torchrun launch
+    makes this call, and they carry the run out together.
     """
-    deadline = deadline_in(max_time)
     request = make_request(
         config,
         strategy=strategy,
@@ -83,13 +100,17 @@ def run(
         output=output,
         plugins=plugins,
     )
+    conditions = _conditions(distributed, request.device, None, (), max_time, reuse_edited)
+    if not conditions.ranks.is_first:
+        registry = registry_for(request.plugins, [request.strategy])
+        return follow(registry, conditions, [*request.domains, *request.unseen])
     if request.output and not resume:
         check_free(Path(request.output))
-    chosen_device = resolve_device(request.device)
+    chosen_device = resolve_device(request.device, distributed)
     planner, outline = _outline(request)
     registry = planner.registry
     path = Path(request.output or _default_output(outline, resume))
-    conditions = Conditions(request.device, deadline=deadline, reuse_edited=reuse_edited)
+    check_can_share(outline.settings.train, conditions.ranks)
     if resume and (path / MANIFEST).exists():
         return _go_on(StoredRun(path, registry), outline, conditions)
 
@@ -98,6 +119,7 @@ def run(
     plan = planner.plan(request)
     RunFolder.create(path, plan, chosen_device)
     log.info("The run's folder is %s.", path)
+    conditions = replace(conditions, data_root=plan.data.root)
     return finish(StoredRun(path, registry), conditions, plan.data.domains)
 
 
@@ -152,12 +174,15 @@ def resume(
     plugins: Sequence[PluginLike] = (),
     max_time: float | None = None,
     reuse_edited: bool = False,
+    distributed: bool = False,
 ) -> Result:
     """Go on after the last finished epoch. A finished run is left as it is.
 
     `moved` says where own domains are now, as NAME=PATH or as Domain objects.
     """
-    conditions = Conditions(device, data_root, moved, deadline_in(max_time), reuse_edited)
+    conditions = _conditions(distributed, device, data_root, moved, max_time, reuse_edited)
+    if not conditions.ranks.is_first:
+        return follow(registry_for(plugins, []), conditions, moved)
     return finish(StoredRun(run, registry_for(plugins, [])), conditions)
 
 
@@ -172,18 +197,23 @@ def extend(
     plugins: Sequence[PluginLike] = (),
     max_time: float | None = None,
     reuse_edited: bool = False,
+    distributed: bool = False,
 ) -> Result:
     """Add domains to a finished run, which needs none of the earlier training images.
 
     With `output`, the run is copied there first and stays untouched.
     """
     registry = registry_for(plugins, [])
+    added = make_request(None, domains=domains).domains
+    conditions = _conditions(distributed, device, data_root, moved, max_time, reuse_edited)
+    if not conditions.ranks.is_first:
+        return follow(registry, conditions, [*moved, *added])
     stored = StoredRun(run, registry)
     _check_extendable(stored, reuse_edited)
-    resolve_device(device)
+    check_can_share(stored.settings.train, conditions.ranks)
+    resolve_device(device, distributed)
     if output:
         check_free(Path(output))
-    added = make_request(None, domains=domains).domains
     if not added:
         raise UserError("Name the domain to add, with --domain.")
     loader = DomainLoader(
@@ -217,8 +247,7 @@ def extend(
             | {"seen": seen, "extended_after": len(before.seen)}
             | {"setup": manifest["setup"] | {"domains": ordered}}
         )
-        places = [*moved, *data.domains]
-        conditions = Conditions(device, data_root, places, deadline_in(max_time), reuse_edited)
+        conditions = replace(conditions, moved=[*moved, *data.domains])
         return carry_on(StoredRun(folder.path, registry), conditions)
 
 

@@ -25,8 +25,8 @@ def bench(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
-def tiny_domains(count=3, train=6):
-    return [generate(name, train, 4, 1) for name in list(SITES)[:count]]
+def tiny_domains(count=3, train=6, test=4):
+    return [generate(name, train, test, 1) for name in list(SITES)[:count]]
 
 
 def tiny_benchmark(count=3, **settings):

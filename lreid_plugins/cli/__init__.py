@@ -12,6 +12,7 @@ import click
 
 import lreid_plugins
 from lreid_plugins.cli import catalog, data, evaluate, scaffold, training, using
+from lreid_plugins.cli.launch import torchrun_rank
 from lreid_plugins.errors import Interrupted, TrainingError, UserError
 
 UNFINISHED = 75  # EX_TEMPFAIL: try again.
@@ -41,7 +42,7 @@ class Bench(click.Group):
             sys.stdout.reconfigure(errors="backslashreplace")
         log, handler = logging.getLogger("lreid_plugins"), StderrHandler()
         log.addHandler(handler)
-        log.setLevel(logging.INFO)
+        log.setLevel(logging.ERROR if torchrun_rank() else logging.INFO)
         ctx.call_on_close(lambda: log.removeHandler(handler))
         if threading.current_thread() is threading.main_thread():
             # SIGINT too, since a script's background job starts with it ignored.

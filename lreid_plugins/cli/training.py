@@ -8,14 +8,23 @@ import click
 
 import lreid_plugins as lp
 from lreid_plugins.cli import options
+from lreid_plugins.cli.launch import torchrun_rank
+from lreid_plugins.errors import UserError
 
 
 def _show(result: "lp.Result") -> None:
     from lreid_plugins.reporting.tables import run_tables
 
+    if torchrun_rank():
+        return
     for table in run_tables(result):
         table.print()
     click.echo(f"Results: {result.folder / 'results.json'}")
+
+
+def _refuse_torchrun(advice: str) -> None:
+    if torchrun_rank() is not None:
+        raise UserError(advice)
 
 
 def _seeds(ctx: click.Context, param: click.Parameter, given: str | None) -> list[int]:
@@ -44,10 +53,11 @@ def _shard(ctx: click.Context, param: click.Parameter, given: str | None) -> tup
 def run(dry_run: bool, **arguments: Any) -> None:
     """Train one method on a sequence of domains (the default command)."""
     if not dry_run:
-        _show(lp.run(**arguments))
+        _show(lp.run(**arguments, distributed=torchrun_rank() is not None))
         return
     from lreid_plugins import experiment
 
+    _refuse_torchrun("--dry-run times one process. Start it without torchrun.")
     ignored = ("resume", "max_time", "reuse_edited")
     cost = experiment.dry_run(**{k: v for k, v in arguments.items() if k not in ignored})
     training, scoring = (
@@ -69,18 +79,22 @@ def run(dry_run: bool, **arguments: Any) -> None:
 @click.option(
     "--jobs",
     type=click.IntRange(min=0),
-    default=1,
-    help="Runs at once, sharing the cores, each in its own process (0: in this one). Default: 1.",
+    help="Runs at once, sharing the cores, each in its own process (0: in this one). "
+    "Default: 1, or with --ray one for each GPU or machine.",
 )
+@click.option("--ray", metavar="ADDRESS", help="Use a running Ray cluster: auto, or HOST:PORT.")
 @click.option(
     "--shard", metavar="I/N", callback=_shard, help="Do only every Nth run, for a job array."
 )
 @options.execution
-def compare(**arguments: Any) -> None:
+def compare(jobs: int | None, **arguments: Any) -> None:
     """Run several methods and seeds on the same data, and print the tables."""
     from lreid_plugins.reporting.tables import study_tables
 
-    study = lp.compare(**arguments)
+    _refuse_torchrun("torchrun shares out one run. For a study, use --jobs, --shard or --ray.")
+    if jobs is None:
+        jobs = 0 if arguments["ray"] else 1
+    study = lp.compare(**arguments, jobs=jobs)
     for tables in study_tables(study):
         for table in tables:
             table.print()
@@ -98,7 +112,7 @@ def compare(**arguments: Any) -> None:
 @options.execution
 def resume(**arguments: Any) -> None:
     """Go on with a run after its last finished epoch."""
-    _show(lp.resume(**arguments))
+    _show(lp.resume(**arguments, distributed=torchrun_rank() is not None))
 
 
 @click.command()
@@ -109,7 +123,7 @@ def resume(**arguments: Any) -> None:
 @options.execution
 def extend(**arguments: Any) -> None:
     """Add a domain to a finished run, without the earlier training images."""
-    _show(lp.extend(**arguments))
+    _show(lp.extend(**arguments, distributed=torchrun_rank() is not None))
 
 
 COMMANDS = [run, compare, resume, extend]

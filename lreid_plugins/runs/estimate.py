@@ -12,8 +12,8 @@ from lreid_plugins.data.domain import Domain, identities
 from lreid_plugins.data.images import ImageCache
 from lreid_plugins.data.standard.locate import only
 from lreid_plugins.data.streams import build_scenario
+from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.plan import Plan
-from lreid_plugins.runs.progress import PeakMemory
 from lreid_plugins.training.trainer import ReIDTrainer
 
 WARM_UP, TIMED = 1, 3

@@ -5,8 +5,6 @@ import time
 from datetime import timedelta
 from typing import Any
 
-import psutil
-import torch
 from avalanche.core import SupervisedPlugin
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -77,20 +75,3 @@ class ProgressDisplay(SupervisedPlugin):
 
     def after_eval_iteration(self, strategy: Any, **kwargs: Any) -> None:
         self.bars.advance(self._part)
-
-
-class PeakMemory(SupervisedPlugin):
-    """The process's resident memory, sampled where it is highest; on a GPU, the device's."""
-
-    def __init__(self, earlier: int) -> None:
-        super().__init__()
-        self.bytes, self._process = earlier, psutil.Process()
-
-    def before_backward(self, strategy: Any, **kwargs: Any) -> None:
-        if strategy.device.type == "cuda":
-            used = torch.cuda.max_memory_allocated(strategy.device)
-        else:
-            used = self._process.memory_info().rss
-        self.bytes = max(self.bytes, used)
-
-    after_backward = after_eval_iteration = before_backward

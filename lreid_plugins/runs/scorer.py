@@ -17,6 +17,12 @@ from lreid_plugins.training.trainer import ReIDTrainer
 log = logging.getLogger(__name__)
 
 
+def evaluate_streams(trainer: ReIDTrainer, scenario: CLScenario) -> None:
+    for name in ("test", "unseen", "validation"):
+        if len(scenario.streams[name]):
+            trainer.eval(scenario.streams[name])
+
+
 class Scorer:
     def __init__(
         self, run: StoredRun, scenario: CLScenario, matrix: ScoreMatrix, sharing: Sharing | None
@@ -35,9 +41,7 @@ class Scorer:
         if self.sharing and (row := self.sharing.take_scores(step, model, self.run.folder)):
             self.matrix.rows[step] = row
         else:
-            for name in ("test", "unseen", "validation"):
-                if len(self.scenario.streams[name]):
-                    trainer.eval(self.scenario.streams[name])
+            evaluate_streams(trainer, self.scenario)
         self.matrix.rows[step].model = model
         self.matrix.rows[step].trained_on = trainer.reid.learned[-1] if step else None
         for earlier in range(step):

@@ -1,0 +1,100 @@
+"""Two processes on loopback, beside one."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import lreid_plugins as lp
+from lreid_plugins.training.compute import check_can_share
+from lreid_plugins.training.ranks import Ranks
+from tests import distributed_worker as worker
+from tests.helpers import REPOSITORY, TINY_FLAGS, bench, scores, tiny_benchmark, tiny_trainer
+
+TWO_GPUS = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+
+def torchrun(*arguments, folder="."):
+    launcher = [sys.executable, "-m", "tests.loopback_torchrun", "--nproc-per-node=2"]
+    interfaces = dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], LOOPBACK)
+    return subprocess.run(
+        [*launcher, *map(str, arguments)],
+        env=os.environ | interfaces | {"PYTHONPATH": str(REPOSITORY), "OMP_NUM_THREADS": "1"},
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+
+
+@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=TWO_GPUS, id="gpu")])
+def ranks(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    done = torchrun("-m", worker.__name__, request.param, folder=folder)
+    assert done.returncode == 0, done.stderr
+    return [torch.load(folder / f"rank{rank}.pt", map_location="cpu") for rank in (0, 1)]
+
+
+@pytest.mark.parametrize("stack", worker.STACKS)
+def test_a_step_has_the_gradients_and_statistics_of_one_process(ranks, stack):
+    alone = worker.one_step(stack)
+    assert ranks[0][stack].keys() == alone.keys()
+    for name, expected in alone.items():
+        gap = (ranks[0][stack][name] - expected).float().norm()
+        assert gap <= 1e-3 * expected.float().norm() + 1e-6, name
+
+
+def test_heads_and_methods_parameters_are_identical_after_every_iteration(ranks):
+    first, second = (rank["parameters"] for rank in ranks)
+    assert len(first) == 18
+    assert len(first[-1]) > len(first[0])
+    assert all(map(torch.equal, first, second))
+
+
+def test_embedding_is_shared_out_and_scores_use_the_whole_gallery(ranks):
+    experience, trainer = tiny_benchmark().test_stream[0], tiny_trainer("aka")
+    assert [rank["embedded"] for rank in ranks] == [len(experience.dataset) / 2] * 2
+    trainer.load_state_dict(ranks[1]["trainer"])
+    together = trainer.evaluator.matrix.score(3, experience.name)
+    trainer.eval(experience)
+    assert trainer.evaluator.matrix.score(3, experience.name) == pytest.approx(together, abs=1e-3)
+
+
+def test_a_short_run_ends_near_one_process(ranks):
+    alone = worker.short_run(device="cpu")
+    assert alone.summary["mAP"]["seen"] > alone.matrix.score(0, alone.seen[0]) + 0.2
+    for rank in ranks:
+        assert rank["short run"] == pytest.approx(alone.summary["mAP"]["seen"], abs=0.03)
+
+
+def test_the_command_resumes_after_a_kill_and_one_rank_writes(sites):
+    data = ["--domain", sites / "plaza", "--domain", sites / "depot", "--unseen", sites / "campus"]
+    command = ["-m", "lreid_plugins", "--strategy=aka+dies", "--plugin", worker.__file__]
+    command += [*data, *TINY_FLAGS, "--resume"]
+    unbroken = torchrun(*command, "--output=unbroken")
+    assert unbroken.stdout.count("After the last step") == 1, unbroken.stderr
+    assert len(list(Path("unbroken/tensorboard").iterdir())) == 1
+    assert lp.load_result("unbroken").environment["processes"] == 2
+
+    Path("doomed").touch()
+    assert torchrun(*command, "--output=run").returncode != 0
+    assert not lp.load_result("run").finished
+    assert torchrun(*command, "--output=run").stderr.count("after epoch 1 of step 2") == 1
+    assert scores(lp.load_result("run")) == scores(lp.load_result("unbroken"))
+
+
+def test_what_cannot_be_shared_out_is_refused(monkeypatch):
+    with pytest.raises(lp.UserError, match="Start it with torchrun"):
+        tiny_trainer(distributed=True)
+    train = tiny_trainer().settings.train
+    with pytest.raises(lp.UserError, match="9 processes cannot share a batch of 8"):
+        check_can_share(train, Ranks(0, 9))
+    with pytest.raises(lp.UserError, match=r"train\.compile=false"):
+        check_can_share(train.model_copy(update={"compile": True}), Ranks(0, 2))
+    for name, value in {"TORCHELASTIC_RUN_ID": "1", "WORLD_SIZE": "2", "RANK": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert "use --jobs, --shard or --ray" in bench("compare", "--strategy=sft").stderr
