@@ -18,12 +18,15 @@ from lreid_plugins.registry import PluginLike
 from lreid_plugins.reporting.collection import STUDY_FILE, STUDY_FORMAT, Study, load_study
 from lreid_plugins.reporting.tables import study_tables, write_tables
 from lreid_plugins.runs.folder import RunFolder, is_free
+from lreid_plugins.runs.local_workers import LocalWorkers
 from lreid_plugins.runs.plan import Plan, Planner, check_options_apply, registry_for
-from lreid_plugins.runs.runner import Conditions, finished_result
+from lreid_plugins.runs.ray_workers import RayWorkers
+from lreid_plugins.runs.runner import finished_result
 from lreid_plugins.runs.setups import changes
 from lreid_plugins.runs.sharing import SHARED
 from lreid_plugins.runs.stored import StoredRun
-from lreid_plugins.runs.workers import Task, carry_out
+from lreid_plugins.runs.walk import Conditions
+from lreid_plugins.runs.workers import Task, Workers, carry_out
 from lreid_plugins.settings import flatten, merge
 from lreid_plugins.training.devices import resolve_device
 
@@ -47,6 +50,7 @@ def compare(
     output: PathLike | None = None,
     plugins: Sequence[PluginLike] = (),
     jobs: int = 0,
+    ray: str | None = None,
     shard: tuple[int, int] | None = None,
     max_time: float | None = None,
     reuse_edited: bool = False,
@@ -55,8 +59,9 @@ def compare(
 
     `strategy` is a list, or names joined by commas. A variant has a `label`, a `strategy` and
     optionally a `recipe` and `settings`. With `jobs` above 0, that many runs go at once, each in
-    a process of its own. `shard=(i, n)` does every nth run, so that n calls with i
-    from 0 (or from 1) fill one folder. A run that fails is named in the result's `problems`.
+    a process of its own. `ray` is the address of a running Ray cluster to send them to.
+    `shard=(i, n)` does every nth run, so that n calls with i from 0 (or from 1) fill one folder.
+    A run that fails is named in the result's `problems`.
     """
     deadline = deadline_in(max_time)
     request = make_request(
@@ -75,7 +80,7 @@ def compare(
         output=output,
         plugins=plugins,
     )
-    resolve_device(request.device)
+    workers = _workers(jobs, ray, request.device)
     folder = Path(request.output or "runs/study")
     # In this order, because another shard may be starting the study at this moment.
     if not is_free(folder) and not (folder / STUDY_FILE).exists():
@@ -91,7 +96,7 @@ def compare(
         request.device, deadline=deadline, reuse_edited=reuse_edited, study=folder
     )
     try:
-        failures = carry_out(pending, conditions, jobs)
+        failures = carry_out(pending, conditions, workers)
     except (KeyboardInterrupt, Interrupted) as error:
         raise Interrupted("Stopped, unfinished. To go on, run the same command again.") from error
     study = load_study(*(task.path for task in tasks if task.path not in failures))
@@ -100,6 +105,13 @@ def compare(
     if shards == 1:
         write_tables(folder, study_tables(study))
     return study
+
+
+def _workers(jobs: int, ray: str | None, device: str | None) -> Workers | None:
+    if ray:
+        return RayWorkers(ray, jobs, device)
+    resolve_device(device)
+    return LocalWorkers(jobs, device) if jobs else None
 
 
 def _plan_all(request: Request) -> list[Plan]:

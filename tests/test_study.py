@@ -1,4 +1,5 @@
 import os
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -90,7 +91,7 @@ class Faulty(lp.StrategyPlugin):
             raise ZeroDivisionError("a bug")
         if step.teacher is not None and not Path(self.marker).exists():
             Path(self.marker).touch()
-            os._exit(9)
+            os.kill(os.getpid(), signal.SIGKILL)
         return {}
 
 

@@ -1,15 +1,13 @@
 """Carrying out a study's runs, here or in processes of their own."""
 
 import logging
-import multiprocessing
-import signal
 import traceback
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
-from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -19,9 +17,10 @@ from lreid_plugins.errors import Interrupted, TrainingError, UserError
 from lreid_plugins.registry import PluginLike, Registry
 from lreid_plugins.runs.folder import MANIFEST, RunFolder
 from lreid_plugins.runs.plan import Plan
-from lreid_plugins.runs.runner import Conditions, finish
+from lreid_plugins.runs.runner import finish
 from lreid_plugins.runs.sharing import first_step_file
 from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.runs.walk import Conditions
 from lreid_plugins.training.devices import resolve_device
 
 log = logging.getLogger(__name__)
@@ -41,11 +40,11 @@ class Task:
     def first_step(self) -> Path:
         return first_step_file(self.study, self.plan.setup(), self.plan.seed, self.plan.methods)
 
-    def create(self, conditions: Conditions) -> str | None:
+    def create(self, device: str | None) -> str | None:
         """Why the folder cannot be made, if it cannot."""
         try:
             if not (self.path / MANIFEST).exists():
-                RunFolder.create(self.path, self.plan, resolve_device(conditions.device))
+                RunFolder.create(self.path, self.plan, resolve_device(device))
         except (UserError, TrainingError) as error:
             return str(error)
         return None
@@ -64,115 +63,108 @@ def _attempt(path: Path, registry: Registry, conditions: Conditions, domains: An
     return None
 
 
-def carry_out(tasks: Sequence[Task], conditions: Conditions, jobs: int) -> dict[Path, str]:
-    """The runs that failed, and why."""
-    if jobs:
-        return _Pool(conditions, jobs).carry_out(list(tasks))
+@dataclass(frozen=True)
+class Job:
+    """What another process needs to carry a run on."""
+
+    path: Path
+    plugins: Sequence[PluginLike]
+    conditions: Conditions
+    domains: Sequence[Domain]
+    log_level: int
+
+    def run(self, threads: int) -> str | None:
+        """Why the run failed or STOPPED, if it did."""
+        logging.basicConfig(format="%(message)s")
+        logging.getLogger("lreid_plugins").setLevel(self.log_level)
+        torch.set_num_threads(threads)
+        threadpool_limits(threads, "blas")  # Scoring's rounding depends on NumPy's threads too.
+        try:
+            return _attempt(self.path, Registry(self.plugins), self.conditions, self.domains)
+        except (KeyboardInterrupt, Interrupted):
+            return STOPPED
+
+
+class Death(str):
+    """Why a worker ended without an answer."""
+
+
+class Workers(Protocol):
+    """A fresh process for each job, so that its peak memory is its own and its crash harms none."""
+
+    jobs: int
+
+    def start(self, job: Job) -> Hashable:
+        """A handle on the job."""
+
+    def collect(self) -> dict[Any, str | None]:
+        """Wait briefly. The handles of the jobs that have ended, with their answers or a Death."""
+
+    def close(self) -> None:
+        """Stop the jobs that are still running."""
+
+
+def carry_out(
+    tasks: Sequence[Task], conditions: Conditions, workers: Workers | None
+) -> dict[Path, str]:
+    """The runs that failed, and why. Without workers, they run here, one after another."""
+    if workers:
+        return _Schedule(list(tasks), conditions, workers).carry_out()
     outcomes = {
-        task.path: task.create(conditions)
+        task.path: task.create(conditions.device)
         or _attempt(task.path, task.plan.registry, conditions, task.plan.data.domains)
         for task in tasks
     }
     return {path: failure for path, failure in outcomes.items() if failure}
 
 
-def _work(
-    path: Path,
-    plugins: Sequence[PluginLike],
-    conditions: Conditions,
-    domains: Sequence[Domain],
-    threads: int,
-    log_level: int,
-    answer: Connection,
-) -> None:
-    # Ctrl-C reaches the whole process group. The parent passes it on once, as SIGTERM.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("lreid_plugins").setLevel(log_level)
-    torch.set_num_threads(threads)
-    threadpool_limits(threads, "blas")  # Scoring uses NumPy, whose rounding depends on this too.
-    try:
-        answer.send(_attempt(path, Registry(plugins), conditions, domains))
-    except (KeyboardInterrupt, Interrupted):
-        answer.send(STOPPED)
-
-
-class _Pool:
-    """A fresh process for each run, so that its peak memory is its own and its crash harms none."""
-
-    def __init__(self, conditions: Conditions, jobs: int) -> None:
-        self.conditions, self.jobs = replace(conditions, bars=jobs == 1), jobs
-        forks = "forkserver" in multiprocessing.get_all_start_methods()
-        self.context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")
-        self.context.set_forkserver_preload([__name__])
-        self.running: dict[Connection, tuple[Any, Task]] = {}
+class _Schedule:
+    def __init__(self, pending: list[Task], conditions: Conditions, workers: Workers) -> None:
+        self.pending, self.conditions, self.workers = pending, conditions, workers
+        self.running: dict[Hashable, Task] = {}
         self.failures: dict[Path, str] = {}
 
-    def carry_out(self, pending: list[Task]) -> dict[Path, str]:
+    def carry_out(self) -> dict[Path, str]:
         stopped = False
-        try:
-            while self.running or (pending and not stopped):
-                task = None if stopped else self._next(pending)
-                if task is not None:
-                    pending.remove(task)
+        with closing(self.workers):
+            while self.running or (self.pending and not stopped):
+                if not stopped and (task := self._next()):
+                    self.pending.remove(task)
                     self._start(task)
                     continue
-                for answer in wait(list(self.running), timeout=1):
-                    stopped |= self._collect(answer, pending) == STOPPED
-        finally:
-            for process, _ in self.running.values():
-                process.terminate()
-                process.join()
+                for handle, outcome in self.workers.collect().items():
+                    stopped |= outcome == STOPPED
+                    self._note(self.running.pop(handle), outcome)
         if stopped:
             raise Interrupted
         return self.failures
 
-    def _next(self, pending: list[Task]) -> Task | None:
+    def _next(self) -> Task | None:
         """A run whose first domain is being trained by another waits for that."""
-        busy = {
-            task.first_step for _, task in self.running.values() if not task.first_step.exists()
-        }
-        ready = (task for task in pending if task.first_step not in busy)
-        return next(ready, None) if len(self.running) < self.jobs else None
+        busy = {task.first_step for task in self.running.values() if not task.first_step.exists()}
+        ready = (task for task in self.pending if task.first_step not in busy)
+        return next(ready, None) if len(self.running) < self.workers.jobs else None
 
     def _start(self, task: Task) -> None:
-        if failure := task.create(self.conditions):
+        if failure := task.create("cpu"):  # The worker's device may not exist here.
             self.failures[task.path] = failure
             return
-        registry, (answer, theirs) = task.plan.registry, self.context.Pipe(duplex=False)
+        registry, data = task.plan.registry, task.plan.data
         # A reader may be code from a plugin file, which only the worker's registry can supply.
-        named = any(
-            d.reader and d.name in registry.entries("datasets") for d in task.plan.data.domains
-        )
-        arguments = (
+        named = any(d.reader and d.name in registry.entries("datasets") for d in data.domains)
+        job = Job(
             task.path,
             [*registry.plugin_files, *registry.classes],
-            replace(self.conditions, data_root=task.plan.data.root),
-            [] if named else task.plan.data.domains,
-            max(1, torch.get_num_threads() // self.jobs),
+            replace(self.conditions, data_root=data.root, bars=self.workers.jobs == 1),
+            [] if named else data.domains,
             log.getEffectiveLevel(),
-            theirs,
         )
-        process = self.context.Process(target=_work, args=arguments)
-        process.start()
-        theirs.close()
         task.attempts += 1
-        self.running[answer] = process, task
+        self.running[self.workers.start(job)] = task
 
-    def _collect(self, answer: Any, pending: list[Task]) -> str | None:
-        process, task = self.running.pop(answer)
-        try:
-            outcome = answer.recv()
-        except EOFError:
-            process.join()
-            outcome = f"its process died with status {process.exitcode}"
-            if task.attempts < ATTEMPTS:
-                log.warning("%s: %s. Going on from its checkpoint.", task.path, outcome)
-                pending.insert(0, task)
-                outcome = None
-        process.join()
-        answer.close()
-        if outcome and outcome != STOPPED:
+    def _note(self, task: Task, outcome: str | None) -> None:
+        if isinstance(outcome, Death) and task.attempts < ATTEMPTS:
+            log.warning("%s: %s. Going on from its checkpoint.", task.path, outcome)
+            self.pending.insert(0, task)
+        elif outcome and outcome != STOPPED:
             self.failures[task.path] = outcome
-        return outcome
