@@ -1,5 +1,7 @@
 """Scoring from generated features: time beside the bare product and torchreid, and memory."""
 
+import argparse
+
 import torch
 from measuring import MARKET, MSMT17, generated_features, in_fresh_process, measured, timed
 from torchreid import metrics
@@ -38,6 +40,11 @@ def memory(queries: int) -> tuple[float, float, float]:
 
 
 if __name__ == "__main__":
-    speed()
-    _, seconds, extra = in_fresh_process(memory, MSMT17[0])
-    print(f"{MSMT17[0]:,} × {MSMT17[1]:,}: {seconds:.0f} s, {extra:.0f} MiB beyond the features")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["speed", "memory"])
+    only = parser.parse_args().only
+    if only != "memory":
+        speed()
+    for queries in (MSMT17[0], 10 * MSMT17[0]) if only != "speed" else ():
+        _, seconds, extra = in_fresh_process(memory, queries)
+        print(f"{queries:,} × {MSMT17[1]:,}: {seconds:.0f} s, {extra:.0f} MiB beyond the features")
