@@ -4,6 +4,7 @@ from .api import create_strategy as create_strategy
 from .api import list_names as list_names
 from .api import load_domain as load_domain
 from .api import make_benchmark as make_benchmark
+from .data.augment import normalise as normalise
 from .data.domain import Domain as Domain
 from .data.domain import Record as Record
 from .errors import Interrupted as Interrupted
@@ -20,6 +21,7 @@ from .inference.embedder import Embedder as Embedder
 from .inference.threshold import pick_threshold as pick_threshold
 from .models.network import ModelOutput as ModelOutput
 from .models.network import ReIDModel as ReIDModel
+from .models.weights import load_weights as load_weights
 from .reporting.collection import Study as Study
 from .reporting.collection import load_study as load_study
 from .reporting.page import report as report

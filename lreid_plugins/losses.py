@@ -4,7 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-__all__ = ["distillation", "hardest_distances", "identity_loss", "triplet"]
+__all__ = [
+    "affinity",
+    "distillation",
+    "divergence",
+    "hardest_distances",
+    "identity_loss",
+    "triplet",
+]
 
 
 def identity_loss(
@@ -51,3 +58,17 @@ def distillation(logits: Tensor, teacher_logits: Tensor, temperature: float = 2.
     target = (teacher_logits / temperature).softmax(1)
     log_p = (logits / temperature).log_softmax(1)[:, : target.shape[1]]
     return -(temperature**2) * (target * log_p).sum(1).mean()
+
+
+def affinity(features: Tensor, temperature: float = 0.1) -> Tensor:
+    """For each row, the softmax of its cosine similarities to all rows, itself included."""
+    unit = F.normalize(features)
+    return (unit @ unit.T / temperature).softmax(1)
+
+
+def divergence(target: Tensor, prediction: Tensor) -> Tensor:
+    """KL(target ‖ prediction) of rows of probabilities, averaged. Neither side is detached."""
+    tiny = torch.finfo(target.dtype).tiny  # At a low temperature, a probability rounds to 0.
+    return (
+        (target * (target.clamp(min=tiny).log() - prediction.clamp(min=tiny).log())).sum(1).mean()
+    )

@@ -110,6 +110,9 @@ class ModelSettings(Section):
     weights: str = _setting("imagenet", "a hub id, a file, imagenet or none")
     last_stride: Annotated[int, Field(ge=1, le=2)] = _setting(2, "stride of a ResNet's last stage")
     stem_relu: bool = _setting(True, "keep the ReLU after a ResNet's first BatchNorm")
+    stem_pool: Choice[Literal["padded", "ceil"]] = _setting(
+        "padded", "a ResNet's max-pool: with padding 1, or with none and rounding up"
+    )
     pooling: Choice[Literal["average", "gem"]] = _setting("average", "gem has a fixed p of 3")
     heads: Choice[Literal["per-domain", "growing"]] = _setting(
         "per-domain", "a BN neck and classifier for each domain, or one that grows"
@@ -136,13 +139,23 @@ class TrainSettings(Section):
         None, "epochs on the first domain, if they differ; setting train.epochs clears it"
     )
     steps_per_epoch: Maybe[Count] = _setting(50, "iterations an epoch; none: images / batch size")
+    first_steps_per_epoch: Maybe[Count] = _setting(
+        None, "on the first domain, if they differ; setting train.steps_per_epoch clears it"
+    )
     identities_per_batch: int = _setting(8, "P of a P×K batch", ge=2)
     images_per_identity: Count = _setting(4, "K of a P×K batch")
+    sampler: Choice[Literal["identity", "cameras"]] = _setting(
+        "identity", "a person's K images: any, or one and then K−1 from other cameras"
+    )
+    new_rows: Choice[Literal["random", "centres"]] = _setting(
+        "random", "a later domain's classifier starts near 0, or at its people's mean features"
+    )
     optimizer: Choice[Literal["adam", "sgd"]] = _setting("adam", "sgd has momentum 0.9")
     lr: Positive = _setting(1e-3, "learning rate; the peak of a one-cycle schedule")
     weight_decay: float = _setting(0.0, "coupled L2 term on every trained parameter", ge=0)
     schedule: Choice[Literal["one-cycle", "step"]] = _setting("one-cycle", "learning-rate schedule")
     milestones: Epochs = _setting((), "step: multiply the rate by gamma after this many epochs")
+    domain_milestones: dict[str, Epochs] = _setting({}, "step: domain name -> its own milestones")
     gamma: Positive = _setting(0.1, "step: factor at each milestone")
     warmup_epochs: int = _setting(0, "step: epochs of linear warm-up from 1% of the rate", ge=0)
     restart: bool = _setting(
@@ -172,15 +185,17 @@ class TrainSettings(Section):
     def batch_size(self) -> int:
         return self.identities_per_batch * self.images_per_identity
 
-    def epoch_length(self, images: int) -> int:
-        return self.steps_per_epoch or max(1, images // self.batch_size)
+    def epoch_length(self, images: int, domain_index: int) -> int:
+        first = self.first_steps_per_epoch if domain_index == 0 else None
+        return first or self.steps_per_epoch or max(1, images // self.batch_size)
 
     def epochs_at(self, domain_index: int) -> int:
         return self.first_epochs if domain_index == 0 and self.first_epochs else self.epochs
 
     @model_validator(mode="after")
     def _one_cycle_restarts(self) -> "TrainSettings":
-        if self.schedule == "one-cycle" and (self.milestones or self.warmup_epochs):
+        stepped = self.milestones or self.domain_milestones or self.warmup_epochs
+        if self.schedule == "one-cycle" and stepped:
             raise ValueError("milestones and warmup_epochs need train.schedule=step")
         return self
 
@@ -232,8 +247,9 @@ def merge(*layers: Mapping[str, Any] | None) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for layer in layers:
         flat = flatten(layer or {})
-        if "train.epochs" in flat:
-            merged.pop("train.first_epochs", None)
+        for name in ("epochs", "steps_per_epoch"):
+            if f"train.{name}" in flat:
+                merged.pop(f"train.first_{name}", None)
         merged.update(flat)
     return merged
 

@@ -30,7 +30,7 @@ def tiny_domains(count=3, train=6, test=4):
 
 
 def tiny_benchmark(count=3, **settings):
-    return lp.make_benchmark(tiny_domains(count), image_size="32x16", **settings)
+    return lp.make_benchmark(tiny_domains(count), **{"image_size": "32x16"} | settings)
 
 
 def tiny_trainer(*plugins, settings=None, model=None, **arguments):

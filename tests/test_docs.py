@@ -21,7 +21,7 @@ PUBLIC = """
     ReIDEvaluationPlugin ReIDModel ReIDTrainer Recipe Record Result RetrievalScores StrategyPlugin
     Study TrainStep TrainingError UserError adapt_strategy compare create_benchmark create_model
     create_strategy evaluate_retrieval extend hookimpl list_names load_domain load_result load_study
-    make_benchmark option pick_threshold report resume run
+    load_weights make_benchmark normalise option pick_threshold report resume run
 """
 
 

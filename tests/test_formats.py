@@ -32,6 +32,11 @@ def test_each_steps_model_and_stored_gallery_give_the_stored_score(stored):
         assert found["mAP"] == pytest.approx(lp.load_result(run).matrix.score(step, "site0"))
 
 
+def test_a_stored_model_keeps_its_fingerprint(stored):
+    embedder = lp.Embedder(stored / "study/aka/seed-0", plugins=[stored / "plugin.py"])
+    assert embedder.fingerprint == "70c0d7af541a1ffa"
+
+
 def test_a_finished_run_extends_and_a_stopped_one_resumes(stored):
     plugins, image = [stored / "plugin.py"], np.full((32, 16, 3), 99, np.uint8)
     resumed = lp.resume(stored / "stopped", plugins=plugins)

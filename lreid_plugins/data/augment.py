@@ -18,15 +18,12 @@ def _per_channel(values: tuple[float, ...], like: Tensor) -> Tensor:
 
 
 def normalise(images: Tensor) -> Tensor:
-    """RGB values from 0 to 255, in ImageNet's mean and deviation."""
+    """From RGB values of 0 to 255 to the network's input, by ImageNet's mean and deviation."""
     return (images.float() / 255 - _per_channel(MEAN, images)) / _per_channel(STD, images)
 
 
-def augment(images: Tensor, settings: AugmentSettings) -> Tensor:
-    """Flip, pad and crop, normalise, erase.
-
-    Draws come from torch's CPU generator, so they are the same on every device.
-    """
+def flip_and_crop(images: Tensor, settings: AugmentSettings) -> Tensor:
+    """uint8 in and out. Draws come from torch's CPU generator, so every device gets the same."""
     count, _, height, width = images.shape
     pad = settings.pad
     flipped = torch.rand(count, 1) < settings.flip
@@ -35,7 +32,13 @@ def augment(images: Tensor, settings: AugmentSettings) -> Tensor:
     columns = torch.where(flipped, columns.flip(1), columns)
     padded = F.pad(images, (pad, pad, pad, pad)).permute(0, 2, 3, 1)
     cropped = padded[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]]
-    batch = normalise(cropped.permute(0, 3, 1, 2))
+    return cropped.permute(0, 3, 1, 2)
+
+
+def augment(images: Tensor, settings: AugmentSettings) -> Tensor:
+    """Flip, pad and crop, normalise, erase."""
+    count, _, height, width = images.shape
+    batch = normalise(flip_and_crop(images, settings))
     if not settings.erase:
         return batch
     # The published pipeline fills with the raw mean although the image is already normalised.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lreid_plugins.errors import UserError
 from lreid_plugins.hashing import seed_for
@@ -24,11 +25,20 @@ class IdentitySampler:
     It holds no state, unlike torchreid's, so training can go on from any iteration.
     """
 
-    def __init__(self, labels: Sequence[int], settings: TrainSettings, *key: object) -> None:
+    def __init__(
+        self,
+        labels: Sequence[int],
+        settings: TrainSettings,
+        *key: object,
+        cameras: Sequence[int] = (),
+    ) -> None:
         order = np.argsort(labels, kind="stable")
         self._members = np.split(order, np.flatnonzero(np.diff(np.asarray(labels)[order])) + 1)
         self._people, self._images = settings.identities_per_batch, settings.images_per_identity
         self._key = key
+        self._cameras = None
+        if settings.sampler == "cameras":  # Images beyond `cameras` count as of one camera.
+            self._cameras = np.array([*cameras, *[-1] * len(labels)][: len(labels)])
 
     def batch(self, iteration: int) -> list[int]:
         round_, place = divmod(iteration, len(self._members) // self._people)
@@ -36,10 +46,17 @@ class IdentitySampler:
         generator = self._generator("images", iteration)
         indices: list[int] = []
         for person in order[place * self._people : (place + 1) * self._people]:
-            members = self._members[person]
-            repeat = len(members) < self._images
-            indices += generator.choice(members, self._images, replace=repeat).tolist()
+            indices += self._images_of(self._members[person], generator)
         return indices
+
+    def _images_of(self, members: NDArray[np.intp], generator: np.random.Generator) -> list[int]:
+        chosen = []
+        if self._cameras is not None:
+            chosen = [first := int(generator.choice(members))]
+            elsewhere = members[self._cameras[members] != self._cameras[first]]
+            members = next(m for m in (elsewhere, members[members != first], members) if len(m))
+        count = self._images - len(chosen)
+        return chosen + generator.choice(members, count, replace=len(members) < count).tolist()
 
     def _generator(self, *purpose: object) -> np.random.Generator:
         return np.random.default_rng(seed_for(*self._key, *purpose))

@@ -51,10 +51,10 @@ class Embedder:
         settings = self.run.settings
         self.image_size: tuple[int, int] = settings.data.image_size
         self.distance: str = settings.eval.distance
+        # Users hold fingerprints that were made without stem_pool, so its default is left out.
+        ignored = {"weights", "stem_pool"} if settings.model.stem_pool == "padded" else {"weights"}
         self.fingerprint = digest(
-            weights_digest(self.module),
-            self.image_size,
-            settings.model.model_dump(exclude={"weights"}),
+            weights_digest(self.module), self.image_size, settings.model.model_dump(exclude=ignored)
         )
         """Features can be compared only if they have the same one."""
 

@@ -12,6 +12,7 @@ from lreid_plugins.errors import TrainingError, UserError
 from lreid_plugins.files import atomic, write_bytes
 from lreid_plugins.inference.embedder import Embedder
 from lreid_plugins.models.backbones import FeatureMaps
+from lreid_plugins.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
@@ -87,12 +88,18 @@ def export_backbone(embedder: Embedder, path: Path) -> None:
     backbone, settings = embedder.trainer.model.backbone, embedder.run.settings.model
     if not isinstance(backbone, FeatureMaps):
         raise UserError(f"torchreid has no model {settings.backbone}. Export with --onnx instead.")
-    if settings.last_stride != 2 or not settings.stem_relu:
+    stock = ModelSettings()
+    changes = [
+        f"model.{name}={getattr(settings, name)}"
+        for name in ("last_stride", "stem_relu", "stem_pool")
+        if getattr(settings, name) != getattr(stock, name)
+    ]
+    changes += [m.name for m in embedder.trainer.reid.methods if "network" in m.replaces]
+    if changes:
         log.warning(
-            "This network has last_stride=%d and stem_relu=%s. torchreid's stock %s has 2 and "
-            "True, and gives other features unless it is changed to match.",
-            settings.last_stride,
-            settings.stem_relu,
+            "This network was changed by %s. torchreid's stock %s gives other features unless it "
+            "is changed to match.",
+            ", ".join(changes),
             settings.backbone,
         )
     weights = {name: value.cpu().contiguous() for name, value in backbone.state_dict().items()}

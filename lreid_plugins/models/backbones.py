@@ -51,15 +51,17 @@ def _mini_resnet() -> nn.Module:
 
 def build_backbone(spec: BackboneSpec, settings: ModelSettings) -> nn.Module:
     backbone: Any = spec.build()
-    if settings.last_stride == 2 and settings.stem_relu:
+    if settings.last_stride == 2 and settings.stem_relu and settings.stem_pool == "padded":
         return backbone
     if spec.name not in RESNETS:
         raise UserError(
-            f"model.last_stride and model.stem_relu apply to {', '.join(RESNETS)}. "
-            f"For {spec.name}, set model.last_stride=2 and model.stem_relu=true."
+            "model.last_stride, model.stem_relu and model.stem_pool apply to "
+            f"{', '.join(RESNETS)}. For {spec.name}, set them to 2, true and padded."
         )
     if not settings.stem_relu:
         backbone.relu = nn.Identity()
+    if settings.stem_pool == "ceil":
+        backbone.maxpool = nn.MaxPool2d(3, stride=2, ceil_mode=True)
     if settings.last_stride == 1:  # torchreid's builders do not pass last_stride on.
         for module in backbone.layer4[0].modules():
             if isinstance(module, nn.Conv2d):

@@ -4,14 +4,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lreid_plugins.data.augment import normalise
 from lreid_plugins.errors import UserError
+from lreid_plugins.settings import DataSettings
 
+Statistics = Literal["batch", "running"] | None
+"""Which ones the necks use, without updating their own. None: as their mode says."""
 BackbonePass = Callable[[nn.Module, Tensor], Tensor]
 _backbone_pass: ContextVar[BackbonePass | None] = ContextVar("backbone_pass", default=None)
 
@@ -44,6 +48,13 @@ class ModelOutput:
     """A column for every training identity so far, oldest first."""
 
 
+def _through_neck(neck: nn.BatchNorm1d, pooled: Tensor, statistics: Statistics) -> Tensor:
+    if statistics is None:
+        return neck(pooled)
+    kept = (None, None) if statistics == "batch" else (neck.running_mean, neck.running_var)
+    return F.batch_norm(pooled, *kept, neck.weight, neck.bias, statistics == "batch", eps=neck.eps)
+
+
 class Heads(nn.Module):
     """A bias-free classifier for each domain, behind one BN neck each or one for all.
 
@@ -66,7 +77,12 @@ class Heads(nn.Module):
     def classifiers(self) -> list[nn.Linear]:
         return [block["classifier"] for block in self.blocks]
 
+    @property
+    def num_identities(self) -> int:
+        return len(self.domain_of)
+
     def grow(self, identities: int) -> None:
+        """Add a domain's classifier, and its neck unless all share one."""
         block = nn.ModuleDict()
         if not (self.shared_neck and self.blocks):
             block["neck"] = neck = nn.BatchNorm1d(self.width)
@@ -77,15 +93,16 @@ class Heads(nn.Module):
         self.domain_of = torch.cat([self.domain_of, added])
         self.blocks.append(block.to(added.device).train(self.training))
 
-    def embed(self, pooled: Tensor) -> Tensor:
-        return self.necks[-1](pooled) if self.blocks else pooled
+    def embed(self, pooled: Tensor, statistics: Statistics = None) -> Tensor:
+        """The newest neck's output."""
+        return _through_neck(self.necks[-1], pooled, statistics) if self.blocks else pooled
 
-    def forward(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pooled: Tensor, statistics: Statistics = None) -> tuple[Tensor, Tensor]:
         """The embedding and the logits."""
         embedding, logits = pooled, [pooled[:, :0]]
         for block in self.blocks:
             if "neck" in block:
-                embedding = block["neck"](pooled)
+                embedding = _through_neck(block["neck"], pooled, statistics)
             logits.append(block["classifier"](embedding))
         return embedding, torch.cat(logits, dim=1)
 
@@ -118,10 +135,14 @@ class ReIDModel(nn.Module):
         self.width = width
         self.pooling = pooling
         self.heads = Heads(width, shared_neck=heads == "growing")
+        self.pool: nn.Module | None = None
+        """A method may set a module here, from the feature map to `width` values."""
+        self.image_size = DataSettings().image_size
+        """The trainer sets it to its own."""
 
     @property
     def num_identities(self) -> int:
-        return len(self.heads.domain_of)
+        return self.heads.num_identities
 
     def outputs(self, images: Tensor) -> ModelOutput:
         feature_map = self._feature_map(images)
@@ -144,6 +165,8 @@ class ReIDModel(nn.Module):
         return features[:, :, None, None] if features.ndim == 2 else features
 
     def _pool(self, feature_map: Tensor) -> Tensor:
+        if self.pool is not None:
+            return self.pool(feature_map)
         if self.pooling == "gem":
             return feature_map.clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3)
         return feature_map.mean((2, 3))

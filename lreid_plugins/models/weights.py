@@ -35,6 +35,7 @@ NUMPY_SCALARS: list = [
 
 
 def load_weights(backbone: nn.Module, source: str) -> None:
+    """From a file or a hub id, as `model.weights` takes them. A classifier there is ignored."""
     state = _read(_locate(source))
     own = backbone.state_dict()
     state = {k: v for k, v in state.items() if k in own or not k.startswith(HEAD_PREFIXES)}

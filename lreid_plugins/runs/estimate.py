@@ -46,9 +46,8 @@ def estimate(plan: Plan, device: torch.device) -> Estimate:
     settings, train, seen = plan.settings, plan.settings.train, [c.domain for c in plan.data.seen]
     people = set(identities(seen[0].train)[: train.identities_per_batch])
     sample = Domain("first", only(seen[0].train, people), root=seen[0].root, reader=seen[0].reader)
-    brief = train.model_copy(
-        update={"epochs": 1, "first_epochs": None, "steps_per_epoch": WARM_UP + TIMED}
-    )
+    alike = {"first_epochs": None, "first_steps_per_epoch": None}
+    brief = train.model_copy(update=alike | {"epochs": 1, "steps_per_epoch": WARM_UP + TIMED})
     trainer = ReIDTrainer(
         model=plan.model(),
         plugins=[method.fresh() for method in plan.methods],
@@ -73,7 +72,9 @@ def estimate(plan: Plan, device: torch.device) -> Estimate:
         trainer.reid.compute.embed(embedder, images).cpu()
     per_image = (time.perf_counter() - began) / len(images)
 
-    iterations = [train.epochs_at(i) * train.epoch_length(len(d.train)) for i, d in enumerate(seen)]
+    iterations = [
+        train.epochs_at(i) * train.epoch_length(len(d.train), i) for i, d in enumerate(seen)
+    ]
     tested = sum(
         len(d.test) + len(d.validation.test if d.validation else ()) for d in plan.data.domains
     )

@@ -21,7 +21,7 @@ from lreid_plugins.runs.sharing import Sharing
 from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.runs.walk import Conditions, Walk, explained_stops
 from lreid_plugins.training import ledger
-from lreid_plugins.training.checkpoint import size_in_bytes, write_checkpoint
+from lreid_plugins.training.checkpoint import size_in_bytes, without_images, write_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -110,9 +110,9 @@ class Runner(Walk):
         train, trainer = self.run.settings.train, self.trainer
         total = 0
         for place, experience in enumerate(self.scenario.train_stream):
-            epochs = train.epochs_at(trainer.finished_steps + place)
-            epochs -= 0 if place else trainer.finished_epochs
-            total += epochs * train.epoch_length(len(experience.dataset))
+            index = trainer.finished_steps + place
+            epochs = train.epochs_at(index) - (0 if place else trainer.finished_epochs)
+            total += epochs * train.epoch_length(len(experience.dataset), index)
         return total
 
     def save(self) -> None:
@@ -123,6 +123,9 @@ class Runner(Walk):
             self.sharing.offer_first_step(state)
         if not epochs:
             plugins = {name: state["plugins"][name] for name in self.manifest["own_network"]}
+            for method in self.trainer.reid.methods:
+                if method.stores_images and method.name in plugins:  # Purging keeps this file.
+                    plugins[method.name] = without_images(plugins[method.name])
             for_use: dict[str, Any] = {"plugins": plugins, "optimizer": None, "losses": []}
             write_checkpoint(self.folder.model(steps), state | for_use)
         text = io.StringIO()

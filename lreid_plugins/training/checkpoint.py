@@ -44,6 +44,15 @@ def to_device(state: Any, device: torch.device) -> Any:
     return _map_tensors(state, lambda tensor: tensor.to(device, copy=True), "state")
 
 
+def without_images(state: Any) -> Any:
+    """With every batch of uint8 images emptied."""
+
+    def emptied(tensor: Tensor) -> Tensor:
+        return tensor[:0].clone() if tensor.dtype == torch.uint8 and tensor.ndim > 2 else tensor
+
+    return _map_tensors(state, emptied, "state")
+
+
 def tensors_in(state: Any) -> list[Tensor]:
     tensors: list[Tensor] = []
     _map_tensors(state, tensors.append, "state")

@@ -13,8 +13,9 @@ from lreid_plugins.errors import UserError, unknown
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.settings import SECTIONS
 from lreid_plugins.training.checkpoint import to_device
+from lreid_plugins.training.current_domain import CurrentDomain
 from lreid_plugins.training.options import option_values
-from lreid_plugins.training.step import CurrentDomain, TeacherMode, TrainStep
+from lreid_plugins.training.step import TeacherMode, TrainStep
 
 CALLBACKS = [name for name in dir(SupervisedPlugin) if name.startswith(("before_", "after_"))]
 PARTS = ("identity-loss", "network", "test-feature")
@@ -84,6 +85,10 @@ class StrategyPlugin(SupervisedPlugin):
     def first_domain_methods(self) -> Sequence["StrategyPlugin"]:
         """Methods that train the first domain's epochs exactly as this one does."""
         return [] if self.idle_on_first_domain and not self.replaces else [self]
+
+    def module_rate_factor(self) -> float:
+        """Multiplies the recipe's rate for this method's own modules."""
+        return 1.0
 
     @property
     def current_domain(self) -> CurrentDomain:

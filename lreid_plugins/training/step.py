@@ -1,15 +1,13 @@
-"""What a method is shown: one training iteration, and the domain that is being learned."""
+"""What a method is shown of one training iteration."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import TensorDataset
 
-from lreid_plugins.data.streams import OrderedBatches, avalanche_dataset
 from lreid_plugins.models.network import ModelOutput, ReIDModel
 
 TeacherMode = Literal["eval", "batch", "batch-necks"]
@@ -46,8 +44,8 @@ class TrainStep:
     labels: Tensor
     """Columns of `output.logits`."""
     output: ModelOutput
-    forward: Callable[[Tensor], ModelOutput] = field(repr=False)
-    """A further pass of the model, at the trainer's precision."""
+    forward: Callable[..., ModelOutput] = field(repr=False)
+    """A further pass, `forward(images)` or `forward(images, other_model)`, as the trainer's own."""
     forward_teacher: Callable[[Tensor], ModelOutput | None] = field(repr=False)
     """A further pass of the teacher, in the method's `teacher_mode`."""
     _teacher: Callable[[], ModelOutput | None] = field(repr=False)
@@ -59,27 +57,3 @@ class TrainStep:
         It is computed on first use, and once for all methods of one `teacher_mode`.
         """
         return self._teacher()
-
-
-@dataclass(frozen=True, eq=False)
-class CurrentDomain:
-    """The domain that is being learned."""
-
-    name: str
-    index: int
-    """0 for the first domain."""
-    model: ReIDModel
-    previous_model: ReIDModel | None
-    """Frozen as it was when this domain began; None on the first domain."""
-    _strategy: Any = field(repr=False)
-
-    def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """All its training images once, unaugmented and as uint8, with their labels."""
-        strategy = self._strategy
-        for images, labels, _ in OrderedBatches(strategy.experience.dataset, strategy.eval_mb_size):
-            yield images.to(strategy.device), labels.to(strategy.device)
-
-    def add_images(self, images: Tensor, labels: Tensor) -> None:
-        """Mix stored uint8 images into the batches. Call it in after_train_dataset_adaptation."""
-        extra = avalanche_dataset(TensorDataset(images.cpu(), labels.cpu()), labels.tolist())
-        self._strategy.adapted_dataset = self._strategy.adapted_dataset.concat(extra)

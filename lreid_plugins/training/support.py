@@ -1,52 +1,34 @@
 """What turns an Avalanche strategy into a re-identification one, ours or a stock one."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache, partial
 from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
 from avalanche.core import SupervisedPlugin
 from torch import Tensor, nn
 
 from lreid_plugins.data.augment import augment, normalise
-from lreid_plugins.data.sampler import IdentitySampler, check_batch_fits
-from lreid_plugins.data.streams import RAW, DomainExperience, OrderedBatches, load_batch
+from lreid_plugins.data.streams import DomainExperience, OrderedBatches
 from lreid_plugins.errors import UserError
 from lreid_plugins.losses import identity_loss
 from lreid_plugins.models.network import Embedding, ModelOutput, ReIDModel
 from lreid_plugins.randomness import keyed
 from lreid_plugins.registry import Registry
 from lreid_plugins.settings import Settings, build_settings
+from lreid_plugins.training.batches import IdentityBatches
 from lreid_plugins.training.compute import Compute
+from lreid_plugins.training.current_domain import CurrentDomain, evaluating
 from lreid_plugins.training.ledger import LossLedger
 from lreid_plugins.training.optimisation import NETWORK, admit
 from lreid_plugins.training.plugin import StrategyPlugin, check_stack, state_attributes
 from lreid_plugins.training.ranks import ALONE, Ranks
-from lreid_plugins.training.step import CurrentDomain, Teacher, TeacherMode, TrainStep
+from lreid_plugins.training.step import Teacher, TeacherMode, TrainStep
 from lreid_plugins.training.stock import adapt_plugin
 
 StrategyT = TypeVar("StrategyT")
-
-
-class IdentityBatches:
-    """One epoch of P×K batches, wherever the strategy's clock stands."""
-
-    def __init__(self, strategy: Any, settings: Settings, seed: int) -> None:
-        labels = list(strategy.adapted_dataset.targets)
-        check_batch_fits(strategy.experience.name, len(set(labels)), settings.train)
-        self.clock, self.dataset = strategy.clock, strategy.adapted_dataset.with_transforms(RAW)
-        step = self.clock.train_exp_counter
-        self.sampler = IdentitySampler(labels, settings.train, seed, step, "sampling")
-        self.length = settings.train.epoch_length(len(labels))
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __iter__(self) -> Iterator[list[Tensor]]:
-        first = self.clock.train_exp_iterations
-        for iteration in range(first, first + self.length):
-            yield load_batch(self.dataset, self.sampler.batch(iteration))
 
 
 class ReIDSupport(SupervisedPlugin):
@@ -71,6 +53,7 @@ class ReIDSupport(SupervisedPlugin):
         strategy.plugins[:] = [self, *(adapt_plugin(p, strategy) for p in strategy.plugins)]
         self.methods = [p for p in strategy.plugins if isinstance(p, StrategyPlugin)]
         check_stack(self.methods)
+        self.model.image_size = settings.data.image_size
         for method in self.methods:
             method.__dict__["_support"] = self
             with keyed(seed, method.name, "setup"):
@@ -182,12 +165,16 @@ class ReIDSupport(SupervisedPlugin):
         clock.train_exp_iterations = clock.train_exp_epochs = 0
         self.model.train()
         self.teacher = Teacher(self.model) if self.model.num_identities else None
-        with self.keyed("initialisation"):
-            self.model.heads.grow(len(experience.classes_in_this_experience))
         previous = self.teacher.model if self.teacher else None
         self._current_domain = CurrentDomain(
             experience.name, clock.train_exp_counter, self.model, previous, strategy
         )
+        from_centres = self.teacher and self.settings.train.new_rows == "centres"
+        centres = self._class_centres() if from_centres else None
+        with self.keyed("initialisation"):
+            self.model.heads.grow(len(experience.classes_in_this_experience))
+        if centres is not None:
+            self.model.heads.classifiers[-1].weight.detach().copy_(centres)
 
     def before_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
         if strategy.dataloader is not self._batches:
@@ -240,12 +227,11 @@ class ReIDSupport(SupervisedPlugin):
 
     def before_eval(self, strategy: Any, **kwargs: Any) -> None:
         self._embedder = self.embedder()
-        self._modes = [(module, module.training) for module in self._embedder.modules()]
-        self._embedder.eval()
+        self._evaluating = ExitStack()
+        self._evaluating.enter_context(evaluating(self._embedder))
 
     def after_eval(self, strategy: Any, **kwargs: Any) -> None:
-        for module, training in self._modes:
-            module.training = training
+        self._evaluating.close()
 
     @property
     def _progress(self) -> float:
@@ -263,6 +249,16 @@ class ReIDSupport(SupervisedPlugin):
                 f"{known} identities. Train each domain once and in order or, to go on with a "
                 "trained model, pass first_label=model.num_identities to make_benchmark()."
             )
+
+    def _class_centres(self) -> Tensor:
+        """Of the test feature or, if a method gives it another width, of the model's own."""
+        domain = self.current_domain
+        features = domain.features(self.embedder())
+        if features.shape[1] != self.model.width:
+            features = domain.features()
+        rows = domain.labels - self.model.num_identities
+        sums = features.new_zeros(int(rows.max()) + 1, features.shape[1])
+        return F.normalize(sums.index_add_(0, rows, features))
 
     def _release_domain(self) -> None:
         """No decoded training image outlives its step."""
@@ -283,9 +279,9 @@ class ReIDSupport(SupervisedPlugin):
         with self.keyed(method.name, "augment"):
             return method.augment(images, standard)
 
-    def _outputs(self, images: Tensor) -> ModelOutput:
+    def _outputs(self, images: Tensor, model: ReIDModel | None = None) -> ModelOutput:
         with self.compute.training():
-            return self.model.outputs(images)
+            return (model or self.model).outputs(images)
 
     def _teacher_outputs(self, images: Tensor, mode: TeacherMode) -> ModelOutput | None:
         with self.compute.training():

@@ -164,13 +164,15 @@ class ReIDTrainer(SupervisedTemplate):
     def optimizer_step(self) -> None:
         clock = self.clock
         position = clock.train_exp_counter, clock.train_exp_epochs, clock.train_exp_iterations
+        train = self.settings.train
+        if (own := train.domain_milestones.get(self.experience.name)) is not None:
+            train = train.model_copy(update={"milestones": own})
+        methods = {method.name: method for method in self.reid.methods}
         for group in self.optimizer.param_groups if self._follows_recipe else ():
-            optimisation.set_rate(
-                group,
-                *rate_and_momentum(
-                    self.settings.train, group["name"], *position, self.reid.iterations
-                ),
-            )
+            name = group["name"]
+            rate, momentum = rate_and_momentum(train, name, *position, self.reid.iterations)
+            factor = methods[name].module_rate_factor() if name != optimisation.NETWORK else 1
+            optimisation.set_rate(group, factor * rate, momentum)
         self.optimizer.step()
 
     def _before_training_exp(self, **kwargs: Any) -> None:

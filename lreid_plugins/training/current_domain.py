@@ -1,0 +1,85 @@
+"""What a method is shown of the domain that is being learned."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import TensorDataset
+
+from lreid_plugins.data.augment import augment, flip_and_crop, normalise
+from lreid_plugins.data.streams import RAW, OrderedBatches, avalanche_dataset, load_batch
+from lreid_plugins.models.network import Embedding, ReIDModel
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """In eval mode, after which each of its modules is as it was."""
+    modes = [(module, module.training) for module in network.modules()]
+    network.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+@dataclass(frozen=True, eq=False)
+class CurrentDomain:
+    """The domain that is being learned, and the recipe's ways with it."""
+
+    name: str
+    index: int
+    """0 for the first domain."""
+    model: ReIDModel
+    previous_model: ReIDModel | None
+    """Frozen as it was when this domain began; None on the first domain."""
+    _strategy: Any = field(repr=False)
+
+    @property
+    def iterations(self) -> int:
+        """That the recipe gives this domain. Known from before_training_exp on."""
+        return self._strategy.reid.iterations
+
+    @property
+    def labels(self) -> Tensor:
+        """Of all its training images, in the order of `batches` and `features`."""
+        labels = [label for part in self._strategy.experience.parts for label in part.labels]
+        return torch.tensor(labels, device=self._strategy.device)
+
+    def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """All its training images once, unaugmented and as uint8, with their labels."""
+        strategy = self._strategy
+        for images, labels, _ in OrderedBatches(strategy.experience.dataset, strategy.eval_mb_size):
+            yield images.to(strategy.device), labels.to(strategy.device)
+
+    def images(self, indices: Tensor) -> Tensor:
+        """Some of them, by their places in `labels`."""
+        dataset = self._strategy.experience.dataset.with_transforms(RAW)
+        return load_batch(dataset, indices.tolist())[0].to(self._strategy.device)
+
+    def features(self, embedder: nn.Module | None = None) -> Tensor:
+        """A row for each of them, from a module in eval mode. Default: the model's embedding."""
+        embedder = Embedding(self.model) if embedder is None else embedder
+        embed = self._strategy.reid.compute.embed
+        with evaluating(embedder):
+            return torch.cat([embed(embedder, normalise(images)) for images, _ in self.batches()])
+
+    def add_images(self, images: Tensor, labels: Tensor) -> None:
+        """Mix stored uint8 images into the batches. Call it in after_train_dataset_adaptation."""
+        extra = avalanche_dataset(TensorDataset(images.cpu(), labels.cpu()), labels.tolist())
+        self._strategy.adapted_dataset = self._strategy.adapted_dataset.concat(extra)
+
+    def augment(self, images: Tensor) -> Tensor:
+        """From uint8 images to a new random view, as the network's input."""
+        return augment(images, self._strategy.reid.settings.augment)
+
+    def flip_and_crop(self, images: Tensor) -> Tensor:
+        """The first part of `augment`, which leaves them uint8."""
+        return flip_and_crop(images, self._strategy.reid.settings.augment)
+
+    def identity_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """With the recipe's smoothing and its choice of classes."""
+        return self._strategy.reid.identity_loss(logits, labels)
