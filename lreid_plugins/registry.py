@@ -122,6 +122,11 @@ class Registry:
             _check_returned(kind, values, origin)
             for value in values:
                 home = value.__module__ if isinstance(value, type) else module
+                if value.name in builtin.GIVE_WAY and _is_other_built_in(
+                    found.get(value.name), value
+                ):
+                    log.warning("The %s takes the place of the built-in %r.", origin, value.name)
+                    del found[value.name]
                 first = found.setdefault(value.name, Entry(value, origin, home))
                 if first.value is not value:
                     raise UserError(
@@ -129,6 +134,10 @@ class Registry:
                         "Give yours another name."
                     )
         return found
+
+
+def _is_other_built_in(entry: Entry | None, rival: Any) -> bool:
+    return entry is not None and entry.origin == BUILT_IN and entry.value is not rival
 
 
 def _check_returned(kind: str, values: Any, origin: str) -> None:

@@ -220,3 +220,12 @@ def test_torchreid_is_imported_once_and_in_the_form_that_both_its_layouts_have()
         if line.strip().startswith(("import torchreid", "from torchreid"))
     ]
     assert statements == [("torchreid_parts.py", "from torchreid import data, models")]
+
+
+def test_a_plugin_keeps_a_name_that_was_built_in_after_it(tiny, caplog):
+    class Own(lp.StrategyPlugin):
+        name = "ewc"
+
+    result = lp.run(Own, **tiny)
+    assert result.setup["options"] == {"ewc": {}}
+    assert "takes the place of the built-in 'ewc'" in caplog.text
