@@ -3,8 +3,16 @@
 from lreid_plugins import StrategyPlugin
 from lreid_plugins.strategies.aka import AKA
 from lreid_plugins.strategies.crl import CRL, CRLTriplet
+from lreid_plugins.strategies.dask import DASK
+from lreid_plugins.strategies.dkp import DKP
+from lreid_plugins.strategies.ewc import EWC
+from lreid_plugins.strategies.fuse import Fuse
 from lreid_plugins.strategies.joint import Joint
+from lreid_plugins.strategies.krkc import KRKC
+from lreid_plugins.strategies.lstkc import LSTKC
+from lreid_plugins.strategies.lstkc_plus import LSTKCPlus
 from lreid_plugins.strategies.lwf import LwF
+from lreid_plugins.strategies.patchkd import PatchKD
 from lreid_plugins.strategies.replay import Replay
 from lreid_plugins.strategies.sft import SFT, SFTTriplet
 from lreid_plugins.strategies.spd import SPD
@@ -17,6 +25,14 @@ STRATEGIES: list[type[StrategyPlugin]] = [
     CRL,
     CRLTriplet,
     AKA,
+    PatchKD,
+    KRKC,
+    LSTKC,
+    LSTKCPlus,
+    DKP,
+    DASK,
     Joint,
+    Fuse,
     Replay,
+    EWC,
 ]

@@ -30,7 +30,7 @@ class Replay(StrategyPlugin):
 
     def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
         share = self.images // (len(self.stores) + 1)
-        labels = torch.tensor(list(strategy.experience.dataset.targets))
+        labels = self.current_domain.labels.cpu()
         people = labels.unique()
         # A person's images stay together, so cutting a store short keeps positive pairs.
         chosen = torch.cat(
@@ -40,13 +40,7 @@ class Replay(StrategyPlugin):
             ]
             or [labels[:0]]
         )[:share]
-        kept: dict[int, Tensor] = {}
-        wanted, position = set(chosen.tolist()), 0
-        for batch, _ in self.current_domain.batches():
-            places = range(position, position + len(batch))
-            kept |= {i: batch[i - position].to("cpu", copy=True) for i in places if i in wanted}
-            position += len(batch)
-        images = torch.stack([kept[i] for i in chosen.tolist()]) if kept else torch.empty(0)
+        images = self.current_domain.images(chosen).cpu() if len(chosen) else torch.empty(0)
         stores = [*self.stores, (images, labels[chosen])]
         self.stores = [(x[:share].clone(), y[:share].clone()) for x, y in stores]
 

@@ -28,7 +28,7 @@ class SFTTriplet(StrategyPlugin):
     loss_names = ("triplet",)
 
     weight: float = option(1.0, "of the triplet loss", published=True, ge=0)
-    margin: float = option(0.3, "of its hinge", published=True, ge=0)
+    margin: float | None = option(0.3, "of its hinge; none: the soft triplet", published=True, ge=0)
 
     def losses(self, step: TrainStep) -> dict[str, Tensor]:
         return {"triplet": self.weight * triplet(step.output.pooled, step.labels, self.margin)}

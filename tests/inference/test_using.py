@@ -145,6 +145,15 @@ def test_an_onnx_model_works_from_its_metadata_alone(finished, sites):
     np.testing.assert_allclose(features, lp.Embedder(finished.folder)(paths), atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["dkp", "krkc"])
+def test_a_methods_own_test_feature_is_scored_again_and_exported(name, tiny, sites):
+    result = lp.run(name, **tiny)
+    assert evaluated(result.folder, "--domain", sites / "depot")["mAP"] == pytest.approx(
+        result.matrix.score(2, "depot")
+    )
+    assert bench("export", result.folder, "--onnx=model.onnx").exit_code == 0
+
+
 def test_plain_torchreid_loads_the_backbone(tiny, finished):
     settings = TINY | {"model.backbone": "resnet18", "train.epochs": 1}
     run = lp.run("sft", **tiny | {"settings": settings, "domains": tiny["domains"][:1]}).folder

@@ -74,6 +74,13 @@ def test_triplet_variants_by_hand(name):
     assert losses(name, {"pooled": LINE}, None) == pytest.approx({"triplet": 7.6 / 4})
 
 
+def test_the_soft_triplet_by_hand():
+    expected = sum(math.log1p(math.exp(gap)) for gap in (3 - 4, 3 - 1, 6 - 1, 6 - 7)) / 4
+    assert losses("sft-t", {"pooled": LINE}, None, margin=None) == pytest.approx(
+        {"triplet": expected}
+    )
+
+
 def test_crl_t_adds_both():
     student, teacher = logits(4, 50, 1, 70) | {"pooled": LINE}, logits(2, 1, 6)
     both = losses("crl", student, teacher) | losses("sft-t", student, teacher)
@@ -110,7 +117,7 @@ def test_replay_is_bounded_and_keeps_batches_p_by_k():
     assert {label // 6 for batch in batches[-6:] for label in batch} == {0, 1, 2}
 
 
-@pytest.mark.parametrize("file", sorted((REPOSITORY / "lreid_plugins/strategies").glob("*.py")))
+@pytest.mark.parametrize("file", sorted((REPOSITORY / "lreid_plugins/strategies").rglob("*.py")))
 def test_built_ins_import_only_what_a_third_party_may(file):
     for node in ast.walk(ast.parse(file.read_text())):
         if isinstance(node, ast.Import):

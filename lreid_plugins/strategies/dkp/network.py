@@ -1,0 +1,47 @@
+"""DKP's two branches, which give each image a mean and a spread."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lreid_plugins import UserError
+
+EPSILON = 1e-4
+
+
+def gem(feature_map: Tensor) -> Tensor:
+    return feature_map.clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3)
+
+
+def unit(vectors: Tensor) -> Tensor:
+    return vectors / (vectors.norm(dim=-1, keepdim=True) + EPSILON)
+
+
+def draw(means: Tensor, spreads: Tensor, count: int) -> Tensor:
+    """Unit vectors from each row's Gaussian: all rows' first, then their second, and so on."""
+    noise = torch.randn(count, *means.shape, dtype=means.dtype, device=means.device)
+    return unit(means + spreads * noise).flatten(0, 1)
+
+
+class Mean(nn.Linear):
+    def forward(self, feature_map: Tensor) -> Tensor:
+        return unit(super().forward(gem(feature_map)))
+
+
+class Spread(nn.Module):
+    """A standard deviation for each of the mean's values."""
+
+    def __init__(self, channels: int, width: int, kernel: int) -> None:
+        super().__init__()
+        self.kernel = kernel
+        self.convolution = nn.Conv2d(channels, channels, kernel, bias=False)
+        self.linear = nn.Linear(channels, width)
+
+    def forward(self, feature_map: Tensor) -> Tensor:
+        if (side := min(feature_map.shape[2:])) < self.kernel:
+            raise UserError(
+                f"DKP's kernel of {self.kernel} is larger than the feature map. "
+                f"Set dkp.kernel={side}, or a larger data.image_size."
+            )
+        pooled = gem(self.convolution(feature_map)) + EPSILON
+        return F.relu(unit(self.linear(pooled))) + EPSILON
