@@ -44,6 +44,7 @@ class _Header(BaseModel):
     plugins: list[str] | None = None
     baseline: str | None = None
     variants: list[Variant] | None = None
+    grid: dict[str, Any] | None = None
 
     @field_validator("strategy")
     @classmethod
@@ -71,6 +72,7 @@ class Request:
     plugins: Any = ()
     baseline: str | None = None
     variants: Any = ()
+    grid: Any = None
     file_settings: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
 

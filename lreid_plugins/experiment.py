@@ -131,7 +131,7 @@ def dry_run(config: PathLike | None, **arguments: Any) -> Estimate:
 
 
 def _outline(request: Request) -> tuple[Planner, Outline]:
-    if request.variants or request.seeds:
+    if request.variants or request.seeds or request.grid:
         raise UserError("This config describes a study. Run it with `lreid-bench compare`.")
     planner = Planner(registry_for(request.plugins, [request.strategy]))
     outline = planner.outline(request)

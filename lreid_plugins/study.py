@@ -1,7 +1,5 @@
 """A study: variants × seeds on the same data, in one folder."""
 
-import logging
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,27 +8,24 @@ from typing import Any
 
 from lreid_plugins.config import Request, Variant, make_request
 from lreid_plugins.data.sources import DomainLike
-from lreid_plugins.errors import Interrupted, UserError, refuse, unknown
+from lreid_plugins.errors import Interrupted, UserError, unknown
 from lreid_plugins.experiment import deadline_in, slug
 from lreid_plugins.files import PathLike, read_json, write_json
 from lreid_plugins.hashing import digest
 from lreid_plugins.registry import PluginLike
-from lreid_plugins.reporting.collection import STUDY_FILE, STUDY_FORMAT, Study, load_study
+from lreid_plugins.reporting.collection import STUDY_FILE, STUDY_FORMAT, Study, Trial, load_study
 from lreid_plugins.reporting.tables import study_tables, write_tables
-from lreid_plugins.runs.folder import RunFolder, is_free
+from lreid_plugins.runs.folder import is_free
 from lreid_plugins.runs.local_workers import LocalWorkers
+from lreid_plugins.runs.pending import unfinished
 from lreid_plugins.runs.plan import Plan, Planner, check_options_apply, registry_for
 from lreid_plugins.runs.ray_workers import RayWorkers
-from lreid_plugins.runs.runner import finished_result
-from lreid_plugins.runs.setups import changes
 from lreid_plugins.runs.sharing import SHARED
-from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.runs.walk import Conditions
 from lreid_plugins.runs.workers import Task, Workers, carry_out
 from lreid_plugins.settings import flatten, merge
 from lreid_plugins.training.devices import resolve_device
-
-log = logging.getLogger(__name__)
+from lreid_plugins.tuning import Candidate, check_can_choose, points, read_grid, tune
 
 
 def compare(
@@ -45,6 +40,7 @@ def compare(
     recipe: str | None = None,
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
+    grid: Mapping[str, Any] | None = None,
     baseline: str | None = None,
     device: str | None = None,
     output: PathLike | None = None,
@@ -61,7 +57,8 @@ def compare(
     optionally a `recipe` and `settings`. With `jobs` above 0, that many runs go at once, each in
     a process of its own. `ray` is the address of a running Ray cluster to send them to.
     `shard=(i, n)` does every nth run, so that n calls with i from 0 (or from 1) fill one folder.
-    A run that fails is named in the result's `problems`.
+    `grid` maps settings to lists of values, of which each row gets the best on the validation
+    stream. A run that fails is named in the result's `problems`.
     """
     deadline = deadline_in(max_time)
     request = make_request(
@@ -75,6 +72,7 @@ def compare(
         data_root=data_root,
         recipe=recipe,
         settings=settings,
+        grid=grid or None,
         baseline=baseline,
         device=device,
         output=output,
@@ -88,20 +86,34 @@ def compare(
     index, shards = shard or (0, 1)
     if not 0 <= index <= shards or shards < 1:
         raise UserError(f"There is no shard {index} of {shards}. Count them from 0 or from 1.")
-    planned = [Task(plan, _run_path(folder, plan), folder) for plan in _plan_all(request)]
-    tasks = planned[index % shards :: shards]
-    pending = _unfinished(tasks, reuse_edited)
-    _record(folder, planned, request.baseline)
+    if request.grid and shards > 1:
+        raise UserError("A grid is chosen from all its trials at once. Use --jobs or --ray for it.")
+    rows, seeds = _plan_rows(request), list(dict.fromkeys(request.seeds or [request.seed or 0]))
     conditions = Conditions(
         request.device, deadline=deadline, reuse_edited=reuse_edited, study=folder
     )
+
+    def tasks_of(plans: Sequence[Plan]) -> list[Task]:
+        seeded = (replace(plan, seed=seed) for seed in seeds for plan in plans)
+        return [Task(plan, _run_path(folder, plan), folder) for plan in seeded]
+
+    plans = [row[0].plan for row in rows]
     try:
+        trials = None
+        if request.grid:
+            _record(folder, tasks_of(plans), request.baseline, None)
+            plans, trials = tune(rows, seeds[0], folder, conditions, workers)
+        planned = tasks_of(plans)
+        tasks = planned[index % shards :: shards]
+        pending = unfinished(tasks, reuse_edited)
+        _record(folder, planned, request.baseline, trials)
         failures = carry_out(pending, conditions, workers)
     except (KeyboardInterrupt, Interrupted) as error:
         raise Interrupted("Stopped, unfinished. To go on, run the same command again.") from error
     study = load_study(*(task.path for task in tasks if task.path not in failures))
     failed = [f"{path} failed: {message}" for path, message in failures.items()]
-    study = replace(study, problems=[*failed, *study.problems], baseline=request.baseline)
+    problems = [*failed, *study.problems]
+    study = replace(study, problems=problems, baseline=request.baseline, trials=trials or [])
     if shards == 1:
         write_tables(folder, study_tables(study))
     return study
@@ -114,7 +126,8 @@ def _workers(jobs: int, ray: str | None, device: str | None) -> Workers | None:
     return LocalWorkers(jobs, device) if jobs else None
 
 
-def _plan_all(request: Request) -> list[Plan]:
+def _plan_rows(request: Request) -> list[list[Candidate]]:
+    """For each row of the tables, a plan for each point of the grid that applies to it."""
     listed = request.strategy or ()
     if not isinstance(listed, Sequence):
         listed = [listed]
@@ -123,28 +136,37 @@ def _plan_all(request: Request) -> list[Plan]:
     if not variants:
         raise UserError("Name the methods, such as --strategy sft,lwf,aka, or give --config.")
     planner = Planner(registry_for(request.plugins, [variant.strategy for variant in variants]))
-    plans = []
+    grid, rows = read_grid(request.grid), []
     for variant in variants:
-        own = replace(
-            request,
-            strategy=variant.strategy,
-            recipe=variant.recipe or request.recipe,
-            settings=merge(request.settings, variant.settings),
-        )
-        plan = planner.plan(own, variant.label)
-        names = {method.name for method in plan.methods}
+        own = replace(request, strategy=variant.strategy, recipe=variant.recipe or request.recipe)
+        fixed = merge(request.settings, variant.settings)
+        names = {method.name for method in planner.outline(replace(own, settings=fixed)).methods}
         check_options_apply(flatten(variant.settings), names, planner.registry)
-        plans.append(plan)
+        others = planner.registry.entries("strategies").keys() - names
+        open_to = {
+            name: values
+            for name, values in grid.items()
+            if name.partition(".")[0] not in others and name not in flatten(variant.settings)
+        }
+        rows.append(
+            [
+                Candidate(
+                    point, planner.plan(replace(own, settings=merge(fixed, point)), variant.label)
+                )
+                for point in points(open_to)
+            ]
+        )
+    plans = [row[0].plan for row in rows]
     used = {method.name for plan in plans for method in plan.methods}
-    check_options_apply(request.settings, used, planner.registry)
+    check_options_apply({**request.settings, **grid}, used, planner.registry)
+    check_can_choose(rows)
     labels = Counter(plan.label for plan in plans)
     for label, count in labels.items():
         if count > 1:
             raise UserError(f"Two rows are labelled {label!r}. Give each variant its own label.")
     if request.baseline is not None and request.baseline not in labels:
         raise unknown("baseline", request.baseline, labels)
-    seeds = dict.fromkeys(request.seeds or [request.seed or 0])
-    return [replace(plan, seed=seed) for seed in seeds for plan in plans]
+    return rows
 
 
 def _run_path(folder: Path, plan: Plan) -> Path:
@@ -154,50 +176,18 @@ def _run_path(folder: Path, plan: Plan) -> Path:
     return folder / name / f"seed-{plan.seed}"
 
 
-def _unfinished(tasks: Sequence[Task], reuse_edited: bool) -> list[Task]:
-    started = {}
-    for task in tasks:
-        try:
-            started[task.path] = StoredRun(task.path, task.plan.registry)
-        except UserError:  # Not begun, or damaged: then that run alone fails, later.
-            continue
-    refuse(
-        "The study's folder holds runs that were set up differently. Choose another folder:",
-        [
-            f"{t.path}: {c}"
-            for t in tasks
-            if t.path in started
-            for c in changes(started[t.path].manifest, t.plan.setup(), t.plan.seed)
-        ],
-    )
-    pending = []
-    for task in tasks:
-        stored = started.get(task.path)
-        edited = ", ".join(stored.edited_sources()) if stored else ""
-        if edited and not reuse_edited:
-            aside = task.path.with_name(f".edited-{task.path.name}-{time.time_ns()}")
-            with RunFolder(task.path).locked():
-                task.path.rename(aside)
-            log.warning("%s was edited, so it runs again. Its old run is now %s.", edited, aside)
-        elif stored and _is_finished(stored):
-            note = f", although {edited} was edited" if edited else ""
-            log.info("Skipping %s, which is finished%s.", task.path, note)
-            continue
-        pending.append(task)
-    return pending
-
-
-def _is_finished(stored: StoredRun) -> bool:
-    try:
-        return finished_result(stored) is not None
-    except UserError:
-        return False
-
-
-def _record(folder: Path, tasks: Sequence[Task], baseline: str | None) -> None:
+def _record(
+    folder: Path, tasks: Sequence[Task], baseline: str | None, trials: list[Trial] | None
+) -> None:
     """What was planned, so that a report can name the runs that are missing."""
     file = folder / STUDY_FILE
     earlier = read_json(file, "format", STUDY_FORMAT) if file.exists() else {}
     runs = [*earlier.get("runs", ()), *(task.path.relative_to(folder).as_posix() for task in tasks)]
-    content = {"baseline": baseline or earlier.get("baseline"), "runs": list(dict.fromkeys(runs))}
+    tuned = {trial["label"] for trial in trials or ()}
+    kept = [trial for trial in earlier.get("trials", ()) if trial["label"] not in tuned]
+    content = {
+        "baseline": baseline or earlier.get("baseline"),
+        "runs": list(dict.fromkeys(runs)),
+        "trials": [*kept, *(trials or ())],
+    }
     write_json(file, {"format": STUDY_FORMAT, **content})

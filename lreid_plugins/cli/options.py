@@ -18,7 +18,9 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def _settings(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+def assignments(
+    ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
+) -> dict[str, Any]:
     from lreid_plugins.settings import parse_assignment
 
     return dict(map(parse_assignment, given))
@@ -48,7 +50,7 @@ settings = click.option(
     "settings",
     metavar="NAME=VALUE",
     multiple=True,
-    callback=_settings,
+    callback=assignments,
     help="Change a setting, or a method's option as in aka.vertices=32.",
 )
 moved = click.option(

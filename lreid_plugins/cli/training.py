@@ -75,6 +75,13 @@ def run(dry_run: bool, **arguments: Any) -> None:
 @click.option("--strategy", help="Methods with commas between them, such as sft,lwf,aka.")
 @click.option("--seeds", callback=_seeds, help="Such as 0,1,2. Default: 0.")
 @options.experiment
+@click.option(
+    "--grid",
+    metavar="NAME=A,B,C",
+    multiple=True,
+    callback=options.assignments,
+    help="Values to try. Each method gets its best on the validation stream.",
+)
 @click.option("--baseline", help="The row that differences are taken from. Default: sft.")
 @click.option(
     "--jobs",

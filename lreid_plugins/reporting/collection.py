@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from lreid_plugins.errors import UserError
 from lreid_plugins.files import PathLike, read_json
@@ -20,6 +20,16 @@ if TYPE_CHECKING:
 STUDY_FILE = "study.json"
 STUDY_FORMAT = 1
 MAX_NAMED_DIFFERENCES = 2
+
+
+class Trial(TypedDict):
+    """One point of a grid, for one row."""
+
+    label: str
+    settings: dict[str, Any]
+    validation_mAP: float | None
+    """None if its run failed."""
+    chosen: bool
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Study:
     results: list[Result]
     problems: list[str] = field(default_factory=list)
     baseline: str | None = None
+    trials: list[Trial] = field(default_factory=list)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each run, step and domain. Labels tell runs that were set up differently."""
@@ -114,7 +125,7 @@ def _run_paths(path: Path, study: dict[str, Any]) -> Iterator[Path]:
 
 def load_study(*paths: PathLike) -> Study:
     """From runs, studies' folders, or folders of runs. A bad run is named, and the rest loaded."""
-    results, problems, baseline = [], [], None
+    results, problems, baseline, trials = [], [], None, []
     runs: dict[Path, Path] = {}
     for path in map(Path, paths):
         study = {}
@@ -124,6 +135,7 @@ def load_study(*paths: PathLike) -> Study:
         except UserError as error:
             problems.append(str(error))
         baseline = baseline or study.get("baseline")
+        trials += study.get("trials", [])
         runs |= {run.resolve(): run for run in _run_paths(path, study)}
     seeds: Counter[str] = Counter()
     for run in runs.values():
@@ -143,4 +155,4 @@ def load_study(*paths: PathLike) -> Study:
         else:
             seeds[key] += 1
             results.append(result)
-    return Study(results, problems, baseline)
+    return Study(results, problems, baseline, trials)

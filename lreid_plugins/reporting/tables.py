@@ -9,7 +9,7 @@ from pathlib import Path
 from lreid_plugins.errors import unknown
 from lreid_plugins.files import write_bytes
 from lreid_plugins.reporting import published
-from lreid_plugins.reporting.collection import Group, Study
+from lreid_plugins.reporting.collection import Group, Study, Trial
 from lreid_plugins.reporting.table import Cell, Measure, Table, measure, percent
 from lreid_plugins.runs.result import Result
 
@@ -234,10 +234,31 @@ def study_tables(
     labels = {label for groups in sections for g in groups for label in (g.label, g.first.label)}
     if baseline is not None and baseline not in labels:
         raise unknown("baseline", baseline, labels)
-    return [
+    tables = [
         SectionTables(groups, bool(study.problems), with_published).all(baseline or study.baseline)
         for groups in sections
     ]
+    if tables and study.trials:
+        tables[0].append(tuning_table(study.trials))
+    return tables
+
+
+def tuning_table(trials: Sequence[Trial]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            trial["label"],
+            ", ".join(f"{name}={value}" for name, value in trial["settings"].items()),
+            percent(trial["validation_mAP"]),
+            "yes" if trial["chosen"] else "",
+        ]
+        for trial in trials
+    ]
+    note = (
+        "The mean over the seen domains' held-out identities after the last step, with the first "
+        "seed. No trial was scored on test data. A trial without a score failed."
+    )
+    columns = ["method", "settings", "validation mAP", "chosen"]
+    return Table("tuning", "Trials of the grid (%)", columns, rows, [note])
 
 
 def section_prefix(index: int) -> str:
