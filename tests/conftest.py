@@ -15,6 +15,7 @@ torch.set_num_threads(1)
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
+    torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("LREID_DATA_ROOT", raising=False)
     monkeypatch.setenv("LREID_CACHE", str(tmp_path / "cache"))

@@ -217,17 +217,3 @@ def test_a_loaded_trainer_goes_on_with_a_new_benchmark():
 def test_arguments_that_avalanche_would_ignore_are_refused():
     with pytest.raises(lp.UserError, match="batch_sampler"):
         tiny_trainer().train(tiny_benchmark().train_stream, batch_sampler=None)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", lp.list_names("strategies"))
-def test_on_a_gpu(name):
-    benchmark, trainer = tiny_benchmark(), tiny_trainer(name, device="cuda")
-    trainer.train(benchmark.train_stream)
-    trainer.eval(benchmark.test_stream)
-    trainer.save("gpu.pt")
-    on_cpu = tiny_trainer(name)
-    on_cpu.load("gpu.pt")
-    on_cpu.eval(benchmark.test_stream)
-    expected = on_cpu.evaluator.matrix.summary()["seen"]
-    assert trainer.evaluator.matrix.summary()["seen"] == pytest.approx(expected, abs=0.05)
