@@ -136,26 +136,8 @@ def _plan_rows(request: Request) -> list[list[Candidate]]:
     if not variants:
         raise UserError("Name the methods, such as --strategy sft,lwf,aka, or give --config.")
     planner = Planner(registry_for(request.plugins, [variant.strategy for variant in variants]))
-    grid, rows = read_grid(request.grid), []
-    for variant in variants:
-        own = replace(request, strategy=variant.strategy, recipe=variant.recipe or request.recipe)
-        fixed = merge(request.settings, variant.settings)
-        names = {method.name for method in planner.outline(replace(own, settings=fixed)).methods}
-        check_options_apply(flatten(variant.settings), names, planner.registry)
-        others = planner.registry.entries("strategies").keys() - names
-        open_to = {
-            name: values
-            for name, values in grid.items()
-            if name.partition(".")[0] not in others and name not in flatten(variant.settings)
-        }
-        rows.append(
-            [
-                Candidate(
-                    point, planner.plan(replace(own, settings=merge(fixed, point)), variant.label)
-                )
-                for point in points(open_to)
-            ]
-        )
+    grid = read_grid(request.grid)
+    rows = [_candidates(planner, request, variant, grid) for variant in variants]
     plans = [row[0].plan for row in rows]
     used = {method.name for plan in plans for method in plan.methods}
     check_options_apply({**request.settings, **grid}, used, planner.registry)
@@ -167,6 +149,26 @@ def _plan_rows(request: Request) -> list[list[Candidate]]:
     if request.baseline is not None and request.baseline not in labels:
         raise unknown("baseline", request.baseline, labels)
     return rows
+
+
+def _candidates(
+    planner: Planner, request: Request, variant: Variant, grid: Mapping[str, Sequence[Any]]
+) -> list[Candidate]:
+    """The grid leaves out other methods' options, and what the variant sets itself."""
+
+    def asked(point: Mapping[str, Any]) -> Request:
+        return replace(
+            request,
+            strategy=variant.strategy,
+            recipe=variant.recipe or request.recipe,
+            settings=merge(request.settings, variant.settings, point),
+        )
+
+    own, names = flatten(variant.settings), {m.name for m in planner.outline(asked({})).methods}
+    check_options_apply(own, names, planner.registry)
+    others = planner.registry.entries("strategies").keys() - names
+    free = {k: v for k, v in grid.items() if k not in own and k.partition(".")[0] not in others}
+    return [Candidate(point, planner.plan(asked(point), variant.label)) for point in points(free)]
 
 
 def _run_path(folder: Path, plan: Plan) -> Path:
