@@ -31,7 +31,7 @@ PUBLIC = """
 def test_the_code_runs(page, monkeypatch, tmp_path):
     monkeypatch.setitem(DEMO.settings, "train.epochs", 1)
     monkeypatch.setitem(DEMO.settings, "train.steps_per_epoch", 2)
-    monkeypatch.setattr(generated.generate, "__defaults__", (8, 4, 1))
+    monkeypatch.setattr(generated.generate, "__defaults__", (10, 4, 1))
     monkeypatch.syspath_prepend(tmp_path)
     for language, code in BLOCK.findall(page.read_text()):
         if named := re.match(r"# file: (\S+)", code):
