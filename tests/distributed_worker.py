@@ -15,6 +15,7 @@ from tests.helpers import TINY, tiny_benchmark, tiny_domains, tiny_trainer
 
 # Nine images do not divide between two ranks.
 UNEVEN = {"train.identities_per_batch": 3, "train.images_per_identity": 3}
+UNEVEN |= {"train.precision": "fp32"}
 NO_RAMPS = {"train.ramp.triplet": (0, 0), "train.ramp.plasticity": (0, 0)}
 STACKS = ["aka+spd+sft-t", "decay"]
 
@@ -70,8 +71,9 @@ def one_step(stack, **arguments):
     barely = {"train.epochs": 1, "train.steps_per_epoch": 1, "train.lr": 1e-9}
     trainer, seen = stacked(stack, barely | {"train.schedule": "step"}, **arguments), Gradients()
     trainer.plugins.append(seen)
-    trainer.train(tiny_benchmark(2).train_stream)
-    return seen.last | dict(trainer.model.named_buffers())
+    with torch.backends.cudnn.flags(enabled=False):  # Its float32 has only ten bits.
+        trainer.train(tiny_benchmark(2).train_stream)
+    return {k: v.cpu() for k, v in (seen.last | dict(trainer.model.named_buffers())).items()}
 
 
 def short_run(**arguments):
@@ -99,4 +101,4 @@ if __name__ == "__main__":
     trainer.eval(benchmark.test_stream[0])
     seen |= {"parameters": states, "embedded": sum(rows), "trainer": trainer.state_dict()}
     seen["short run"] = short_run(output="short", **together).summary["mAP"]["seen"]
-    torch.save(seen, f"rank{rank}.pt")
+    torch.save(seen | {"device": device}, f"rank{rank}.pt")

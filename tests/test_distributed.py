@@ -41,7 +41,7 @@ def ranks(request, tmp_path_factory):
 
 @pytest.mark.parametrize("stack", worker.STACKS)
 def test_a_step_has_the_gradients_and_statistics_of_one_process(ranks, stack):
-    alone = worker.one_step(stack)
+    alone = worker.one_step(stack, device=ranks[0]["device"])
     assert ranks[0][stack].keys() == alone.keys()
     for name, expected in alone.items():
         gap = (ranks[0][stack][name] - expected).float().norm()
@@ -56,7 +56,10 @@ def test_heads_and_methods_parameters_are_identical_after_every_iteration(ranks)
 
 
 def test_embedding_is_shared_out_and_scores_use_the_whole_gallery(ranks):
-    experience, trainer = tiny_benchmark().test_stream[0], tiny_trainer("aka")
+    experience, trainer = (
+        tiny_benchmark().test_stream[0],
+        tiny_trainer("aka", device=ranks[0]["device"]),
+    )
     assert [rank["embedded"] for rank in ranks] == [len(experience.dataset) / 2] * 2
     trainer.load_state_dict(ranks[1]["trainer"])
     together = trainer.evaluator.matrix.score(3, experience.name)
@@ -65,16 +68,16 @@ def test_embedding_is_shared_out_and_scores_use_the_whole_gallery(ranks):
 
 
 def test_a_short_run_ends_near_one_process(ranks):
-    alone = worker.short_run(device="cpu")
+    alone = worker.short_run(device=ranks[0]["device"])
     assert alone.summary["mAP"]["seen"] > alone.matrix.score(0, alone.seen[0]) + 0.2
     for rank in ranks:
         assert rank["short run"] == pytest.approx(alone.summary["mAP"]["seen"], abs=0.03)
 
 
-def test_the_command_resumes_after_a_kill_and_one_rank_writes(sites):
+def test_the_commands_resume_after_a_kill_and_extend_and_one_rank_writes(sites):
     data = ["--domain", sites / "plaza", "--domain", sites / "depot", "--unseen", sites / "campus"]
-    command = ["-m", "lreid_plugins", "--strategy=aka+dies", "--plugin", worker.__file__]
-    command += [*data, *TINY_FLAGS, "--resume"]
+    plugin = ["--plugin", worker.__file__]
+    command = ["-m", "lreid_plugins", "--strategy=aka+dies", *plugin, *data, *TINY_FLAGS]
     unbroken = torchrun(*command, "--output=unbroken")
     assert unbroken.stdout.count("After the last step") == 1, unbroken.stderr
     assert len(list(Path("unbroken/tensorboard").iterdir())) == 1
@@ -83,8 +86,14 @@ def test_the_command_resumes_after_a_kill_and_one_rank_writes(sites):
     Path("doomed").touch()
     assert torchrun(*command, "--output=run").returncode != 0
     assert not lp.load_result("run").finished
-    assert torchrun(*command, "--output=run").stderr.count("after epoch 1 of step 2") == 1
+    resumed = torchrun("-m", "lreid_plugins", "resume", "run", *plugin, "--device=cpu")
+    assert resumed.stderr.count("after epoch 1 of step 2") == 1
     assert scores(lp.load_result("run")) == scores(lp.load_result("unbroken"))
+
+    more = ["run", "--domain", sites / "night", *plugin, "--device=cpu"]
+    extended = torchrun("-m", "lreid_plugins", "extend", *more)
+    assert extended.returncode == 0, extended.stderr
+    assert all(lp.load_result("run").matrix.score(step, "night") for step in range(4))
 
 
 def test_what_cannot_be_shared_out_is_refused(monkeypatch):

@@ -78,7 +78,8 @@ class DKP(StrategyPlugin):
         with torch.no_grad():
             blank = torch.zeros(1, 3, *model.image_size)
             _, channels, *sides = deepcopy(model).cpu().eval().backbone(blank).shape
-        model.pool = Mean(channels, model.width)
+        if not isinstance(model.pool, Mean):  # Another trainer may have trained this model.
+            model.pool = Mean(channels, model.width)
         kernel = self.kernel or min(PUBLISHED_KERNEL, *sides or (1, 1))
         self.spread = Spread(channels, model.width, kernel)
         self.previous_spread: dict[str, Tensor] = {}
