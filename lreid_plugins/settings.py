@@ -113,6 +113,9 @@ class ModelSettings(Section):
     stem_pool: Choice[Literal["padded", "ceil"]] = _setting(
         "padded", "a ResNet's max-pool: with padding 1, or with none and rounding up"
     )
+    unit_filters: bool = _setting(
+        False, "scale a ResNet's starting filters to a mean length of 1, which SGD may need"
+    )
     pooling: Choice[Literal["average", "gem"]] = _setting("average", "gem has a fixed p of 3")
     heads: Choice[Literal["per-domain", "growing"]] = _setting(
         "per-domain", "a BN neck and classifier for each domain, or one that grows"

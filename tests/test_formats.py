@@ -8,6 +8,7 @@ import pytest
 
 import lreid_plugins as lp
 from lreid_plugins.hashing import digest
+from lreid_plugins.runs.setups import deciding
 from tests.helpers import REPOSITORY, bench
 
 
@@ -35,6 +36,10 @@ def test_each_steps_model_and_stored_gallery_give_the_stored_score(stored):
 def test_a_stored_model_keeps_its_fingerprint(stored):
     embedder = lp.Embedder(stored / "study/aka/seed-0", plugins=[stored / "plugin.py"])
     assert embedder.fingerprint == "70c0d7af541a1ffa"
+
+
+def test_a_stored_setup_keeps_the_digest_that_its_trials_are_filed_under(stored):
+    assert digest(deciding(lp.load_result(stored / "study/aka/seed-0").setup)) == "6b1b1addc16b8ba1"
 
 
 def test_a_finished_run_extends_and_a_stopped_one_resumes(stored):

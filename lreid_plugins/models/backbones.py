@@ -1,8 +1,10 @@
 """torchreid's networks as modules from images to their last feature map."""
 
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from lreid_plugins import torchreid_parts
@@ -51,6 +53,10 @@ def _mini_resnet() -> nn.Module:
 
 def build_backbone(spec: BackboneSpec, settings: ModelSettings) -> nn.Module:
     backbone: Any = spec.build()
+    if settings.unit_filters and spec.name not in RESNETS:
+        raise UserError(
+            f"model.unit_filters applies to {', '.join(RESNETS)}. For {spec.name}, set it to false."
+        )
     if settings.last_stride == 2 and settings.stem_relu and settings.stem_pool == "padded":
         return backbone
     if spec.name not in RESNETS:
@@ -67,6 +73,24 @@ def build_backbone(spec: BackboneSpec, settings: ModelSettings) -> nn.Module:
             if isinstance(module, nn.Conv2d):
                 module.stride = (1, 1)
     return backbone
+
+
+@torch.no_grad()
+def scale_to_unit_filters(resnet: nn.Module) -> None:
+    """Give each convolution's filters a mean length of 1, and leave the outputs as they are.
+
+    Before a BatchNorm, a filter n times as long turns n² times more slowly under SGD.
+    """
+    for convolution, norm in pairwise(resnet.modules()):
+        if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+            assert norm.running_mean is not None and norm.running_var is not None
+            length = convolution.weight.flatten(1).norm(dim=1).mean()
+            variance = norm.running_var / length**2
+            convolution.weight /= length
+            norm.running_mean /= length
+            # BatchNorm's epsilon does not shrink with the variance, so its gain makes up for it.
+            norm.weight *= length * ((variance + norm.eps) / (norm.running_var + norm.eps)).sqrt()
+            norm.running_var.copy_(variance)
 
 
 BACKBONES = [

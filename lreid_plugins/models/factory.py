@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from lreid_plugins.errors import UserError
-from lreid_plugins.models.backbones import build_backbone
+from lreid_plugins.models.backbones import build_backbone, scale_to_unit_filters
 from lreid_plugins.models.network import ReIDModel, feature_width
 from lreid_plugins.models.weights import load_weights
 from lreid_plugins.randomness import keyed
@@ -31,6 +31,8 @@ def build_model(
                 )
             source = spec.imagenet
         load_weights(backbone, source)
+    if settings.model.unit_filters:
+        scale_to_unit_filters(backbone)
     return ReIDModel(backbone, width, settings.model.pooling, settings.model.heads)
 
 

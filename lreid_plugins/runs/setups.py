@@ -5,12 +5,17 @@ from typing import Any
 
 from lreid_plugins.settings import NO_EFFECT_ON_SCORES, Settings, flatten
 
+# Trials and shared first steps are filed under a digest of `deciding`. So a new setting is left out
+# of it while it has the value that earlier releases behaved by.
+ADDED_SETTINGS = {"model.unit_filters": False}
+
 
 def deciding(setup: Mapping[str, Any]) -> dict[str, Any]:
     """What decides a run's scores, as flat names. Paths and names of recipes do not."""
     # Validating fills in the defaults of settings that an older release did not have.
     settings = flatten(Settings.model_validate(setup["settings"]).model_dump(mode="json"))
-    ignored = (*NO_EFFECT_ON_SCORES, "model.weights")
+    as_before = [name for name, value in ADDED_SETTINGS.items() if settings[name] == value]
+    ignored = (*NO_EFFECT_ON_SCORES, "model.weights", *as_before)
     return {
         "strategy": "+".join(setup["options"]),
         "starting weights": setup["weights"],

@@ -61,6 +61,27 @@ def test_the_aka_recipe_drops_only_the_stems_relu():
     assert backbone(IMAGES).min() == 0
 
 
+def test_unit_filters_change_the_filters_and_not_the_outputs():
+    torch.manual_seed(0)
+    state = resnet18_state()
+    state["conv1.weight"] *= 20
+    for name, tensor in state.items():
+        if name.endswith(("running_mean", "running_var")):
+            tensor.uniform_(0.5, 2)
+    state["bn1.running_var"][0] = 0  # As in real weights. Only epsilon is left there.
+    state["bn1.weight"][0] = 0.003
+    save_file(state, "long.safetensors")
+    plain, scaled = (
+        lp.create_model("resnet18", weights="long.safetensors", unit_filters=unit).backbone.eval()
+        for unit in (False, True)
+    )
+    lengths = [w.flatten(1).norm(dim=1).mean().item() for w in scaled.parameters() if w.ndim == 4]
+    assert lengths == pytest.approx([1] * 20, abs=1e-5)
+    assert (scaled(IMAGES) - plain(IMAGES)).norm() < 1e-4 * plain(IMAGES).norm()
+    with pytest.raises(lp.UserError, match="For osnet_x0_25, set it to false"):
+        lp.create_model("osnet_x0_25", weights="none", unit_filters=True)
+
+
 def test_a_torchreid_checkpoint_with_another_head_loads():
     state = resnet18_state()
     wrapped = {f"module.{name}": value for name, value in state.items()}
