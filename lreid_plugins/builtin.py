@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from lreid_plugins.training.plugin import StrategyPlugin
 
 # A plugin written before one of these was built in may have its name, and must keep working.
-GIVE_WAY = frozenset({"dask", "dkp", "ewc", "fuse", "krkc", "lstkc", "lstkc-plus", "patchkd"})
+GIVE_WAY = frozenset(
+    {"dask", "dkp", "ewc", "fuse", "krkc", "lstkc", "lstkc-cpu", "lstkc-plus", "patchkd"}
+)
 
 
 @hookimpl

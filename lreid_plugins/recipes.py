@@ -32,33 +32,55 @@ AKA = Recipe(
     },
 )
 
+# What the later papers changed, apart from the sizes.
+LATER_PARTS = {
+    "model.pooling": "gem",
+    "model.heads": "growing",
+    "augment.erase": 0.5,
+    "train.sampler": "cameras",
+    "train.new_rows": "centres",
+    "train.softmax": "all-heads",
+    "train.label_smoothing": 0,
+    "train.optimizer": "sgd",
+    "train.weight_decay": 1e-4,
+    "train.schedule": "step",
+}
+
 LSTKC = Recipe(
     "lstkc",
     "The protocol of LSTKC, DKP and DASK: ResNet-50 with GeM, one growing head, SGD with warm-up.",
     {
+        **LATER_PARTS,
         "model.backbone": "resnet50",
         "model.weights": "timm/resnet50.tv_in1k",
         "model.last_stride": 1,
         "model.stem_pool": "ceil",
-        "model.pooling": "gem",
-        "model.heads": "growing",
         "data.image_size": "256x128",
         "augment.pad": 10,
-        "augment.erase": 0.5,
         "train.first_epochs": 80,
         "train.epochs": 60,
         "train.steps_per_epoch": None,
         "train.identities_per_batch": 32,
-        "train.sampler": "cameras",
-        "train.new_rows": "centres",
-        "train.softmax": "all-heads",
-        "train.label_smoothing": 0,
-        "train.optimizer": "sgd",
-        "train.weight_decay": 1e-4,
-        "train.schedule": "step",
         "train.lr": 0.008,
         "train.warmup_epochs": 10,
         "train.milestones": (30,),
+    },
+)
+
+LSTKC_CPU = Recipe(
+    "lstkc-cpu",
+    "The parts of lstkc, with the network, images, batch and iterations of cpu.",
+    {
+        **LATER_PARTS,
+        "model.weights": "timm/resnet18.a1_in1k",
+        "model.unit_filters": True,
+        "train.first_steps_per_epoch": 30,
+        "train.epochs": 20,
+        "train.steps_per_epoch": 10,
+        "train.lr": 0.008,
+        "train.warmup_epochs": 3,
+        "train.milestones": (16,),
+        **TRIPLET_RAMPS,
     },
 )
 
@@ -82,4 +104,4 @@ DEMO = Recipe(
     },
 )
 
-RECIPES = [AKA, LSTKC, CPU, DEMO]
+RECIPES = [AKA, LSTKC, CPU, LSTKC_CPU, DEMO]

@@ -9,7 +9,7 @@ import lreid_plugins as lp
 from lreid_plugins.config import make_request
 from lreid_plugins.data.sampler import IdentitySampler
 from lreid_plugins.runs.plan import Planner, registry_for
-from lreid_plugins.settings import TrainSettings, build_settings
+from lreid_plugins.settings import TrainSettings
 from lreid_plugins.training.support import resolve_settings
 from tests.helpers import REPOSITORY, tiny_benchmark, tiny_trainer
 
@@ -82,8 +82,7 @@ def test_a_domain_may_have_its_own_milestones_and_the_first_its_own_epoch():
 
 
 def test_set_epochs_hold_for_every_domain():
-    recipe = {"train.first_epochs": 7, "train.first_steps_per_epoch": 9}
-    train = build_settings(recipe, {"train.epochs": 2, "train.steps_per_epoch": 3}).train
+    train = resolve_settings("lstkc-cpu", {"train.epochs": 2, "train.steps_per_epoch": 3}).train
     assert [(train.epochs_at(i), train.epoch_length(999, i)) for i in (0, 1)] == [(2, 3)] * 2
 
 
