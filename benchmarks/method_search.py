@@ -20,8 +20,8 @@ from lreid_plugins.runs.workers import carry_out
 from lreid_plugins.settings import parse_assignment
 from lreid_plugins.tuning import _trial
 
-# bfloat16 saves a third of the time on a CPU that has it.
-COMMON = {"data.validation_identities": 100, "train.precision": "bf16"}
+
+COMMON = {"data.validation_identities": 100}
 
 
 def main() -> None:
