@@ -20,7 +20,6 @@ from lreid_plugins.runs.workers import carry_out
 from lreid_plugins.settings import parse_assignment
 from lreid_plugins.tuning import _trial
 
-
 COMMON = {"data.validation_identities": 100}
 
 
