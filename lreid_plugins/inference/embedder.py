@@ -51,8 +51,10 @@ class Embedder:
         settings = self.run.settings
         self.image_size: tuple[int, int] = settings.data.image_size
         self.distance: str = settings.eval.distance
+        ignored = {"weights", "unit_filters"}  # They only say where training began.
         # Users hold fingerprints that were made without stem_pool, so its default is left out.
-        ignored = {"weights", "stem_pool"} if settings.model.stem_pool == "padded" else {"weights"}
+        if settings.model.stem_pool == "padded":
+            ignored.add("stem_pool")
         self.fingerprint = digest(
             weights_digest(self.module), self.image_size, settings.model.model_dump(exclude=ignored)
         )
