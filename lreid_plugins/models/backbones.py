@@ -86,10 +86,11 @@ def scale_to_unit_filters(resnet: nn.Module) -> None:
             assert norm.running_mean is not None and norm.running_var is not None
             length = convolution.weight.flatten(1).norm(dim=1).mean()
             variance = norm.running_var / length**2
-            convolution.weight /= length
+            convolution.weight.div_(length)
             norm.running_mean /= length
             # BatchNorm's epsilon does not shrink with the variance, so its gain makes up for it.
-            norm.weight *= length * ((variance + norm.eps) / (norm.running_var + norm.eps)).sqrt()
+            gain = length * ((variance + norm.eps) / (norm.running_var + norm.eps)).sqrt()
+            norm.weight.mul_(gain)
             norm.running_var.copy_(variance)
 
 
