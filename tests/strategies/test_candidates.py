@@ -1,4 +1,4 @@
-"""The manual recommends `pairs`, so it is held to its formula like a built-in part."""
+"""The manual reports on `pairs`, so it is held to its formula like a built-in part."""
 
 import math
 import runpy
