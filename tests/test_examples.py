@@ -22,5 +22,5 @@ def test_methods_in_naive(method):
 
 
 def test_own_backbone_and_data():
-    matrix = example("own_backbone_and_data.py")(epochs=1).matrix
+    matrix = example("own_backbone_and_data.py")(epochs=2).matrix
     assert matrix.score(2, "dusk") > matrix.score(0, "dusk") + 0.2

@@ -43,7 +43,8 @@ def test_another_process_and_hash_seed_give_the_same_scores(sites, finished):
 
 
 def test_the_demo_is_learned_forgotten_and_called_generated():
-    shown = bench("--strategy=sft", "--set=train.epochs=3", "--device=cpu", "--output=run")
+    # At full length: half-trained, sft forgets no more than rounding on another CPU can hide.
+    shown = bench("--strategy=sft", "--device=cpu", "--output=run")
     result = lp.load_result("run")
     assert "Generated data" in shown.stdout
     assert result.generated
