@@ -18,7 +18,7 @@ from lreid_plugins.runs.plan import Planner, registry_for
 from lreid_plugins.runs.walk import Conditions
 from lreid_plugins.runs.workers import carry_out
 from lreid_plugins.settings import parse_assignment
-from lreid_plugins.tuning import _trial
+from lreid_plugins.tuning import trial_task
 
 COMMON = {"data.validation_identities": 100}
 
@@ -39,7 +39,7 @@ def main() -> None:
         plugins=[Path(__file__).with_name("candidates.py")],
     )
     plan = Planner(registry_for(request.plugins, [given.strategy])).plan(request)
-    task = _trial(plan, 0, given.output)
+    task = trial_task(plan, 0, given.output)
     if failures := carry_out(
         unfinished([task], False), Conditions("cpu", study=given.output), None
     ):

@@ -70,7 +70,9 @@ def tune(
 ) -> tuple[list[Plan], list[Trial]]:
     """Each row's best plan, and the record of all trials. A tie goes to the earlier point."""
     folder = study / TRIALS
-    tasks = [[_trial(c.plan, seed, folder) for c in row] if len(row) > 1 else [] for row in rows]
+    tasks = [
+        [trial_task(c.plan, seed, folder) for c in row] if len(row) > 1 else [] for row in rows
+    ]
     distinct = list({task.path: task for row in tasks for task in row}.values())
     pending = unfinished(distinct, conditions.reuse_edited)
     failures = carry_out(pending, replace(conditions, study=folder), workers)
@@ -95,7 +97,8 @@ def tune(
     return plans, trials
 
 
-def _trial(plan: Plan, seed: int, folder: Path) -> Task:
+def trial_task(plan: Plan, seed: int, folder: Path) -> Task:
+    """The plan without its test images, filed under what decides its scores."""
     seen = [replace(c, domain=replace(c.domain, query=(), gallery=())) for c in plan.data.seen]
     plan = replace(plan, seed=seed, data=replace(plan.data, seen=seen, unseen=[]))
     name = f"{slug(plan.strategy)}-{digest(deciding(plan.setup() | {'sources': {}}))}"
