@@ -10,6 +10,7 @@ from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
 from lreid_plugins.data.splitting import select_training
 from lreid_plugins.data.streams import build_scenario
+from lreid_plugins.errors import UserError
 from lreid_plugins.files import PathLike
 from lreid_plugins.models.factory import build_model
 from lreid_plugins.models.network import ReIDModel
@@ -27,6 +28,11 @@ def list_names(kind: str) -> list[str]:
 
 def create_strategy(name: str, /, **options: Any) -> StrategyPlugin:
     """A registered method, with its options checked."""
+    if "+" in name:
+        raise UserError(
+            f"{name!r} is a stack of several methods. Create or check each by its own name, and "
+            "give a trainer all of them as plugins=[...]."
+        )
     return instantiate(Registry().get("strategies", name), options)
 
 

@@ -142,3 +142,8 @@ def test_options_are_validated():
     assert lp.create_strategy("aka", vertices="32", stability="none").vertices == 32
     with pytest.raises(lp.UserError, match=r"aka.vertices = 0.*\n.*Did you mean aka.variant"):
         lp.create_strategy("aka", vertices=0, varient="paper")
+
+
+def test_a_stack_is_not_taken_for_a_mistyped_name():
+    with pytest.raises(lp.UserError, match=r"'aka\+fuse' is a stack.*plugins="):
+        lp.create_strategy("aka+fuse")
