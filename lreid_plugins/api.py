@@ -15,7 +15,7 @@ from lreid_plugins.files import PathLike
 from lreid_plugins.models.factory import build_model
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.registry import Registry
-from lreid_plugins.settings import build_settings
+from lreid_plugins.settings import build_settings, over_recipe
 from lreid_plugins.specs import BackboneSpec
 from lreid_plugins.training.options import instantiate
 from lreid_plugins.training.plugin import StrategyPlugin
@@ -51,14 +51,14 @@ def create_model(
     tried once on a blank image of `image_size`, to find the width of its features.
     """
     registry = Registry()
-    layers = [registry.get("recipes", recipe).settings] if recipe else []
-    layers += [{"data.image_size": image_size}] if image_size else []
+    base = registry.get("recipes", recipe).settings if recipe else {}
+    size = {"data.image_size": image_size} if image_size else {}
     if isinstance(backbone, nn.Module):
         spec = BackboneSpec(type(backbone).__name__, "", lambda: backbone)
-        chosen = build_settings(*layers, {"model": {"weights": "none", **settings}})
+        chosen = build_settings(base, size, {"model": {"weights": "none", **settings}})
     else:
         named = {"backbone": backbone} if backbone else {}
-        chosen = build_settings(*layers, {"model": named | settings})
+        chosen = build_settings(over_recipe(base, size, {"model": named | settings}))
         spec = registry.get("backbones", chosen.model.backbone)
     return build_model(spec, chosen, seed)
 

@@ -114,8 +114,9 @@ def run(
     if resume and (path / MANIFEST).exists():
         return _go_on(StoredRun(path, registry), outline, conditions)
 
-    if chosen_device.type == "cuda" and outline.benchmark is None and request.recipe is None:
-        log.info("Using the small recipe `cpu`. With a GPU, consider --recipe aka.")
+    if outline.benchmark is None and request.recipe is None:
+        better = "aka" if chosen_device.type == "cuda" else "compact"
+        log.info("Using the recipe `cpu`. For better scores, pass --recipe %s.", better)
     plan = planner.plan(request)
     RunFolder.create(path, plan, chosen_device)
     log.info("The run's folder is %s.", path)

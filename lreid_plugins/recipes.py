@@ -84,10 +84,50 @@ LSTKC_CPU = Recipe(
     },
 )
 
+VIT = Recipe(
+    "vit",
+    "After TransReID's baseline: ViT-B/16 at 256x128, its class token, SGD with a cosine schedule.",
+    {
+        "model.backbone": "timm/vit_base_patch16_224.orig_in21k_ft_in1k",
+        "model.drop_path": 0.1,
+        "model.pooling": "token",
+        "model.test_feature": "pooled",
+        "data.image_size": "256x128",
+        "data.validation_cameras": "apart",
+        "augment.pad": 10,
+        "augment.erase": 0.5,
+        "train.epochs": 120,
+        "train.steps_per_epoch": None,
+        "train.identities_per_batch": 16,
+        "train.even_repeats": True,
+        "train.label_smoothing": 0,
+        "train.optimizer": "sgd",
+        "train.lr": 0.008,
+        "train.weight_decay": 1e-4,
+        "train.schedule": "cosine",
+        "train.warmup_epochs": 5,
+    },
+)
+
 CPU = Recipe(
     "cpu",
     "ResNet-18 at 128x64 with a short one-cycle schedule: real data on a CPU.",
     {"model.weights": "timm/resnet18.a1_in1k", "train.first_epochs": 12, **TRIPLET_RAMPS},
+)
+
+COMPACT = Recipe(
+    "compact",
+    "ResNet-18 at 128x64 with colour augmentation, tuned for real data on a CPU.",
+    {
+        "model.weights": "timm/resnet18.tv_in1k",
+        "data.validation_cameras": "apart",
+        "augment.colour": 1,
+        "train.first_epochs": 12,
+        "train.identities_per_batch": 16,
+        "train.images_per_identity": 2,
+        "train.even_repeats": True,
+        "train.lr": 5e-4,
+    },
 )
 
 DEMO = Recipe(
@@ -104,4 +144,4 @@ DEMO = Recipe(
     },
 )
 
-RECIPES = [AKA, LSTKC, CPU, LSTKC_CPU, DEMO]
+RECIPES = [AKA, LSTKC, VIT, COMPACT, CPU, LSTKC_CPU, DEMO]

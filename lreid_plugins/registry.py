@@ -83,12 +83,18 @@ class Registry:
             self._entries[kind] = self._collect(kind)
         return self._entries[kind]
 
-    def get(self, kind: str, name: str) -> Any:
+    def entry(self, kind: str, name: str) -> Entry:
         entries, key = self.entries(kind), name.strip()
-        entry = entries.get(key) or entries.get(key.lower())
-        if entry is None:
-            raise unknown(KINDS[kind], name, entries)
-        return entry.value
+        if entry := entries.get(key) or entries.get(key.lower()):
+            return entry
+        if kind == "backbones" and key.lower().startswith("timm/"):
+            from lreid_plugins.models.timm_backbones import timm_spec
+
+            return Entry(timm_spec(key), BUILT_IN, "timm")
+        raise unknown(KINDS[kind], name, entries)
+
+    def get(self, kind: str, name: str) -> Any:
+        return self.entry(kind, name).value
 
     def values(self, kind: str) -> list[Any]:
         return [entry.value for entry in self.entries(kind).values()]

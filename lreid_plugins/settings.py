@@ -54,6 +54,11 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
+def _switch(value: Any) -> Any:
+    """A strength may be written as a switch."""
+    return {"true": 1, "false": 0}.get(_lower(value), value) if isinstance(value, str) else value
+
+
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("it takes a number")
@@ -89,6 +94,9 @@ class DataSettings(Section):
     validation_identities: int = _setting(
         0, "hold each domain's last N training identities out as a validation stream", ge=0
     )
+    validation_cameras: Choice[Literal["mixed", "apart"]] = _setting(
+        "mixed", "apart: where there are two cameras, one gives all the validation queries"
+    )
     split_seed: int = _setting(0, "seed of the splits; the run's seed does not change them")
     split_files: dict[str, str] = _setting({}, "data set name -> an existing splits.json to use")
     test_fraction: float = _setting(
@@ -106,7 +114,7 @@ class DataSettings(Section):
 
 
 class ModelSettings(Section):
-    backbone: str = _setting("resnet18", "see `lreid-bench list backbones`")
+    backbone: str = _setting("resnet18", "see `lreid-bench list backbones`, or timm/NAME")
     weights: str = _setting("imagenet", "a hub id, a file, imagenet or none")
     last_stride: Annotated[int, Field(ge=1, le=2)] = _setting(2, "stride of a ResNet's last stage")
     stem_relu: bool = _setting(True, "keep the ReLU after a ResNet's first BatchNorm")
@@ -116,7 +124,13 @@ class ModelSettings(Section):
     unit_filters: bool = _setting(
         False, "scale a ResNet's starting filters to a mean length of 1, which SGD may need"
     )
-    pooling: Choice[Literal["average", "gem"]] = _setting("average", "gem has a fixed p of 3")
+    drop_path: float = _setting(0.0, "stochastic depth of a timm backbone", ge=0, lt=1)
+    pooling: Choice[Literal["average", "gem", "token"]] = _setting(
+        "average", "gem has a fixed p of 3; token is a ViT's class token"
+    )
+    test_feature: Choice[Literal["embedding", "pooled"]] = _setting(
+        "embedding", "what is scored: the newest BN neck's output, or its input"
+    )
     heads: Choice[Literal["per-domain", "growing"]] = _setting(
         "per-domain", "a BN neck and classifier for each domain, or one that grows"
     )
@@ -126,6 +140,9 @@ class AugmentSettings(Section):
     flip: Fraction = _setting(0.5, "chance of a horizontal flip")
     pad: int = _setting(5, "black border, in pixels, before the random crop", ge=0, le=256)
     erase: Fraction = _setting(0.0, "chance of random erasing")
+    colour: Annotated[float, BeforeValidator(_switch)] = _setting(
+        0.0, "strength of random exposure, tint, gamma and saturation; 1 is usual", ge=0, le=4
+    )
 
 
 class GroupSettings(Section):
@@ -150,17 +167,30 @@ class TrainSettings(Section):
     sampler: Choice[Literal["identity", "cameras"]] = _setting(
         "identity", "a person's K images: any, or one and then K−1 from other cameras"
     )
+    even_repeats: bool = _setting(
+        False, "a person with fewer than K images gives each of them before any comes twice"
+    )
+    mix_domains: bool = _setting(
+        True, "false: where several domains train at once, each batch is of one of them"
+    )
     new_rows: Choice[Literal["random", "centres"]] = _setting(
         "random", "a later domain's classifier starts near 0, or at its people's mean features"
     )
-    optimizer: Choice[Literal["adam", "sgd"]] = _setting("adam", "sgd has momentum 0.9")
+    optimizer: Choice[Literal["adam", "adamw", "sgd"]] = _setting("adam", "sgd has momentum 0.9")
     lr: Positive = _setting(1e-3, "learning rate; the peak of a one-cycle schedule")
-    weight_decay: float = _setting(0.0, "coupled L2 term on every trained parameter", ge=0)
-    schedule: Choice[Literal["one-cycle", "step"]] = _setting("one-cycle", "learning-rate schedule")
+    weight_decay: float = _setting(
+        0.0, "on every trained parameter: an L2 term or, with adamw, decoupled", ge=0
+    )
+    clip: Maybe[Positive] = _setting(None, "largest length of the whole gradient")
+    schedule: Choice[Literal["one-cycle", "step", "cosine"]] = _setting(
+        "one-cycle", "learning-rate schedule"
+    )
     milestones: Epochs = _setting((), "step: multiply the rate by gamma after this many epochs")
     domain_milestones: dict[str, Epochs] = _setting({}, "step: domain name -> its own milestones")
     gamma: Positive = _setting(0.1, "step: factor at each milestone")
-    warmup_epochs: int = _setting(0, "step: epochs of linear warm-up from 1% of the rate", ge=0)
+    warmup_epochs: int = _setting(
+        0, "step and cosine: epochs of linear warm-up from 1% of the rate", ge=0
+    )
     restart: bool = _setting(
         True, "reset the optimiser and the step schedule at each domain; false: they last the run"
     )
@@ -196,10 +226,11 @@ class TrainSettings(Section):
         return self.first_epochs if domain_index == 0 and self.first_epochs else self.epochs
 
     @model_validator(mode="after")
-    def _one_cycle_restarts(self) -> "TrainSettings":
-        stepped = self.milestones or self.domain_milestones or self.warmup_epochs
-        if self.schedule == "one-cycle" and stepped:
-            raise ValueError("milestones and warmup_epochs need train.schedule=step")
+    def _fits_the_schedule(self) -> "TrainSettings":
+        if self.schedule != "step" and (self.milestones or self.domain_milestones):
+            raise ValueError("milestones need train.schedule=step; else set train.milestones=[]")
+        if self.schedule == "one-cycle" and self.warmup_epochs:
+            raise ValueError("warmup_epochs needs train.schedule=step or cosine")
         return self
 
 
@@ -255,6 +286,16 @@ def merge(*layers: Mapping[str, Any] | None) -> dict[str, Any]:
                 merged.pop(f"train.first_{name}", None)
         merged.update(flat)
     return merged
+
+
+def over_recipe(recipe: Mapping[str, Any], *layers: Mapping[str, Any] | None) -> dict[str, Any]:
+    """As `merge`, but the recipe's weights stay behind with its backbone."""
+    own, asked = flatten(recipe), merge(*layers)
+    backbone = own.get("model.backbone", ModelSettings().backbone)
+    changed = _lower(asked.get("model.backbone", backbone)) != backbone
+    if changed and _lower(own.get("model.weights")) != "none":
+        own.pop("model.weights", None)
+    return merge(own, *layers)
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:

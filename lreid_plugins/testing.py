@@ -80,7 +80,7 @@ class _Trial:
         domains = [self._watched(generate(name, 6, 0, 1)) for name in list(SITES)[:3]]
         self.stream = build_scenario(domains, [], settings.data).train_stream
         self.trainer = ReIDTrainer(
-            model=create_model(**settings.model.model_dump()),
+            model=create_model(image_size=settings.data.image_size, **settings.model.model_dump()),
             plugins=[method.fresh()],
             settings=settings,
             device="cpu",

@@ -11,6 +11,8 @@ STD = (0.229, 0.224, 0.225)
 ERASE_AREA = (0.02, 0.4)
 ERASE_ASPECT = (0.3, 3.33)
 ERASE_TRIES = 20
+# Deviations of the logarithms of: the exposure, each channel's gain, the gamma and the saturation.
+COLOUR_SPREADS = (0.25, 0.08, 0.08, 0.08, 0.2, 0.25)
 
 
 def _per_channel(values: tuple[float, ...], like: Tensor) -> Tensor:
@@ -35,10 +37,21 @@ def flip_and_crop(images: Tensor, settings: AugmentSettings) -> Tensor:
     return cropped.permute(0, 3, 1, 2)
 
 
+def recolour(images: Tensor, strength: float) -> Tensor:
+    """Each image as another camera might have shown it. Values of 0 to 255, in and out."""
+    factors = (torch.randn(len(images), 6) * strength * torch.tensor(COLOUR_SPREADS)).exp()
+    exposure, tint, gamma, saturation = factors.to(images.device)[..., None, None].split(
+        (1, 3, 1, 1), dim=1
+    )
+    lit = (images * (exposure * tint / 255)).clamp(max=1).pow(gamma)
+    return 255 * lit.mean(1, keepdim=True).lerp(lit, saturation).clamp(0, 1)
+
+
 def augment(images: Tensor, settings: AugmentSettings) -> Tensor:
-    """Flip, pad and crop, normalise, erase."""
+    """Flip, pad and crop, recolour, normalise, erase."""
     count, _, height, width = images.shape
-    batch = normalise(flip_and_crop(images, settings))
+    batch = flip_and_crop(images, settings)
+    batch = normalise(recolour(batch, settings.colour) if settings.colour else batch)
     if not settings.erase:
         return batch
     # The published pipeline fills with the raw mean although the image is already normalised.

@@ -57,6 +57,20 @@ def split_queries(records: Sequence[Record], seed: int) -> tuple[list[Record], l
     return [r for r in records if r in chosen], [r for r in records if r not in chosen]
 
 
+def split_by_camera(records: Sequence[Record], seed: int) -> tuple[list[Record], list[Record]]:
+    """As two-camera sets are tested: the first queries the second. Else as `split_queries`.
+
+    In a gallery of both cameras, strangers from the query's own camera would crowd out its match.
+    """
+    cameras = {record.camera for record in records}
+    if len(cameras) != 2 or None in cameras:
+        return split_queries(records, seed)
+    first = min(map(str, cameras), key=natural_key)
+    gallery = [record for record in records if record.camera != first]
+    matched = {record.identity for record in gallery}
+    return [r for r in records if r.camera == first and r.identity in matched], gallery
+
+
 def thin_tracklets(records: Sequence[Record], frames: int | None) -> Sequence[Record]:
     """At most `frames` evenly spaced images of each tracklet."""
     if frames is None:
@@ -96,7 +110,8 @@ def select_training(domain: Domain, settings: DataSettings) -> Domain:
                 f"has {len(names)} training identities. Hold out fewer."
             )
         names, held_names = names[:-held], set(names[-held:])
-        query, gallery = split_queries(
+        split = split_by_camera if settings.validation_cameras == "apart" else split_queries
+        query, gallery = split(
             [record for record in domain.train if record.identity in held_names],
             settings.split_seed,
         )

@@ -55,6 +55,9 @@ class Embedder:
         # Users hold fingerprints that were made without stem_pool, so its default is left out.
         if settings.model.stem_pool == "padded":
             ignored.add("stem_pool")
+        ignored.add("drop_path")
+        if settings.model.test_feature == "embedding":
+            ignored.add("test_feature")
         self.fingerprint = digest(
             weights_digest(self.module), self.image_size, settings.model.model_dump(exclude=ignored)
         )

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from lreid_plugins import torchreid_parts
 from lreid_plugins.errors import UserError
-from lreid_plugins.settings import ModelSettings
+from lreid_plugins.models.timm_backbones import TimmBackbone
+from lreid_plugins.settings import Settings
 from lreid_plugins.specs import BackboneSpec
 
 RESNETS = ["resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "resnext50_32x4d"]
@@ -40,7 +41,7 @@ class FeatureMaps(nn.Module):
         return self._featuremaps(self, images)
 
 
-def _mini_resnet() -> nn.Module:
+def _mini_resnet(width: int | None = None) -> nn.Module:
     def stage(inputs: int, outputs: int) -> nn.Module:
         shortcut = nn.Sequential(
             nn.Conv2d(inputs, outputs, 1, stride=2, bias=False), nn.BatchNorm2d(outputs)
@@ -48,11 +49,17 @@ def _mini_resnet() -> nn.Module:
         return torchreid_parts.BasicBlock(inputs, outputs, stride=2, downsample=shortcut)
 
     stem = [nn.Conv2d(3, 16, 3, stride=2, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU()]
-    return nn.Sequential(*stem, stage(16, 32), stage(32, 64), stage(64, 128))
+    network = nn.Sequential(*stem, stage(16, 32), stage(32, 64), stage(64, 128))
+    if width:
+        network.extend([nn.Conv2d(128, width, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU()])
+    return network
 
 
-def build_backbone(spec: BackboneSpec, settings: ModelSettings) -> nn.Module:
-    backbone: Any = spec.build()
+def build_backbone(spec: BackboneSpec, everything: Settings) -> nn.Module:
+    settings, of_timm = everything.model, getattr(spec.build, "func", None) is TimmBackbone
+    backbone: Any = spec.build(*[everything] if of_timm else [])
+    if settings.drop_path and not of_timm:
+        raise UserError(f"model.drop_path applies to timm's models. For {spec.name}, set it to 0.")
     if settings.unit_filters and spec.name not in RESNETS:
         raise UserError(
             f"model.unit_filters applies to {', '.join(RESNETS)}. For {spec.name}, set it to false."
@@ -97,6 +104,9 @@ def scale_to_unit_filters(resnet: nn.Module) -> None:
 BACKBONES = [
     BackboneSpec(
         "resnet-mini", "Three of torchreid's residual blocks, for the demo.", _mini_resnet
+    ),
+    BackboneSpec(
+        "resnet-mini-wide", "The same, with 1,024 features for 128.", partial(_mini_resnet, 1024)
     ),
     *(
         BackboneSpec(name, f"torchreid's {name}.", partial(FeatureMaps, name), IMAGENET.get(name))

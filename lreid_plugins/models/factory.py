@@ -7,7 +7,7 @@ from torch import nn
 
 from lreid_plugins.errors import UserError
 from lreid_plugins.models.backbones import build_backbone, scale_to_unit_filters
-from lreid_plugins.models.network import ReIDModel, feature_width
+from lreid_plugins.models.network import ReIDModel, probe
 from lreid_plugins.models.weights import load_weights
 from lreid_plugins.randomness import keyed
 from lreid_plugins.settings import Settings
@@ -19,8 +19,10 @@ def build_model(
 ) -> ReIDModel:
     """A model without heads. One that is about to load a checkpoint needs no starting weights."""
     with keyed(seed, "initialisation"):
-        backbone = build_backbone(spec, settings.model)
-        width = feature_width(backbone, settings.data.image_size)
+        backbone = build_backbone(spec, settings)
+        feature_map, token = probe(backbone, settings.data.image_size)
+    if settings.model.pooling == "token" and token is None:
+        raise UserError(f"{spec.name} has no class token. Set model.pooling=average.")
     source = settings.model.weights
     if with_weights and source.lower() != "none":
         if source.lower() == "imagenet":
@@ -33,7 +35,8 @@ def build_model(
         load_weights(backbone, source)
     if settings.model.unit_filters:
         scale_to_unit_filters(backbone)
-    return ReIDModel(backbone, width, settings.model.pooling, settings.model.heads)
+    model = settings.model
+    return ReIDModel(backbone, feature_map.shape[1], model.pooling, model.heads, model.test_feature)
 
 
 def weights_digest(module: nn.Module) -> str:

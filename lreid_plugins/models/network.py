@@ -34,12 +34,24 @@ def backbone_passes(run: BackbonePass) -> Iterator[None]:
         _backbone_pass.reset(token)
 
 
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """In eval mode, after which each of its modules is as it was."""
+    modes = [(module, module.training) for module in network.modules()]
+    network.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
 @dataclass(frozen=True)
 class ModelOutput:
     """Everything that one pass computes."""
 
     feature_map: Tensor
-    """The backbone's output, B × C × H × W."""
+    """The backbone's output, B × C × H × W. A ViT's is its patch tokens."""
     pooled: Tensor
     """The pooled map, before any neck."""
     embedding: Tensor
@@ -122,6 +134,17 @@ class Heads(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
+def _map_and_token(backbone: Any, features: Any) -> tuple[Tensor, Tensor | None]:
+    """A backbone's output as a map, and its class token if it has one."""
+    dimensions = features.ndim if isinstance(features, Tensor) else 0
+    if dimensions == 3 and (grid := getattr(backbone, "grid", None)):
+        others = features.shape[1] - grid[0] * grid[1]
+        return features[:, others:].mT.unflatten(2, grid), features[:, 0] if others else None
+    if dimensions not in (2, 4):
+        raise UserError("A backbone must return one tensor: B × C × H × W, or B × C.")
+    return features[:, :, None, None] if dimensions == 2 else features, None
+
+
 class ReIDModel(nn.Module):
     """Takes normalised images, or raw uint8 ones.
 
@@ -129,8 +152,16 @@ class ReIDModel(nn.Module):
     `outputs(x)` gives the whole record and `embed(x)` the test feature.
     """
 
-    def __init__(self, backbone: nn.Module, width: int, pooling: str, heads: str) -> None:
+    def __init__(
+        self,
+        backbone: nn.Module,
+        width: int,
+        pooling: str,
+        heads: str,
+        test_feature: str = "embedding",
+    ) -> None:
         super().__init__()
+        self.test_feature = test_feature
         self.backbone = backbone
         self.width = width
         self.pooling = pooling
@@ -144,29 +175,37 @@ class ReIDModel(nn.Module):
     def num_identities(self) -> int:
         return self.heads.num_identities
 
+    def feature_map_shape(self) -> tuple[int, int, int]:
+        """Channels, rows and columns, for images of `image_size`."""
+        _, channels, rows, columns = probe(self.backbone, self.image_size)[0].shape
+        return channels, rows, columns
+
     def outputs(self, images: Tensor) -> ModelOutput:
-        feature_map = self._feature_map(images)
+        feature_map, token = self._features(images)
         # Mixed precision ends with the backbone: heads and losses always work in float32.
         with torch.autocast(images.device.type, enabled=False):
-            pooled = self._pool(feature_map)
+            pooled = self._pool(feature_map, token)
             return ModelOutput(feature_map, pooled, *self.heads(pooled))
 
     def embed(self, images: Tensor) -> Tensor:
-        return self.heads.embed(self._pool(self._feature_map(images)))
+        pooled = self._pool(*self._features(images))
+        return pooled if self.test_feature == "pooled" else self.heads.embed(pooled)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.outputs(images).logits
 
-    def _feature_map(self, images: Tensor) -> Tensor:
+    def _features(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         if images.dtype == torch.uint8:
             images = normalise(images)
         run = None if torch.compiler.is_compiling() else _backbone_pass.get()
         features = (run(self.backbone, images) if run else self.backbone(images)).float()
-        return features[:, :, None, None] if features.ndim == 2 else features
+        return _map_and_token(self.backbone, features)
 
-    def _pool(self, feature_map: Tensor) -> Tensor:
+    def _pool(self, feature_map: Tensor, token: Tensor | None) -> Tensor:
         if self.pool is not None:
             return self.pool(feature_map)
+        if self.pooling == "token" and token is not None:
+            return token
         if self.pooling == "gem":
             return feature_map.clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3)
         return feature_map.mean((2, 3))
@@ -184,12 +223,8 @@ class Embedding(nn.Module):
 
 
 @torch.no_grad()
-def feature_width(backbone: nn.Module, image_size: tuple[int, int]) -> int:
-    """Probe the width, since torchreid's `feature_dim` is missing or wrong for some networks."""
-    was_training = backbone.training
+def probe(backbone: nn.Module, image_size: tuple[int, int]) -> tuple[Tensor, Tensor | None]:
+    """A blank image's map and class token, since torchreid's `feature_dim` cannot be trusted."""
     device = next(backbone.parameters(), torch.empty(0)).device
-    features = backbone.eval()(torch.zeros(1, 3, *image_size, device=device))
-    backbone.train(was_training)
-    if not isinstance(features, Tensor) or features.ndim not in (2, 4):
-        raise UserError("A backbone must return one tensor: B × C × H × W, or B × C.")
-    return features.shape[1]
+    with evaluating(backbone):
+        return _map_and_token(backbone, backbone(torch.zeros(1, 3, *image_size, device=device)))

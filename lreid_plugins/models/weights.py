@@ -18,6 +18,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from lreid_plugins.errors import UserError
+from lreid_plugins.models.timm_backbones import TimmBackbone
 
 HUB_FILE = "model.safetensors"
 HUB_PATIENCE = 8
@@ -38,6 +39,8 @@ def load_weights(backbone: nn.Module, source: str) -> None:
     """From a file or a hub id, as `model.weights` takes them. A classifier there is ignored."""
     state = _read(_locate(source))
     own = backbone.state_dict()
+    if isinstance(backbone, TimmBackbone):
+        state = backbone.adapt_weights(state)
     state = {k: v for k, v in state.items() if k in own or not k.startswith(HEAD_PREFIXES)}
     missing = [k for k in own if k not in state and not k.endswith("num_batches_tracked")]
     misfits = {

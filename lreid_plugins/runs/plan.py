@@ -14,9 +14,10 @@ from lreid_plugins.models.factory import build_model, weights_digest
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.registry import BUILT_IN, Registry
 from lreid_plugins.runs.inputs import Data, check_data, describe_domain
-from lreid_plugins.settings import SECTIONS, Settings, build_settings, descriptions, merge
+from lreid_plugins.settings import SECTIONS, Settings, build_settings, descriptions, over_recipe
 from lreid_plugins.training.options import describe_options, instantiate, option_values
-from lreid_plugins.training.plugin import StrategyPlugin, check_stack
+from lreid_plugins.training.plugin import StrategyPlugin, check_stack, revision_of
+from lreid_plugins.training.trainer import ReIDTrainer
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Outline:
             "recipe": self.recipe,
             "settings": self.settings.model_dump(mode="json"),
             "options": {m.name: to_jsonable_python(option_values(m)) for m in self.methods},
+            "revisions": {method.name: revision_of(method) for method in self.methods},
             "sources": source_digests(self.registry, names, self.settings.model.backbone),
         }
 
@@ -59,6 +61,13 @@ class Plan(Outline):
         spec = self.registry.get("backbones", self.settings.model.backbone)
         return build_model(spec, self.settings, self.seed)
 
+    def check_methods_fit(self) -> None:
+        """A method refuses a network that it cannot work on when it is set up."""
+        spec = self.registry.get("backbones", self.settings.model.backbone)
+        model = build_model(spec, self.settings, self.seed, with_weights=False)
+        methods = [method.fresh() for method in self.methods]
+        ReIDTrainer(model=model, plugins=methods, settings=self.settings, device="cpu")
+
     def setup(self) -> dict[str, Any]:
         """All that decides the scores, apart from the seed."""
         everything = [*self.data.seen, *self.data.unseen]
@@ -72,7 +81,7 @@ class Plan(Outline):
 def source_digests(registry: Registry, methods: Sequence[str], backbone: str) -> dict[str, Any]:
     """Of the third-party code that a run trains with."""
     used = {name: registry.entries("strategies")[name] for name in methods}
-    used[f"backbone {backbone}"] = registry.entries("backbones")[backbone]
+    used[f"backbone {backbone}"] = registry.entry("backbones", backbone)
     return {name: entry.source_digest() for name, entry in used.items() if entry.origin != BUILT_IN}
 
 
@@ -134,8 +143,8 @@ class Planner:
         if not request.domains:
             spec = self.registry.get("benchmarks", request.benchmark or "demo")
         recipe = self.registry.get("recipes", request.recipe or (spec.recipe if spec else "cpu"))
-        layers = recipe.settings, spec and spec.settings, request.file_settings, request.settings
-        flat = merge(*layers)
+        layers = spec and spec.settings, request.file_settings, request.settings
+        flat = over_recipe(recipe.settings, *layers)
         options = self._take_options(flat)
         settings = build_settings(flat)
         methods = [self._method(part, options) for part in strategy_parts(request.strategy)]

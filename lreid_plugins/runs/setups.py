@@ -7,7 +7,16 @@ from lreid_plugins.settings import NO_EFFECT_ON_SCORES, Settings, flatten
 
 # Trials and shared first steps are filed under a digest of `deciding`. So a new setting is left out
 # of it while it has the value that earlier releases behaved by.
-ADDED_SETTINGS = {"model.unit_filters": False}
+ADDED_SETTINGS = {
+    "model.unit_filters": False,
+    "model.drop_path": 0.0,
+    "model.test_feature": "embedding",
+    "data.validation_cameras": "mixed",
+    "augment.colour": 0.0,
+    "train.even_repeats": False,
+    "train.mix_domains": True,
+    "train.clip": None,
+}
 
 
 def deciding(setup: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,6 +32,7 @@ def deciding(setup: Mapping[str, Any]) -> dict[str, Any]:
         **{name: value for name, value in settings.items() if not name.startswith(ignored)},
         **flatten(setup["options"]),
         **{f"data of {name}": facts["fingerprint"] for name, facts in setup["domains"].items()},
+        **{f"revision of {n}": r for n, r in setup.get("revisions", {}).items() if r != 1},
         **{f"source of {name}": source for name, source in setup["sources"].items()},
     }
 
@@ -36,6 +46,7 @@ def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str
 
 
 def changes(manifest: Mapping[str, Any], setup: Mapping[str, Any], seed: int) -> list[str]:
-    """How a setup differs from a stored run's. Edited plugins are judged apart."""
-    stored = deciding({**manifest["setup"], "sources": {}}) | {"seed": manifest["seed"]}
-    return differences(stored, deciding({**setup, "sources": {}}) | {"seed": seed})
+    """How a setup differs from a stored run's. Changed code is judged apart."""
+    code: dict[str, Any] = {"sources": {}, "revisions": {}}
+    stored = deciding({**manifest["setup"], **code}) | {"seed": manifest["seed"]}
+    return differences(stored, deciding({**setup, **code}) | {"seed": seed})

@@ -21,7 +21,7 @@ from lreid_plugins.runs.splits import StoredSplit
 from lreid_plugins.settings import Settings
 from lreid_plugins.training.checkpoint import read_checkpoint
 from lreid_plugins.training.options import instantiate
-from lreid_plugins.training.plugin import StrategyPlugin
+from lreid_plugins.training.plugin import StrategyPlugin, revision_of
 from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,20 @@ class StoredRun:
         if edited:
             log.warning("Going on although the source of %s was edited.", edited)
 
+    def note_revisions(self) -> None:
+        """Before training goes on: a run of two revisions shares a row with neither."""
+        began = self.setup.setdefault("revisions", {})
+        for method in self.methods():
+            was, now = str(began.get(method.name, 1)), str(revision_of(method))
+            if was.rpartition("+")[2] != now:
+                log.warning(
+                    "%s was corrected after this run began, and goes on as corrected. Tables "
+                    "give the run a row of its own.",
+                    method.name,
+                )
+                began[method.name] = f"{was}+{now}"
+                self.folder.write_manifest(self.manifest)
+
     def blank_model(self) -> ReIDModel:
         spec = self._need("backbones", self.settings.model.backbone)
         return build_model(spec, self.settings, self.manifest["seed"], with_weights=False)
@@ -78,7 +92,7 @@ class StoredRun:
         return trainer
 
     def _need(self, kind: str, name: str) -> Any:
-        if name not in self.registry.entries(kind):
+        if name not in self.registry.entries(kind) and not name.startswith("timm/"):
             files = " ".join(f"--plugin {file}" for file in self.manifest["plugin_files"])
             how = f"If you trust it, pass {files}." if files else "Install it, or pass --plugin."
             raise UserError(f"This run needs {name!r}, from a plugin that is not loaded. {how}")

@@ -1,6 +1,7 @@
 """The loader that takes the place of a strategy's own in training."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 from torch import Tensor
@@ -29,8 +30,10 @@ class IdentityBatches:
         self.clock, self.dataset = strategy.clock, strategy.adapted_dataset.with_transforms(RAW)
         step = self.clock.train_exp_counter
         cameras = _cameras(strategy.experience, labels)
+        heads = accumulate(head.out_features for head in strategy.model.heads.classifiers)
+        starts = sorted({*heads, *(part.classes[0] for part in strategy.experience.parts)})
         self.sampler = IdentitySampler(
-            labels, settings.train, seed, step, "sampling", cameras=cameras
+            labels, settings.train, seed, step, "sampling", cameras=cameras, first_labels=starts
         )
         self.length = settings.train.epoch_length(len(labels), step)
 

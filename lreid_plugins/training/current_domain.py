@@ -1,7 +1,6 @@
 """What a method is shown of the domain that is being learned."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,19 +10,8 @@ from torch.utils.data import TensorDataset
 
 from lreid_plugins.data.augment import augment, flip_and_crop, normalise
 from lreid_plugins.data.streams import RAW, OrderedBatches, avalanche_dataset, load_batch
-from lreid_plugins.models.network import Embedding, ReIDModel
-
-
-@contextmanager
-def evaluating(network: nn.Module) -> Iterator[None]:
-    """In eval mode, after which each of its modules is as it was."""
-    modes = [(module, module.training) for module in network.modules()]
-    network.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes:
-            module.training = training
+from lreid_plugins.evaluation.scoring import numbered
+from lreid_plugins.models.network import Embedding, ReIDModel, evaluating
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +36,13 @@ class CurrentDomain:
         """Of all its training images, in the order of `batches` and `features`."""
         labels = [label for part in self._strategy.experience.parts for label in part.labels]
         return torch.tensor(labels, device=self._strategy.device)
+
+    @property
+    def cameras(self) -> Tensor:
+        """A number for each image's camera. Without cameras, each tracklet or image has its own."""
+        parts = self._strategy.experience.parts
+        views = numbered((part.domain.name, r.view) for part in parts for r in part.records)
+        return torch.from_numpy(views).to(self._strategy.device)
 
     def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         """All its training images once, unaugmented and as uint8, with their labels."""

@@ -1,6 +1,6 @@
 """The optimiser: which parameters it holds, and its state by their names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -25,14 +25,19 @@ def build_optimizer(settings: TrainSettings, device: torch.device) -> Optimizer:
     if settings.optimizer == "sgd":
         # Fused SGD cannot take parameters that join later, as new heads do.
         return torch.optim.SGD(groups, momentum=0.9, **shared | {"fused": False})
-    return torch.optim.Adam(groups, **shared)
+    adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+    return adam(groups, **shared)
 
 
-def regroup(optimizer: Optimizer, parameters: Mapping[str, Parameter]) -> None:
-    """Hold exactly these parameters, grouped by the first part of their names."""
+def regroup(
+    optimizer: Optimizer, parameters: Mapping[str, Parameter], with_network: Collection[str]
+) -> None:
+    """Hold exactly these parameters, grouped by their owner unless their module is named."""
     groups: dict[str, list[Parameter]] = {NETWORK: []}
     for name, parameter in parameters.items():
-        groups.setdefault(name.partition(".")[0], []).append(parameter)
+        owner, module, *_ = name.split(".")
+        group = NETWORK if f"{owner}.{module}" in with_network else owner
+        groups.setdefault(group, []).append(parameter)
     optimizer.param_groups.clear()
     for name, members in groups.items():
         optimizer.add_param_group({"params": members, "name": name})

@@ -46,11 +46,15 @@ class StrategyPlugin(SupervisedPlugin):
 
     name: ClassVar[str]
     paper: ClassVar[str] = ""
+    revision: ClassVar[int] = 1
+    """Raise it when a correction changes the scores. Revisions share no row and no first step."""
     loss_names: ClassVar[Sequence[str]] = ()
     """Optional. With it, a clash in a stack is found before training starts."""
     teacher_mode: ClassVar[TeacherMode] = "eval"
     replaces: ClassVar[Sequence[str]] = ()
     """Of PARTS. Two methods that replace the same part do not stack."""
+    trained_with_network: ClassVar[Sequence[str]] = ()
+    """Its modules, by attribute name, that follow the network's rate and schedule."""
     idle_on_first_domain: ClassVar[bool] = False
     """True if it does nothing in the first domain's epochs, so that a study can share them."""
     stores_images: ClassVar[bool] = False
@@ -131,6 +135,11 @@ def state_attributes(method: StrategyPlugin) -> dict[str, Any]:
     return {k: v for k, v in vars(method).items() if k not in options and k != "_support"}
 
 
+def revision_of(method: StrategyPlugin) -> int:
+    """A method may have an option of this name, which is then nothing but an option."""
+    return 1 if "revision" in option_values(method) else method.revision
+
+
 def check_class(method: type[StrategyPlugin]) -> None:
     """Refuse a declaration that would fail later, or silently."""
 
@@ -146,7 +155,7 @@ def check_class(method: type[StrategyPlugin]) -> None:
     options = [key for key, hint in annotations.items() if "ClassVar" not in str(hint)]
     if "__dataclass_fields__" not in vars(method) and any(hasattr(method, o) for o in options):
         fail("write @dataclass(eq=False) above the class, so that its fields become options.")
-    for taken in set(options) & {"name", *dir(StrategyPlugin)}:
+    for taken in set(options) & {"name", *dir(StrategyPlugin)} - {"revision"}:
         fail(f"`{taken}` is not an option. Write `{taken} = ...` without a type annotation.")
     if method.teacher_mode not in get_args(TeacherMode):
         fail(str(unknown("teacher_mode", method.teacher_mode, get_args(TeacherMode))))

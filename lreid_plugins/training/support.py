@@ -14,13 +14,13 @@ from lreid_plugins.data.augment import augment, normalise
 from lreid_plugins.data.streams import DomainExperience, OrderedBatches
 from lreid_plugins.errors import UserError
 from lreid_plugins.losses import identity_loss
-from lreid_plugins.models.network import Embedding, ModelOutput, ReIDModel
+from lreid_plugins.models.network import Embedding, ModelOutput, ReIDModel, evaluating
 from lreid_plugins.randomness import keyed
 from lreid_plugins.registry import Registry
-from lreid_plugins.settings import Settings, build_settings
+from lreid_plugins.settings import Settings, build_settings, over_recipe
 from lreid_plugins.training.batches import IdentityBatches
 from lreid_plugins.training.compute import Compute
-from lreid_plugins.training.current_domain import CurrentDomain, evaluating
+from lreid_plugins.training.current_domain import CurrentDomain
 from lreid_plugins.training.ledger import LossLedger
 from lreid_plugins.training.optimisation import NETWORK, admit
 from lreid_plugins.training.plugin import StrategyPlugin, check_stack, state_attributes
@@ -291,7 +291,7 @@ class ReIDSupport(SupervisedPlugin):
 def resolve_settings(recipe: str, settings: Settings | Mapping[str, Any] | None) -> Settings:
     if isinstance(settings, Settings):
         return settings
-    return build_settings(Registry().get("recipes", recipe).settings, settings)
+    return build_settings(over_recipe(Registry().get("recipes", recipe).settings, settings))
 
 
 def adapt_strategy(

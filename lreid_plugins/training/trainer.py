@@ -145,7 +145,8 @@ class ReIDTrainer(SupervisedTemplate):
 
     def collect_parameters(self) -> None:
         if self._follows_recipe:
-            optimisation.regroup(self.optimizer, self.reid.parameters())
+            named = [f"{m.name}.{own}" for m in self.reid.methods for own in m.trained_with_network]
+            optimisation.regroup(self.optimizer, self.reid.parameters(), named)
         else:
             self.reid.admit_new_parameters()
 
@@ -173,6 +174,9 @@ class ReIDTrainer(SupervisedTemplate):
             rate, momentum = rate_and_momentum(train, name, *position, self.reid.iterations)
             factor = methods[name].module_rate_factor() if name != optimisation.NETWORK else 1
             optimisation.set_rate(group, factor * rate, momentum)
+        if train.clip:
+            trained = [p for group in self.optimizer.param_groups for p in group["params"]]
+            torch.nn.utils.clip_grad_norm_(trained, train.clip)
         self.optimizer.step()
 
     def _before_training_exp(self, **kwargs: Any) -> None:

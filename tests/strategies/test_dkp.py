@@ -94,5 +94,5 @@ def test_a_resnet_is_cut_after_stage_3_and_the_kernel_fits(size, kernel):
     output = model.eval().outputs(torch.zeros(1, 3, *model.image_size))
     assert (output.feature_map.shape[1], output.pooled.shape[1]) == (256, 512)
     assert method.spread.convolution.weight.shape == (256, 256, kernel, kernel)
-    with pytest.raises(lp.UserError, match=r"dkp\.kernel=1"):
-        method.spread(output.feature_map[..., :1])
+    with pytest.raises(lp.UserError, match=rf"dkp\.kernel={kernel},"):
+        lp.create_strategy("dkp", kernel=99).setup(model)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import ReIDModel, StrategyPlugin, TrainStep, option
+from lreid_plugins import ReIDModel, StrategyPlugin, TrainStep, UserError, option
 from lreid_plugins.losses import affinity, divergence
 from lreid_plugins.strategies.dkp.network import Mean, Spread, draw
 from lreid_plugins.strategies.fuse import fuse
@@ -73,14 +73,18 @@ class DKP(StrategyPlugin):
     )
 
     def setup(self, model: ReIDModel) -> None:
-        if self.cut and hasattr(model.backbone, "layer4"):
-            model.backbone.layer4 = nn.Identity()
-        with torch.no_grad():
-            blank = torch.zeros(1, 3, *model.image_size)
-            _, channels, *sides = deepcopy(model).cpu().eval().backbone(blank).shape
+        network = getattr(model.backbone, "network", model.backbone)  # timm's lies one deeper.
+        if self.cut and hasattr(network, "layer4"):
+            network.layer4 = nn.Identity()
+        channels, *sides = model.feature_map_shape()
         if not isinstance(model.pool, Mean):  # Another trainer may have trained this model.
             model.pool = Mean(channels, model.width)
-        kernel = self.kernel or min(PUBLISHED_KERNEL, *sides or (1, 1))
+        kernel = self.kernel or min(PUBLISHED_KERNEL, *sides)
+        if kernel > min(sides):
+            raise UserError(
+                f"DKP's kernel of {kernel} is larger than the feature map. "
+                f"Set dkp.kernel={min(sides)}, or a larger data.image_size."
+            )
         self.spread = Spread(channels, model.width, kernel)
         self.previous_spread: dict[str, Tensor] = {}
         self.prototypes: tuple[Tensor, Tensor] | None = None

@@ -4,8 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import UserError
-
 EPSILON = 1e-4
 
 
@@ -33,15 +31,9 @@ class Spread(nn.Module):
 
     def __init__(self, channels: int, width: int, kernel: int) -> None:
         super().__init__()
-        self.kernel = kernel
         self.convolution = nn.Conv2d(channels, channels, kernel, bias=False)
         self.linear = nn.Linear(channels, width)
 
     def forward(self, feature_map: Tensor) -> Tensor:
-        if (side := min(feature_map.shape[2:])) < self.kernel:
-            raise UserError(
-                f"DKP's kernel of {self.kernel} is larger than the feature map. "
-                f"Set dkp.kernel={side}, or a larger data.image_size."
-            )
         pooled = gem(self.convolution(feature_map)) + EPSILON
         return F.relu(unit(self.linear(pooled))) + EPSILON
