@@ -111,3 +111,18 @@ def test_a_failed_run_makes_the_exit_status_non_zero(sites):
     assert "'distillation' is inf" in shown.stderr
     assert "Partial: some runs" in shown.stdout
     assert lp.load_result("runs/study/sft/seed-0").finished
+
+
+def test_revisions_share_no_row_and_no_first_step(tiny, monkeypatch, caplog):
+    lp.compare("aka", **tiny, output="study")
+    with pytest.raises(lp.Interrupted):
+        lp.run("aka", **tiny, seed=2, output="stopped", max_time=0)
+    monkeypatch.setattr(type(lp.create_strategy("aka")), "revision", 2)
+    variants = [{"label": "again", "strategy": "aka"}]
+    lp.compare("aka", variants=variants, **tiny, seeds=[0, 1], output="study")
+    assert len(list(Path("study/shared").iterdir())) == 3
+    assert lp.resume("stopped").setup["revisions"] == {"aka": "1+2"}
+    assert "aka was corrected after this run began" in caplog.text
+    (groups,) = lp.load_study("study", "stopped").sections()
+    seeds = sorted([result.seed for result in group.results] for group in groups)
+    assert seeds == [[0], [0, 1], [1], [2]]

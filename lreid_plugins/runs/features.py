@@ -57,3 +57,9 @@ def write_sample(path: Path, retrieval: Retrieval) -> None:
 def write_gallery(path: Path, retrieval: Retrieval) -> None:
     """In the order of the stored split's gallery, which has the labels."""
     write_arrays(path, features=_compact(retrieval.features[retrieval.queries :]))
+
+
+def write_precisions(path: Path, retrieval: Retrieval) -> None:
+    """Each query's AP and person, from which intervals over identities can be drawn."""
+    people = retrieval.identities[: retrieval.queries]
+    write_arrays(path, precisions=retrieval.scores.average_precisions, identities=people)

@@ -90,6 +90,7 @@ class RunFolder:
     @classmethod
     def create(cls, path: Path, plan: Plan, device: torch.device) -> "RunFolder":
         """The folder appears whole, so it can be resumed as soon as it exists."""
+        plan.check_methods_fit()
         with staged(path) as stage:
             folder = cls(stage)
             for checked in (*plan.data.seen, *plan.data.unseen):
@@ -133,6 +134,9 @@ class RunFolder:
 
     def sample(self, step: int, domain: str) -> Path:
         return self.path / "features" / f"{digest(domain)}-step-{step}.safetensors"
+
+    def precisions(self, step: int, domain: str) -> Path:
+        return self.path / "features" / f"{digest(domain)}-precisions-{step}.safetensors"
 
     def gallery(self, domain: str) -> Path:
         return self.path / "features" / f"{digest(domain)}-gallery.safetensors"

@@ -55,6 +55,7 @@ class Runner(Walk):
 
     def __init__(self, run: StoredRun, conditions: Conditions, checked: Sequence[Domain]) -> None:
         super().__init__(run, conditions)
+        run.note_revisions()
         earlier = load_result(self.folder.path) if self.folder.results.exists() else None
         seen, unseen, joint = (self.manifest[key] for key in ("seen", "unseen", "joint"))
         rows = earlier.matrix.rows if earlier else {}

@@ -73,5 +73,6 @@ class Scorer:
         if step == 0 or stream == "validation":
             return
         features.write_sample(self.run.folder.sample(step, domain.name), retrieval)
+        features.write_precisions(self.run.folder.precisions(step, domain.name), retrieval)
         if stream == "test" and (self.matrix.joint or self.matrix.seen[step - 1] == domain.name):
             features.write_gallery(self.run.folder.gallery(domain.name), retrieval)

@@ -16,7 +16,7 @@ from lreid_plugins.runs.result import load_result
 from lreid_plugins.runs.setups import deciding
 from lreid_plugins.training.checkpoint import read_checkpoint, write_checkpoint
 from lreid_plugins.training.options import option_values
-from lreid_plugins.training.plugin import StrategyPlugin
+from lreid_plugins.training.plugin import StrategyPlugin, revision_of
 from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ SHARED = "shared"
 
 def _without_methods(setup: dict[str, Any]) -> dict[str, Any]:
     sources = {k: v for k, v in setup["sources"].items() if k not in setup["options"]}
-    return deciding(setup | {"options": {}, "sources": sources})
+    return deciding(setup | {"options": {}, "revisions": {}, "sources": sources})
 
 
 def first_step_file(
@@ -34,7 +34,8 @@ def first_step_file(
 ) -> Path:
     """Runs get the same file exactly if their first domain's epochs are the same."""
     active = [
-        (twin.name, to_jsonable_python(option_values(twin)), setup["sources"].get(method.name))
+        [twin.name, to_jsonable_python(option_values(twin)), setup["sources"].get(method.name)]
+        + [revision_of(twin)] * (revision_of(twin) != 1)
         for method in methods
         for twin in method.first_domain_methods()
     ]
@@ -93,6 +94,7 @@ class Sharing:
                 names = [*other.seen, *other.unseen] if step else []
                 own = other.seen if other.matrix.joint else other.seen[step - 1 : step]
                 files = [(donor.sample(step, name), folder.sample(step, name)) for name in names]
+                files += [(donor.precisions(step, n), folder.precisions(step, n)) for n in names]
                 files += [(donor.gallery(name), folder.gallery(name)) for name in own if step]
                 for source, target in files:
                     target.parent.mkdir(exist_ok=True)

@@ -56,6 +56,7 @@ class KRKC(StrategyPlugin):
         "Yu et al., Lifelong Person Re-Identification via Knowledge Refreshing and "
         "Consolidation, AAAI 2023"
     )
+    revision = 2
     loss_names = ("triplet", "memory-identity", "mutual")
     replaces = ("test-feature",)
     stores_images = True
@@ -131,7 +132,10 @@ class KRKC(StrategyPlugin):
         ) % stores
         images, labels = [], []
         for place, (kept, kept_labels) in enumerate(self.stores):
-            chosen = torch.randperm(len(kept))[: int((turns == place).sum())]
+            # The store was drawn with replacement, and may hold a person several times.
+            distinct = ~(kept_labels[:, None] == kept_labels).tril(-1).any(1)
+            places = distinct.nonzero()[:, 0]
+            chosen = places[torch.randperm(len(places))[: int((turns == place).sum())]]
             images.append(kept[chosen].flatten(0, 1))
             labels.append(kept_labels[chosen].repeat_interleave(KEPT_EACH))
         return self.current_domain.augment(torch.cat(images)), torch.cat(labels)

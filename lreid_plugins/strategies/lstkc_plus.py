@@ -21,12 +21,13 @@ def overlap(new: Tensor, old: Tensor, temperature: float) -> float:
     return sum((left * right).sum().item() for left, right in zip(*blocks, strict=True)) / len(new)
 
 
-def within_set_map(features: Tensor, labels: Tensor) -> float:
-    """Each image queries all the others."""
-    if len(labels.unique()) == len(labels):
-        return 0.0
-    views = torch.arange(len(labels))
-    return evaluate_retrieval(features, features, labels, labels, views, views).mAP
+def within_set_map(features: Tensor, labels: Tensor, cameras: Tensor) -> float:
+    """Each image queries the others. If nobody is in two cameras, the camera rule is off."""
+    for views in (cameras, torch.arange(len(labels), device=labels.device)):
+        if len(torch.stack([labels, views], 1).unique(dim=0)) > len(labels.unique()):
+            sides = features, features, labels, labels, views, views
+            return evaluate_retrieval(*sides, distance="euclidean").mAP
+    return 0.0
 
 
 @dataclass(eq=False)
@@ -38,6 +39,7 @@ class LSTKCPlus(StrategyPlugin):
         "Xu et al., Long Short-Term Knowledge Decomposition and Consolidation for Lifelong Person "
         "Re-Identification, TPAMI 2025"
     )
+    revision = 2
     loss_names = ("triplet", "relation")
     replaces = ("test-feature",)
 
@@ -90,16 +92,21 @@ class LSTKCPlus(StrategyPlugin):
         fuse(domain.model, old.state_dict(), overlap(new, before, self.fusion_temperature))
 
     def _best_mix(self) -> ReIDModel:
-        """By mAP within the current training set."""
+        """By mAP within the current training set.
+
+        As in the released code it has the long teacher's heads, which are the first domain's.
+        So the fusion leaves every later head as it was trained.
+        """
         domain = self.current_domain
 
         def mix(long_share: float) -> ReIDModel:
-            model = deepcopy(self.short)
-            fuse(model, self.long.state_dict(), 1 - long_share)
+            model = deepcopy(self.long)
+            fuse(model, self.short.state_dict(), long_share)
             return model
 
         def score(model: ReIDModel) -> float:
-            return within_set_map(domain.features(PooledFeature(model)), domain.labels)
+            features = domain.features(PooledFeature(model))
+            return within_set_map(features, domain.labels, domain.cameras)
 
         return max((mix(place / (self.mixes - 1)) for place in range(self.mixes)), key=score)
 

@@ -56,7 +56,7 @@ def test_its_losses_rates_test_feature_and_merge(monkeypatch):
         KRKC, "_replayed", lambda *given: last.update(old=replayed(*given)) or last["old"]
     )
     trainer, method, seen = witnessed(
-        "krkc", 3, spy=lambda _, step, found: last.update(step=step, found=found), people=5
+        "krkc", 3, spy=lambda _, step, found: last.update(step=step, found=found), people=30
     )
     step, labels, old_labels = last["step"], last["step"].labels.tolist(), last["old"][1].tolist()
     (_, model, memory), *on_old = passes[-3:]
@@ -85,13 +85,22 @@ def test_its_losses_rates_test_feature_and_merge(monkeypatch):
     assert_mixed(weights(trainer.model), weights(working), weights(method.memory), 1 / 3)
     both = [x for model in (working, method.memory.eval()) for x in model.embed(images)[0].tolist()]
     assert trainer.reid.embedder().eval()(images)[0].tolist() == pytest.approx(unit(both), abs=1e-5)
-    assert [tuple(kept.shape[:2]) for kept, _ in method.stores] == [(5, 2)] * 3
+    assert [tuple(kept.shape[:2]) for kept, _ in method.stores] == [(30, 2)] * 3
 
 
-def test_earlier_domains_take_turns_of_eight_people():
+def test_earlier_domains_take_turns_of_eight_people_and_nobody_comes_twice():
     found = []
-    witnessed("krkc", 3, spy=lambda method, *_: found.append(method._replayed(24)[1]), people=20)
-    assert sorted((found[0] // 6).bincount().tolist()) == [16, 32]
+
+    def spy(method, *_):
+        images = torch.zeros(60, 2, 3, 32, 16, dtype=torch.uint8)
+        method.stores = [(images, torch.arange(first, first + 20).repeat(3)) for first in (0, 20)]
+        found.extend(method._replayed(24)[1] for _ in range(10))
+
+    witnessed("krkc", 3, spy=spy)
+    assert len(found) == 10
+    for labels in found:
+        assert sorted((labels // 20).bincount().tolist()) == [16, 32]
+        assert labels.unique(return_counts=True)[1].tolist() == [2] * 24
 
 
 def test_the_files_that_a_purge_keeps_hold_no_images(tiny):

@@ -8,7 +8,7 @@ import torch
 import lreid_plugins as lp
 from lreid_plugins.strategies import parts
 from lreid_plugins.strategies.lstkc import agreement, judge, rectified
-from lreid_plugins.strategies.lstkc_plus import overlap
+from lreid_plugins.strategies.lstkc_plus import overlap, within_set_map
 from tests.strategies.helpers import (
     aff,
     assert_mixed,
@@ -136,15 +136,15 @@ def test_lstkc_plus_fuses_with_the_best_mix_of_its_teachers():
     (images, labels), (long, short, new) = seen.data[2], seen.trained
 
     def mix(share):
-        model, older = deepcopy(short), weights(long)
+        model, older = deepcopy(long), weights(long)
         mixed = {k: share * v + (1 - share) * short.state_dict()[k] for k, v in older.items()}
-        model.load_state_dict(short.state_dict() | mixed)
+        model.load_state_dict(long.state_dict() | mixed)
         return model
 
     def training_map(model):
-        rows, precisions = [unit(row) for row in pooled(model, images)], []
+        rows, precisions = pooled(model, images), []
         for i, row in enumerate(rows):
-            order = sorted(set(range(len(rows))) - {i}, key=lambda j: -dot(row, rows[j]))
+            order = sorted(set(range(len(rows))) - {i}, key=lambda j: math.dist(row, rows[j]))
             ranks = [rank for rank, j in enumerate(order, 1) if labels[j] == labels[i]]
             precisions.append(mean(found / rank for found, rank in enumerate(ranks, 1)))
         return mean(precisions)
@@ -154,3 +154,14 @@ def test_lstkc_plus_fuses_with_the_best_mix_of_its_teachers():
     assert_mixed(weights(trainer.model), weights(new), weights(old), share)
     torch.testing.assert_close(weights(method.long), weights(old))
     torch.testing.assert_close(weights(method.short), weights(new))
+    assert (old.num_identities, new.num_identities) == (6, 18)  # Later heads are not fused.
+
+
+def test_the_mix_is_chosen_by_euclidean_distance_without_same_camera_matches():
+    # By cosine, all four are alike.
+    features, labels = torch.tensor([[1.0], [2.0], [8.0], [4.5]]), torch.tensor([0, 0, 0, 1])
+    # Each of the three finds the stranger before its first match from the other camera.
+    expected = mean([1 / 2, 1 / 2, (1 / 2 + 2 / 3) / 2])
+    assert within_set_map(features, labels, torch.tensor([0, 0, 1, 1])) == pytest.approx(expected)
+    expected = mean([(1 + 2 / 3) / 2, (1 + 2 / 3) / 2, (1 / 2 + 2 / 3) / 2])
+    assert within_set_map(features, labels, torch.zeros_like(labels)) == pytest.approx(expected)

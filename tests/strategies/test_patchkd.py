@@ -5,8 +5,10 @@ from copy import deepcopy
 import pytest
 import torch
 
+import lreid_plugins as lp
 from lreid_plugins.strategies.patchkd import PatchKD
-from lreid_plugins.strategies.patchkd.patches import PatchSampler, relation_loss
+from lreid_plugins.strategies.patchkd.patches import PatchSampler, patches_at, relation_loss
+from tests.helpers import tiny_benchmark, tiny_trainer
 from tests.strategies.helpers import dot, gaps, kd, mean, softmax, unit, witnessed
 
 
@@ -87,3 +89,33 @@ def test_its_losses_and_what_each_one_trains(monkeypatch):
         **{name: {"network", "sampler"} for name in ("patch-relation", "diversity")},
         "confidence": {"sampler"},
     }
+
+
+def test_patches_at_one_position_are_at_distance_0_and_out_of_the_mean():
+    maps = 50 * torch.rand(2, 6, 512, 2, 1)  # Three patches on two positions always meet.
+    choice = PatchSampler(512, 3)(maps[0])
+    places = choice.argmax(2).tolist()
+    own, taught = (
+        [[image[:, p, 0].tolist() for p in at] for image, at in zip(side, places, strict=True)]
+        for side in maps
+    )
+    found = relation_loss(*(patches_at(choice, side) for side in maps))
+    assert found.item() == pytest.approx(relation(own, taught), rel=1e-3)
+
+
+def test_the_patch_heads_follow_the_networks_schedule_and_the_sampler_its_own():
+    trainer = tiny_trainer(
+        "patchkd", settings={"train.schedule": "step", "train.groups.patchkd.lr": 0.5}
+    )
+    trainer.train(tiny_benchmark(2).train_stream)
+    (method,) = trainer.reid.methods
+    rates = {p: group["lr"] for group in trainer.optimizer.param_groups for p in group["params"]}
+    assert {rates[p] for p in method.patch_heads.parameters() if p.requires_grad} == {0.02}
+    assert {rates[p] for p in method.sampler.parameters()} == {0.5}
+
+
+def test_a_map_of_one_position_is_refused_before_anything_is_written(tiny, tmp_path):
+    settings = tiny["settings"] | {"data.image_size": "16x16"}
+    with pytest.raises(lp.UserError, match="gives only one"):
+        lp.run("patchkd", **tiny | {"settings": settings}, output="run")
+    assert not (tmp_path / "run").exists()

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -105,3 +107,47 @@ def test_every_papers_config_is_valid_on_both_orders(order):
     }
     labelled = {name for name, o in outlines.items() if o.settings.data.cuhk03 == "labelled"}
     assert labelled == {"lstkc", "lstkc-plus", "dkp", "dask"}
+    precisions = {name: outline.settings.train.precision for name, outline in outlines.items()}
+    assert precisions == dict.fromkeys(outlines, "fp32") | {"patchkd": "bf16"}
+
+
+def watched(settings, look, *methods):
+    """What `look(trainer)` gives after each update on two domains."""
+    trainer, watcher, seen = tiny_trainer(*methods, settings=settings), SupervisedPlugin(), []
+    watcher.after_update = lambda strategy, **_: seen.append(look(strategy))
+    trainer.plugins.append(watcher)
+    trainer.train(tiny_benchmark(2).train_stream)
+    return seen
+
+
+def test_the_cosine_schedule_warms_up_and_restarts_at_each_domain():
+    settings = {"train.schedule": "cosine", "train.warmup_epochs": 1, "train.lr": 1e-3}
+    rates = watched(settings, lambda trainer: 1e3 * trainer.optimizer.param_groups[0]["lr"])
+    assert rates == pytest.approx([0.01, 0.34, 0.67, 1, 1 - 0.998 / 4, 1 - 0.998 * 3 / 4] * 2)
+
+
+def test_clipping_bounds_the_whole_gradient():
+    def length(trainer):
+        gradients = [p.grad for p in trainer.reid.parameters().values() if p.grad is not None]
+        return torch.cat([gradient.flatten() for gradient in gradients]).norm().item()
+
+    assert min(watched({}, length, "aka")) > 0.1
+    assert watched({"train.clip": 0.1}, length, "aka") == pytest.approx([0.1] * 12, rel=1e-3)
+
+
+def test_adamw_decays_a_weight_apart_from_its_gradient():
+    settings = {"train.optimizer": "adamw", "train.weight_decay": 2, "train.schedule": "step"}
+    # The first domain's head gets a gradient of 0 in the second, so only the decay moves it.
+    lengths = watched(settings, lambda t: t.model.heads.classifiers[0].weight.norm().item())
+    assert [b / a for a, b in pairwise(lengths[5:])] == pytest.approx([1 - 0.02 * 2] * 6, rel=1e-4)
+
+
+@pytest.mark.parametrize("method", ["joint", "replay"])
+def test_a_batch_mixes_domains_only_if_the_recipe_says_so(method):
+    mixed, apart = (
+        watched({"train.mix_domains": mix}, lambda t: set((t.mb_y // 6).tolist()), method)[-6:]
+        for mix in (True, False)
+    )
+    assert {0, 1} in mixed
+    assert sorted(map(tuple, map(sorted, apart)))[::5] == [(0,), (1,)]
+    assert {0, 1} not in apart

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from lreid_plugins import ReIDModel, StrategyPlugin, TrainStep, option
+from lreid_plugins import ReIDModel, StrategyPlugin, TrainStep, UserError, option
 from lreid_plugins.losses import distillation, triplet
 from lreid_plugins.strategies.patchkd.patches import (
     PatchSampler,
@@ -27,6 +27,7 @@ class PatchKD(StrategyPlugin):
         "Sun and Mu, Patch-based Knowledge Distillation for Lifelong Person Re-Identification, "
         "ACM MM 2022"
     )
+    revision = 2
     loss_names = (
         "triplet",
         "distillation",
@@ -36,6 +37,7 @@ class PatchKD(StrategyPlugin):
         "diversity",
     )
     teacher_mode = "batch-necks"
+    trained_with_network = ("patch_heads",)
 
     patches: int = option(3, "of each image", published=True, ge=2, le=64)
     distillation: float = option(1.0, "weight of the images' distillation", published=True, ge=0)
@@ -48,6 +50,11 @@ class PatchKD(StrategyPlugin):
     margin: float = option(0.3, "of its hinge", published=True, ge=0)
 
     def setup(self, model: ReIDModel) -> None:
+        if model.feature_map_shape()[1:] == (1, 1):
+            raise UserError(
+                "patchkd chooses among the positions of a feature map, and this backbone gives "
+                "only one. Use another model.backbone, or a larger data.image_size."
+            )
         self.sampler = PatchSampler(model.width, self.patches)
         self.patch_heads = deepcopy(model.heads).train()
 
