@@ -1,5 +1,6 @@
 """The named benchmarks."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,6 +30,12 @@ def _standard_order(name: str, *seen: str) -> BenchmarkSpec:
     )
 
 
+SMALL_SEQUENCE: Sequence[str | DatasetSpec] = (
+    DatasetSpec("market1501", "Every fourth test person.", _load_market_cut),
+    "viper",
+    "cuhk01",
+)
+
 BENCHMARKS = [
     BenchmarkSpec(
         "demo",
@@ -40,12 +47,19 @@ BENCHMARKS = [
     BenchmarkSpec(
         "classic",
         "Market-1501 (cut), VIPeR, CUHK01; unseen PRID and WARD (cut). Fits a CPU.",
-        (
-            DatasetSpec("market1501", "Every fourth test person.", _load_market_cut),
-            "viper",
-            "cuhk01",
-        ),
+        SMALL_SEQUENCE,
         ("prid", DatasetSpec("ward", "Every sixth image.", random_splits.load_ward_cut)),
+        settings={"data.train_identities": 500},
+    ),
+    BenchmarkSpec(
+        "compact",
+        "The sets of classic with more unseen queries: all of PRID's, and from every WARD camera.",
+        SMALL_SEQUENCE,
+        (
+            DatasetSpec("prid", "All 200 shared people.", random_splits.load_prid_whole),
+            DatasetSpec("ward", "Every sixth image.", random_splits.load_ward_all_cameras),
+        ),
+        recipe="compact",
         settings={"data.train_identities": 500},
     ),
     _standard_order("order1", "market1501", "cuhksysu", "dukemtmcreid", "msmt17", "cuhk03"),

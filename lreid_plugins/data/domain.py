@@ -33,9 +33,9 @@ class Record(NamedTuple):
             return "camera", self.camera
         return ("image", self.path) if self.tracklet is None else ("tracklet", self.tracklet)
 
-    def is_dropped_for(self, query: Record) -> bool:
+    def is_dropped_for(self, query: Record, cross_camera: bool = False) -> bool:
         """The camera rule: this gallery image is left out of that query's ranking."""
-        return (self.identity, self.view) == (query.identity, query.view)
+        return self.view == query.view and (cross_camera or self.identity == query.identity)
 
 
 def _as_record(given: Sequence[Any]) -> Record:
@@ -65,6 +65,8 @@ class Domain:
         default=None, repr=False, compare=False
     )
     """The manifest and each path's row in it, for messages."""
+    cross_camera: bool = False
+    """A query is ranked against other cameras alone, so its own camera's strangers drop out too."""
 
     def __post_init__(self) -> None:
         if not self.name.strip():

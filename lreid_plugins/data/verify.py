@@ -55,7 +55,8 @@ class CheckedDomain:
     def fingerprint(self) -> str:
         """Of the images, labels and split. Moving or renaming a folder does not change it."""
         parts = self.domain.parts().values()
-        return digest([[(self.contents[r.path], *r[1:]) for r in records] for records in parts])
+        images = [[(self.contents[r.path], *r[1:]) for r in records] for records in parts]
+        return digest(images, *["cross camera"] * self.domain.cross_camera)
 
 
 def check_domain(domain: Domain) -> tuple[CheckedDomain, list[str]]:

@@ -16,6 +16,7 @@ from lreid_plugins.errors import UserError
 
 CHUNK_ELEMENTS = 1 << 24
 COUNTED_MATCHES = 3
+MAX_RANK = 50
 DISTANCES = ("cosine", "euclidean")
 
 
@@ -42,7 +43,7 @@ def evaluate_retrieval(
     gallery_cameras: Any = None,
     distance: str = "cosine",
     *,
-    max_rank: int = 50,
+    max_rank: int = MAX_RANK,
 ) -> RetrievalScores:
     """Score queries against a gallery. Takes tensors or arrays; ids and cameras may be text.
 
@@ -94,8 +95,14 @@ class Labels:
     """Which gallery images are a query's true matches, and which are dropped."""
 
     def __init__(
-        self, query_ids: Any, gallery_ids: Any, query_cameras: Any, gallery_cameras: Any
+        self,
+        query_ids: Any,
+        gallery_ids: Any,
+        query_cameras: Any,
+        gallery_cameras: Any,
+        cross_camera: Any = False,
     ) -> None:
+        """`cross_camera`, for all queries or for each: drop its camera's strangers as well."""
         self.query_ids, self.gallery_ids = label_codes(query_ids, gallery_ids, "ids")
         if (query_cameras is None) != (gallery_cameras is None):
             raise UserError("Give cameras for both the queries and the gallery, or for neither.")
@@ -105,6 +112,7 @@ class Labels:
         self.cameras = label_codes(query_cameras, gallery_cameras, "cameras")
         if tuple(map(len, self.cameras)) != (len(self.query_ids), len(self.gallery_ids)):
             raise UserError("The ids and the cameras differ in length. Give one camera for each.")
+        self._cross_camera = np.broadcast_to(cross_camera, len(self.query_ids))
         self._order = np.argsort(self.gallery_ids, kind="stable")
         in_order = self.gallery_ids[self._order]
         self._starts = np.searchsorted(in_order, self.query_ids, "left")
@@ -113,6 +121,9 @@ class Labels:
     def matches_and_dropped(self, query: int) -> tuple[NDArray[Any], NDArray[Any]]:
         same_person = self._order[self._starts[query] : self._ends[query]]
         same_camera = self.cameras[1][same_person] == self.cameras[0][query]
+        if self._cross_camera[query]:
+            own_camera = np.flatnonzero(self.cameras[1] == self.cameras[0][query])
+            return same_person[~same_camera], own_camera
         return same_person[~same_camera], same_person[same_camera]
 
     def explain_no_match(self) -> str:
@@ -175,7 +186,9 @@ def _match_ranks(row: NDArray[Any], matches: NDArray[Any]) -> NDArray[Any]:
     return np.sort(ranks) + 1
 
 
-def score_rows(rows: Iterable[NDArray[Any]], labels: Labels, max_rank: int) -> RetrievalScores:
+def score_rows(
+    rows: Iterable[NDArray[Any]], labels: Labels, max_rank: int = MAX_RANK
+) -> RetrievalScores:
     """Scores from one row of distances for each query. The rows are overwritten."""
     precisions, penalties, first_ranks = np.full((3, len(labels.query_ids)), np.nan)
     for query, row in enumerate(rows):

@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.errors import UserError
-from lreid_plugins.evaluation.retrieval import RetrievalScores, evaluate_retrieval
+from lreid_plugins.evaluation.retrieval import (
+    Labels,
+    RetrievalScores,
+    as_features,
+    ranking_rows,
+    score_rows,
+)
 from lreid_plugins.specs import MetricSpec
 
 RANKS = (1, 5, 10, 20)
@@ -26,12 +32,19 @@ class Retrieval:
     """The camera or, without cameras, the tracklet or the image itself."""
     queries: int
     distance: str
+    cross_camera: bool | NDArray[np.bool_] = False
+    """For all queries or for each: whether it is ranked against other cameras alone."""
+
+    @property
+    def labels(self) -> Labels:
+        ids, views = (np.split(values, [self.queries]) for values in (self.identities, self.views))
+        return Labels(ids[0], ids[1], views[0], views[1], self.cross_camera)
 
     @cached_property
     def scores(self) -> RetrievalScores:
-        sides = (np.split(a, [self.queries]) for a in (self.features, self.identities, self.views))
-        (query, gallery), ids, views = sides
-        return evaluate_retrieval(query, gallery, ids[0], ids[1], views[0], views[1], self.distance)
+        query, gallery = np.split(self.features, [self.queries])
+        sides = as_features(query, "query"), as_features(gallery, "gallery")
+        return score_rows(ranking_rows(*sides, self.distance), self.labels)
 
 
 def numbered(values: Iterable[Hashable]) -> NDArray[np.int64]:
@@ -42,7 +55,7 @@ def numbered(values: Iterable[Hashable]) -> NDArray[np.int64]:
 def domain_retrieval(domain: Domain, features: NDArray[np.float32], distance: str) -> Retrieval:
     identities = numbered(record.identity for record in domain.test)
     views = numbered(record.view for record in domain.test)
-    return Retrieval(features, identities, views, len(domain.query), distance)
+    return Retrieval(features, identities, views, len(domain.query), distance, domain.cross_camera)
 
 
 def pool(parts: Sequence[Retrieval]) -> Retrieval:
@@ -55,9 +68,10 @@ def pool(parts: Sequence[Retrieval]) -> Retrieval:
     return Retrieval(
         joined([part.features for part in parts]),
         joined([part.identities * len(parts) + index for index, part in enumerate(parts)]),
-        joined([part.views for part in parts]),
+        joined([part.views * len(parts) + index for index, part in enumerate(parts)]),
         sum(part.queries for part in parts),
         parts[0].distance,
+        np.concatenate([np.broadcast_to(part.cross_camera, part.queries) for part in parts]),
     )
 
 

@@ -11,7 +11,7 @@ from lreid_plugins.data.sources import DomainLoader, named_place
 from lreid_plugins.data.verify import check_domain
 from lreid_plugins.errors import UserError, refuse
 from lreid_plugins.evaluation.reranking import reranked_rows
-from lreid_plugins.evaluation.retrieval import Labels, RetrievalScores, as_features, score_rows
+from lreid_plugins.evaluation.retrieval import RetrievalScores, as_features, score_rows
 from lreid_plugins.evaluation.scoring import RANKS, domain_retrieval, numbered
 from lreid_plugins.files import PathLike
 from lreid_plugins.inference.embedder import Embedder
@@ -76,9 +76,8 @@ def _score(
     retrieval = domain_retrieval(domain, as_features(features, "test"), embedder.distance)
     if not rerank:
         return retrieval.scores
-    ids, views = (np.split(a, [retrieval.queries]) for a in (retrieval.identities, retrieval.views))
     rows = reranked_rows(retrieval.features, retrieval.queries, embedder.distance)
-    return score_rows(rows, Labels(ids[0], ids[1], views[0], views[1]), max(RANKS))
+    return score_rows(rows, retrieval.labels)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def ranked_matches(embedder: Embedder, name: str, data_root: PathLike | None) ->
     rows = []
     for query, distances in zip(queries, embedder.distances(features[0], features[1]), strict=True):
         ranked = (domain.gallery[index] for index in distances.argsort(stable=True).tolist())
-        kept = [r for r in ranked if not r.is_dropped_for(query)][:RANKS]
+        kept = [r for r in ranked if not r.is_dropped_for(query, domain.cross_camera)][:RANKS]
         row = [Tile(read_image(domain, query.path), "query")]
         for rank, record in enumerate(kept, start=1):
             correct = record.identity == query.identity

@@ -31,6 +31,7 @@ def write_split(path: Path, checked: CheckedDomain, data_root: Path | None, run:
         "root": root,
         "variant": domain.variant,
         "generated": domain.generated,
+        "cross_camera": domain.cross_camera,
         "columns": [*Record._fields, "content"],
         "splits": {
             name: [[*record, checked.contents[record.path]] for record in records]
@@ -47,6 +48,7 @@ class StoredSplit:
     """Ways to the images' folder; None if they did not come from files."""
     variant: str
     generated: bool
+    cross_camera: bool
     parts: dict[str, list[Record]]
     contents: dict[str, str]
 
@@ -59,6 +61,7 @@ class StoredSplit:
             content["root"],
             content["variant"],
             content["generated"],
+            content.get("cross_camera", False),
             {name: [Record(*row[:-1]) for row in rows] for name, rows in splits.items()},
             {row[0]: row[-1] for rows in splits.values() for row in rows},
         )
@@ -82,6 +85,7 @@ class StoredSplit:
             name=self.name,
             variant=self.variant,
             generated=self.generated,
+            cross_camera=self.cross_camera,
             validation=None,
             **{split: self.parts[split] for split in SPLITS},  # type: ignore[arg-type]
         )

@@ -1,4 +1,7 @@
+import math
 from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,11 +11,16 @@ from hypothesis import strategies as st
 
 import lreid_plugins as lp
 from lreid_plugins.data import images
-from lreid_plugins.data.augment import MEAN, augment, normalise
+from lreid_plugins.data.augment import MEAN, augment, normalise, recolour
 from lreid_plugins.data.sampler import IdentitySampler
-from lreid_plugins.data.splitting import split_identities, split_queries, thin_tracklets
+from lreid_plugins.data.splitting import (
+    select_training,
+    split_identities,
+    split_queries,
+    thin_tracklets,
+)
 from lreid_plugins.data.verify import unmatched_queries
-from lreid_plugins.evaluation.scoring import domain_retrieval
+from lreid_plugins.evaluation.scoring import domain_retrieval, pool
 from lreid_plugins.settings import AugmentSettings, DataSettings, TrainSettings
 from tests.helpers import tiny_domains
 
@@ -124,3 +132,79 @@ def test_streams_keep_identities_apart_and_hold_validation_out():
     }
     image, label, task = benchmark.train_stream[1].dataset[0]
     assert (image.shape, image.dtype, label, task) == ((3, 128, 64), torch.float32, 4, 0)
+
+
+@given(st.lists(st.integers(1, 6), min_size=2, max_size=6), st.integers(2, 7), st.integers(0, 9))
+def test_even_repeats_give_each_image_before_any_comes_twice(sizes, k, iteration):
+    labels = [person for person, size in enumerate(sizes) for _ in range(size)]
+    settings = TrainSettings(identities_per_batch=2, images_per_identity=k, even_repeats=True)
+    batch = IdentitySampler(labels, settings, 0).batch(iteration)
+    for own in (batch[:k], batch[k:]):
+        times = [own.count(i) for i, label in enumerate(labels) if label == labels[own[0]]]
+        assert (sum(times), max(times) - min(times) <= 1) == (k, True)
+
+
+def test_unmixed_batches_are_of_one_domain_and_shared_by_the_root_of_its_size():
+    labels = [person for person in range(16) for _ in range(9 if person < 8 else 1)]
+    settings = TrainSettings(identities_per_batch=4, images_per_identity=1, mix_domains=False)
+    sampler = IdentitySampler(labels, settings, 0, first_labels=[8])
+    batches = [[labels[index] for index in sampler.batch(i)] for i in range(80)]
+    domains = [{label // 8 for label in batch} for batch in batches]
+    assert (domains.count({0}), domains.count({1})) == (60, 20)
+    assert Counter(label for batch in batches for label in batch) == {
+        person: 30 if person < 8 else 10 for person in range(16)
+    }
+
+
+def test_a_domain_that_cannot_fill_a_batch_is_still_trained_on():
+    settings = TrainSettings(identities_per_batch=4, images_per_identity=1, mix_domains=False)
+    sampler = IdentitySampler(list(range(10)), settings, 0, first_labels=[2])
+    assert {index for i in range(30) for index in sampler.batch(i)} == set(range(10))
+
+
+def test_colour_by_its_formula():
+    images = torch.randint(256, (5, 3, 2, 2), dtype=torch.uint8)
+    torch.manual_seed(1)
+    draws = torch.randn(5, 6).tolist()
+    torch.manual_seed(1)
+    for image, found, (gain, *tint, gamma, saturation) in zip(
+        images, recolour(images, 2), draws, strict=True
+    ):
+        lit = [
+            min(1, value / 255 * math.exp(0.5 * gain + 0.16 * own)) ** math.exp(0.4 * gamma)
+            for value, own in zip(image[:, 0, 1].tolist(), tint, strict=True)
+        ]
+        grey = sum(lit) / 3
+        expected = [min(1, max(0, grey + math.exp(0.5 * saturation) * (v - grey))) for v in lit]
+        assert (found[:, 0, 1] / 255).tolist() == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(("colour", "shades"), [(0, 1), ("true", 8), (0.5, 8)])
+def test_colour_differs_from_image_to_image(colour, shades):
+    grey = torch.full((8, 3, 4, 4), 99, dtype=torch.uint8)
+    assert len(augment(grey, AugmentSettings(pad=0, colour=colour))[:, 0, 0, 0].unique()) == shades
+
+
+def test_with_two_cameras_one_gives_all_the_validation_queries():
+    records = [lp.Record(f"{p}{c}{n}", p, c) for p in "0123456" for c in "ab" for n in "12"]
+    domain = lp.Domain("d", [*records, lp.Record("alone", "7", "a")], root=".")
+    settings = DataSettings(validation_identities=6, validation_cameras="apart")
+    held = select_training(domain, settings).validation
+    assert [r.path for r in held.query] == [f"{p}a{n}" for p in "23456" for n in "12"]
+    assert [r.path for r in held.gallery] == [f"{p}b{n}" for p in "23456" for n in "12"]
+
+
+def test_a_cross_camera_domain_drops_the_strangers_of_the_querys_camera():
+    query = [lp.Record("q", "a", "1")]
+    gallery = [lp.Record("x", "b", "1"), lp.Record("y", "b", "2"), lp.Record("z", "a", "2")]
+    features = torch.arange(4.0)[:, None].numpy()
+    plain, strict = (
+        domain_retrieval(
+            lp.Domain("d", (), query, gallery, Path(), cross_camera=c), features, "euclidean"
+        )
+        for c in (False, True)
+    )
+    assert (plain.scores.mAP, strict.scores.mAP) == (1 / 3, 1 / 2)
+    # Pooled, another domain's camera 1 is another camera.
+    far = replace(strict, features=features + 0.1)
+    assert pool([plain, far]).scores.average_precisions.tolist() == [1 / 5, 1 / 5]

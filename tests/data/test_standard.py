@@ -1,6 +1,6 @@
 import json
 import shutil
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import pytest
@@ -203,3 +203,22 @@ def test_any_registered_torchreid_set_is_a_domain_and_never_downloads(tmp_path):
     domain = lp.load_domain("mine-for-test", tmp_path)
     assert domain.query == (lp.Record("mine/images/1.png", "0", "1"),)
     assert domain.train[0].identity != "0"
+
+
+def test_compact_queries_all_of_prid_and_from_every_ward_camera(tmp_path):
+    root = trees.everything(tmp_path / "data")
+    for person, camera, index in product(range(1, 4), range(1, 4), range(1, 13)):
+        picture(root / f"ward/WARD/{person:04}{camera:04}{index:04}.png")
+    settings = TINY | {"train.epochs": 1, "train.identities_per_batch": 2}
+    result = lp.run("sft", benchmark="compact", data_root=root, recipe="demo", settings=settings)
+    prid, ward = (e.domain for e in lp.create_benchmark("compact", root).unseen_stream)
+    assert (counts(prid), counts(ward)) == ([0, 0, 6, 6, 8, 8], [0, 0, 18, 3, 18, 3])
+    embed, precisions = lp.Embedder(result.folder).embed_records, []
+    for camera in "123":
+        query = [record for record in ward.query if record.camera == camera]
+        others = [record for record in ward.gallery if record.camera != camera]
+        ids = ([record.identity for record in side] for side in (query, others))
+        precisions.append(lp.evaluate_retrieval(embed(ward, query), embed(ward, others), *ids).mAP)
+    assert result.matrix.score(3, "ward") == pytest.approx(np.mean(precisions))
+    again = bench("eval", result.folder, "--domain=ward", "--json")
+    assert json.loads(again.stdout)["mAP"] == pytest.approx(np.mean(precisions))

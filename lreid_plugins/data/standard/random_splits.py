@@ -6,6 +6,7 @@ follow `data.split_seed`, or a splits.json of torchreid's that `data.split_files
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from lreid_plugins.data.domain import SPLITS, Domain, Record, identities
@@ -63,13 +64,23 @@ def load_cuhk01(root: Path | None, settings: DataSettings) -> Domain:
     return _halved("cuhk01", folder, records, settings)
 
 
-def load_prid(root: Path | None, settings: DataSettings) -> Domain:
+def _prid_records(root: Path | None) -> tuple[Path, list[Record]]:
     folder = PRID.locate(root, "cam_a/person_0001.png", "cam_b/person_0001.png")
-    records = [
+    return folder, [
         record
         for record in _two_cameras(folder, r"person_(?P<id>\d+)\.")
         if record.camera == "1" or int(record.identity) <= PRID_SHARED
     ]
+
+
+def load_prid_whole(root: Path | None, settings: DataSettings) -> Domain:
+    """All the people that both cameras saw query the second camera."""
+    domain = _first_camera_queries("prid", *_prid_records(root), trained=set())
+    return replace(domain, variant="whole")
+
+
+def load_prid(root: Path | None, settings: DataSettings) -> Domain:
+    folder, records = _prid_records(root)
     shared = identities(record for record in records if record.camera == "0")
     if "prid" in settings.split_files:
         path = Path(settings.split_files["prid"])
@@ -111,6 +122,13 @@ def load_ward_cut(root: Path | None, settings: DataSettings) -> Domain:
     folder, records = ward_records(root)
     domain = _first_camera_queries("ward", folder, records[::6], trained=set())
     return Domain("ward", (), domain.query, domain.gallery, root=folder, variant="cut")
+
+
+def load_ward_all_cameras(root: Path | None, settings: DataSettings) -> Domain:
+    """Every sixth file is a query, and a gallery image for the other two cameras."""
+    folder, records = ward_records(root)
+    cut = records[::6]
+    return Domain("ward", (), cut, cut, root=folder, variant="cut", cross_camera=True)
 
 
 def _first_split(path: Path, *keys: str) -> dict[str, list]:
