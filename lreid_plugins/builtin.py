@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 # A plugin written before one of these was built in may have its name, and must keep working.
 GIVE_WAY = frozenset(
     {"dask", "dkp", "ewc", "fuse", "krkc", "lstkc", "lstkc-cpu", "lstkc-plus", "patchkd"}
-    | {"compact", "vit", "resnet-mini-wide"}
+    | {"compact", "vit", "resnet-mini-gn", "demo-gn"}
 )
 
 

@@ -121,12 +121,13 @@ COMPACT = Recipe(
     {
         "model.weights": "timm/resnet18.tv_in1k",
         "data.validation_cameras": "apart",
-        "augment.colour": 1,
+        "augment.colour": 1.6,
         "train.first_epochs": 12,
         "train.identities_per_batch": 16,
         "train.images_per_identity": 2,
         "train.even_repeats": True,
-        "train.lr": 5e-4,
+        "train.mix_domains": False,
+        "train.lr": 1e-3,
     },
 )
 
@@ -144,4 +145,10 @@ DEMO = Recipe(
     },
 )
 
-RECIPES = [AKA, LSTKC, VIT, COMPACT, CPU, LSTKC_CPU, DEMO]
+DEMO_GN = Recipe(
+    "demo-gn",
+    "As demo, with GroupNorm: no statistics of the last site distort the earlier ones.",
+    {**DEMO.settings, "model.backbone": "resnet-mini-gn"},
+)
+
+RECIPES = [AKA, LSTKC, VIT, COMPACT, CPU, LSTKC_CPU, DEMO, DEMO_GN]

@@ -42,7 +42,7 @@ BENCHMARKS = [
         "Generated people at three sites, and an unseen fourth. Needs no data.",
         ("demo-plaza", "demo-depot", "demo-night"),
         ("demo-campus",),
-        recipe="demo",
+        recipe="demo-gn",
     ),
     BenchmarkSpec(
         "classic",

@@ -41,7 +41,7 @@ class FeatureMaps(nn.Module):
         return self._featuremaps(self, images)
 
 
-def _mini_resnet(width: int | None = None) -> nn.Module:
+def _mini_resnet() -> nn.Module:
     def stage(inputs: int, outputs: int) -> nn.Module:
         shortcut = nn.Sequential(
             nn.Conv2d(inputs, outputs, 1, stride=2, bias=False), nn.BatchNorm2d(outputs)
@@ -49,9 +49,14 @@ def _mini_resnet(width: int | None = None) -> nn.Module:
         return torchreid_parts.BasicBlock(inputs, outputs, stride=2, downsample=shortcut)
 
     stem = [nn.Conv2d(3, 16, 3, stride=2, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU()]
-    network = nn.Sequential(*stem, stage(16, 32), stage(32, 64), stage(64, 128))
-    if width:
-        network.extend([nn.Conv2d(128, width, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU()])
+    return nn.Sequential(*stem, stage(16, 32), stage(32, 64), stage(64, 128))
+
+
+def _with_group_norm(network: nn.Module) -> nn.Module:
+    for module in list(network.modules()):
+        for name, child in module.named_children():
+            if isinstance(child, nn.BatchNorm2d):
+                setattr(module, name, nn.GroupNorm(4, child.num_features))
     return network
 
 
@@ -106,7 +111,7 @@ BACKBONES = [
         "resnet-mini", "Three of torchreid's residual blocks, for the demo.", _mini_resnet
     ),
     BackboneSpec(
-        "resnet-mini-wide", "The same, with 1,024 features for 128.", partial(_mini_resnet, 1024)
+        "resnet-mini-gn", "The same, with GroupNorm.", lambda: _with_group_norm(_mini_resnet())
     ),
     *(
         BackboneSpec(name, f"torchreid's {name}.", partial(FeatureMaps, name), IMAGENET.get(name))
