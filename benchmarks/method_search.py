@@ -12,13 +12,13 @@ import sys
 from pathlib import Path
 
 from lreid_plugins import load_result
-from lreid_plugins.config import make_request
-from lreid_plugins.runs.pending import unfinished
+from lreid_plugins.config.request import make_request
+from lreid_plugins.config.settings import parse_assignment
 from lreid_plugins.runs.plan import Planner, registry_for
-from lreid_plugins.runs.walk import Conditions
-from lreid_plugins.runs.workers import carry_out
-from lreid_plugins.settings import parse_assignment
-from lreid_plugins.tuning import trial_task
+from lreid_plugins.runs.process import Launch
+from lreid_plugins.studies.pending import unfinished
+from lreid_plugins.studies.tuning import trial_task
+from lreid_plugins.studies.workers import carry_out
 
 COMMON = {"data.validation_identities": 100}
 
@@ -40,9 +40,7 @@ def main() -> None:
     )
     plan = Planner(registry_for(request.plugins, [given.strategy])).plan(request)
     task = trial_task(plan, 0, given.output)
-    if failures := carry_out(
-        unfinished([task], False), Conditions("cpu", study=given.output), None
-    ):
+    if failures := carry_out(unfinished([task], False), Launch("cpu", study=given.output), None):
         sys.exit(failures[task.path])
     after_two, last = (
         [100 * cell["mAP"] for cell in step["validation"].values()]

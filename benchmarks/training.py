@@ -25,19 +25,19 @@ from torch.utils.data import DataLoader
 from torchreid import data
 
 import lreid_plugins as lp
-from lreid_plugins.data.augment import augment
-from lreid_plugins.data.images import ImageCache
-from lreid_plugins.data.sampler import IdentitySampler
+from lreid_plugins.config.settings import Settings, parse_assignment
+from lreid_plugins.data.loading.augment import augment
+from lreid_plugins.data.loading.images import ImageCache
+from lreid_plugins.data.loading.sampler import IdentitySampler
 from lreid_plugins.losses import distillation
 from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.progress import ProgressDisplay
-from lreid_plugins.settings import Settings, parse_assignment
 from lreid_plugins.training import optimisation
 from lreid_plugins.training.compute import Compute
+from lreid_plugins.training.coordinator import resolve_settings
 from lreid_plugins.training.devices import resolve_device
+from lreid_plugins.training.iteration import Teacher
 from lreid_plugins.training.ranks import ALONE
-from lreid_plugins.training.step import Teacher
-from lreid_plugins.training.support import resolve_settings
 
 PEOPLE = 100
 EARLIER_IDENTITIES = 500

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 import lreid_plugins as lp
-from lreid_plugins.hashing import digest
+from lreid_plugins._utils.hashing import digest
 
 HELD_OUT = {"data.validation_identities": 100}
 

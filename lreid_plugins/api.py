@@ -6,18 +6,18 @@ from typing import Any
 from avalanche.benchmarks import CLScenario
 from torch import nn
 
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils.files import PathLike
+from lreid_plugins.config.options import instantiate
+from lreid_plugins.config.settings import build_settings, over_recipe
 from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.loading.streams import build_scenario
 from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
 from lreid_plugins.data.splitting import select_training
-from lreid_plugins.data.streams import build_scenario
-from lreid_plugins.errors import UserError
-from lreid_plugins.files import PathLike
 from lreid_plugins.models.factory import build_model
 from lreid_plugins.models.network import ReIDModel
-from lreid_plugins.registry import Registry
-from lreid_plugins.settings import build_settings, over_recipe
-from lreid_plugins.specs import BackboneSpec
-from lreid_plugins.training.options import instantiate
+from lreid_plugins.plugins.registry import Registry
+from lreid_plugins.plugins.specs import BackboneSpec
 from lreid_plugins.training.plugin import StrategyPlugin
 
 

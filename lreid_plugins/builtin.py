@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lreid_plugins.hookspecs import hookimpl
+from lreid_plugins.plugins.hookspecs import hookimpl
 
 if TYPE_CHECKING:
-    from lreid_plugins.specs import BackboneSpec, BenchmarkSpec, DatasetSpec, MetricSpec, Recipe
+    from lreid_plugins.plugins.specs import (
+        BackboneSpec,
+        BenchmarkSpec,
+        DatasetSpec,
+        MetricSpec,
+        Recipe,
+    )
     from lreid_plugins.training.plugin import StrategyPlugin
 
 # A plugin written before one of these was built in may have its name, and must keep working.
@@ -26,7 +32,8 @@ def lreid_strategies() -> list[type[StrategyPlugin]]:
 
 @hookimpl
 def lreid_datasets() -> list[DatasetSpec]:
-    from lreid_plugins.data import generated, standard
+    from lreid_plugins.data import generated
+    from lreid_plugins.data.readers import standard
 
     return [*standard.DATASETS, *generated.DATASETS]
 
@@ -47,7 +54,7 @@ def lreid_benchmarks() -> list[BenchmarkSpec]:
 
 @hookimpl
 def lreid_recipes() -> list[Recipe]:
-    from lreid_plugins.recipes import RECIPES
+    from lreid_plugins.config.recipes import RECIPES
 
     return RECIPES
 

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from PIL.Image import Image
 
+from lreid_plugins._utils.errors import TrainingError, UserError
 from lreid_plugins.api import create_model, create_strategy
+from lreid_plugins.config.settings import Settings, build_settings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.generated import SITES, generate
-from lreid_plugins.data.streams import build_scenario
-from lreid_plugins.errors import TrainingError, UserError
+from lreid_plugins.data.loading.streams import build_scenario
 from lreid_plugins.models.factory import weights_digest
-from lreid_plugins.settings import Settings, build_settings
 from lreid_plugins.training.checkpoint import tensors_in
 from lreid_plugins.training.plugin import StrategyPlugin
 from lreid_plugins.training.trainer import ReIDTrainer

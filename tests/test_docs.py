@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 import lreid_plugins as lp
-from lreid_plugins import hookspecs, losses
+from lreid_plugins import losses
+from lreid_plugins.config.recipes import DEMO_GN
 from lreid_plugins.data import generated
-from lreid_plugins.recipes import DEMO, DEMO_GN
+from lreid_plugins.plugins import hookspecs
 from tests.helpers import REPOSITORY, bench
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
@@ -29,9 +30,8 @@ PUBLIC = """
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
 def test_the_code_runs(page, monkeypatch, tmp_path):
-    for recipe in (DEMO, DEMO_GN):
-        monkeypatch.setitem(recipe.settings, "train.epochs", 1)
-        monkeypatch.setitem(recipe.settings, "train.steps_per_epoch", 2)
+    monkeypatch.setitem(DEMO_GN.settings, "train.epochs", 1)
+    monkeypatch.setitem(DEMO_GN.settings, "train.steps_per_epoch", 2)
     monkeypatch.setattr(generated.generate, "__defaults__", (10, 4, 1))
     monkeypatch.syspath_prepend(tmp_path)
     for language, code in BLOCK.findall(page.read_text()):

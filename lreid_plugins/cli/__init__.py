@@ -11,9 +11,9 @@ from typing import Any
 import click
 
 import lreid_plugins
-from lreid_plugins.cli import catalog, data, evaluate, scaffold, training, using
-from lreid_plugins.cli.launch import torchrun_rank
-from lreid_plugins.errors import Interrupted, TrainingError, UserError
+from lreid_plugins._utils.errors import Interrupted, TrainingError, UserError
+from lreid_plugins.cli import data, describe, eval, new_plugin, run, search
+from lreid_plugins.cli.torchrun import torchrun_rank
 
 UNFINISHED = 75  # EX_TEMPFAIL: try again.
 GROUP_FLAGS = ("-h", "--help", "--version")
@@ -73,6 +73,6 @@ def main() -> None:
     """
 
 
-for module in (training, evaluate, using, data, catalog, scaffold):
+for module in (run, eval, search, data, describe, new_plugin):
     for command in module.COMMANDS:
         main.add_command(command)

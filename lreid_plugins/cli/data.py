@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
+from lreid_plugins._utils.errors import UserError, refuse
 from lreid_plugins.cli import options
-from lreid_plugins.errors import UserError, refuse
 
 
 @click.group()
@@ -29,10 +29,10 @@ def check(
     as_json: bool,
 ) -> None:
     """Count each split, and find what would stop a run or distort its scores."""
+    from lreid_plugins.config.settings import build_settings
     from lreid_plugins.data.audit import audit
     from lreid_plugins.data.sources import DomainLoader, find_data_root, split_name
-    from lreid_plugins.registry import Registry
-    from lreid_plugins.settings import build_settings
+    from lreid_plugins.plugins.registry import Registry
 
     chosen = build_settings(settings)
     loader = DomainLoader(Registry(plugins), find_data_root(data_root), chosen.data)
@@ -67,10 +67,10 @@ def prepare(name: str, data_root: str | None) -> None:
     from rich.console import Console
     from rich.progress import track
 
+    from lreid_plugins.config.settings import DataSettings
+    from lreid_plugins.data.readers.standard import PREPARERS
     from lreid_plugins.data.sources import find_data_root
-    from lreid_plugins.data.standard import PREPARERS
-    from lreid_plugins.registry import Registry
-    from lreid_plugins.settings import DataSettings
+    from lreid_plugins.plugins.registry import Registry
 
     name, root = name.lower(), find_data_root(data_root)
     spec = Registry().get("datasets", name)

@@ -21,7 +21,7 @@ def together(*decorators: Decorator) -> Decorator:
 def assignments(
     ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, Any]:
-    from lreid_plugins.settings import parse_assignment
+    from lreid_plugins.config.settings import parse_assignment
 
     return dict(map(parse_assignment, given))
 

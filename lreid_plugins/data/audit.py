@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins.config.settings import TrainSettings
 from lreid_plugins.data.domain import SPLITS, Domain, Record
-from lreid_plugins.data.images import in_threads, read_image
-from lreid_plugins.data.sampler import check_batch_fits
-from lreid_plugins.data.standard import PUBLISHED_COUNTS
+from lreid_plugins.data.loading.images import in_threads, read_image
+from lreid_plugins.data.loading.sampler import check_batch_fits
+from lreid_plugins.data.readers.standard import PUBLISHED_COUNTS
 from lreid_plugins.data.verify import check_domain, leaked_identities, unmatched_queries
-from lreid_plugins.errors import UserError
-from lreid_plugins.settings import TrainSettings
 
 THUMBNAIL = (8, 16)
 NEAR_DUPLICATE = 0.995

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain, identities
-from lreid_plugins.data.standard import market_style, random_splits
-from lreid_plugins.data.standard.locate import only
-from lreid_plugins.settings import DataSettings
-from lreid_plugins.specs import BenchmarkSpec, DatasetSpec
+from lreid_plugins.data.readers.standard import market_style, random_splits
+from lreid_plugins.data.readers.standard.locate import only
+from lreid_plugins.plugins.specs import BenchmarkSpec, DatasetSpec
 
 
 def _load_market_cut(root: Path | None, settings: DataSettings) -> Domain:

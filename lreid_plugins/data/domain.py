@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lreid_plugins.errors import UserError
-from lreid_plugins.files import PathLike
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils.files import PathLike
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -112,23 +112,23 @@ class Domain:
 
         `settings` are those of `data.*`: split_seed, test_fraction and frames_per_tracklet.
         """
-        from lreid_plugins.data.folder import read_folder
-        from lreid_plugins.settings import build_settings
+        from lreid_plugins.config.settings import build_settings
+        from lreid_plugins.data.readers.folder import read_folder
 
         return read_folder(Path(path), name, build_settings({"data": settings}).data)
 
     @staticmethod
     def from_csv(path: PathLike, name: str | None = None, **settings: Any) -> Domain:
         """A manifest with path and person, and optionally camera, split and tracklet."""
-        from lreid_plugins.data.manifest import read_manifest
-        from lreid_plugins.settings import build_settings
+        from lreid_plugins.config.settings import build_settings
+        from lreid_plugins.data.readers.manifest import read_manifest
 
         return read_manifest(Path(path), name, build_settings({"data": settings}).data)
 
     @staticmethod
     def from_datasets(name: str, *, train: Any = (), query: Any = (), gallery: Any = ()) -> Domain:
         """Indexable data sets whose items are (image, identity) or (image, identity, camera)."""
-        from lreid_plugins.data.in_memory import read_datasets
+        from lreid_plugins.data.readers.in_memory import read_datasets
 
         return read_datasets(name, {"train": train, "query": query, "gallery": gallery})
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from lreid_plugins._utils.files import write_bytes
+from lreid_plugins._utils.hashing import seed_for
+from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain, Record
 from lreid_plugins.data.splitting import split_queries
-from lreid_plugins.files import write_bytes
-from lreid_plugins.hashing import seed_for
-from lreid_plugins.settings import DataSettings
-from lreid_plugins.specs import DatasetSpec
+from lreid_plugins.plugins.specs import DatasetSpec
 
 Colour = tuple[int, int, int]
 HEIGHT, WIDTH = 128, 64

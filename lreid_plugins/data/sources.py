@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from lreid_plugins._utils.errors import UserError, refuse, unknown
+from lreid_plugins._utils.files import PathLike, absolute
+from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.standard.locate import MissingDataError
-from lreid_plugins.data.standard.random_splits import TAKE_SPLIT_FILES
-from lreid_plugins.errors import UserError, refuse, unknown
-from lreid_plugins.files import PathLike, absolute
-from lreid_plugins.registry import Registry
-from lreid_plugins.settings import DataSettings
-from lreid_plugins.specs import DatasetSpec
+from lreid_plugins.data.readers.standard.locate import MissingDataError
+from lreid_plugins.data.readers.standard.random_splits import TAKE_SPLIT_FILES
+from lreid_plugins.plugins.registry import Registry
+from lreid_plugins.plugins.specs import DatasetSpec
 
 log = logging.getLogger(__name__)
 
@@ -108,13 +108,13 @@ class DomainLoader:
             return self.registry.get("datasets", name)
         if Path(name).expanduser().exists() or Path(name).suffix or "/" in name:
             return None
-        from lreid_plugins.data.from_torchreid import registered
+        from lreid_plugins.data.readers.from_torchreid import registered
 
         return registered(name)
 
     def _read_path(self, path: Path, name: str | None) -> Domain:
-        from lreid_plugins.data.folder import read_folder
-        from lreid_plugins.data.manifest import read_manifest
+        from lreid_plugins.data.readers.folder import read_folder
+        from lreid_plugins.data.readers.manifest import read_manifest
 
         path = path.expanduser()
         if not path.exists() and (path.suffix or len(path.parts) > 1):

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils.hashing import digest, shuffled
+from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain, Record, identities, natural_key
-from lreid_plugins.errors import UserError
-from lreid_plugins.hashing import digest, shuffled
-from lreid_plugins.settings import DataSettings
 
 
 def by_identity(records: Iterable[Record]) -> dict[str, list[Record]]:

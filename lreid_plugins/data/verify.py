@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils.hashing import digest
 from lreid_plugins.data.domain import Domain, Record
-from lreid_plugins.data.images import MAX_FILE_BYTES, in_threads, open_image, read_image
-from lreid_plugins.errors import UserError
-from lreid_plugins.hashing import digest
+from lreid_plugins.data.loading.images import MAX_FILE_BYTES, in_threads, open_image, read_image
 
 
 def _content_digest(domain: Domain, relative: str) -> str | UserError:

@@ -10,14 +10,14 @@ from avalanche.evaluation.metric_results import MetricValue
 from avalanche.logging import CSVLogger
 from avalanche.training.plugins import EvaluationPlugin
 
+from lreid_plugins._utils.errors import UserError
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.streams import DomainExperience
-from lreid_plugins.errors import UserError
+from lreid_plugins.data.loading.streams import DomainExperience
 from lreid_plugins.evaluation.matrix import NOT_METRICS, Cell, Row, ScoreMatrix
 from lreid_plugins.evaluation.scoring import Retrieval, domain_retrieval, pool, score_cell
 from lreid_plugins.models.network import ReIDModel
-from lreid_plugins.registry import Registry
-from lreid_plugins.specs import MetricSpec
+from lreid_plugins.plugins.registry import Registry
+from lreid_plugins.plugins.specs import MetricSpec
 
 FeatureListener = Callable[[int, str, Domain, Retrieval], None]
 """Called with the step, the stream's name, the domain and its features."""

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lreid_plugins._utils.errors import UserError
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.errors import UserError
 from lreid_plugins.evaluation.retrieval import (
     Labels,
     RetrievalScores,
@@ -17,7 +17,7 @@ from lreid_plugins.evaluation.retrieval import (
     ranking_rows,
     score_rows,
 )
-from lreid_plugins.specs import MetricSpec
+from lreid_plugins.plugins.specs import MetricSpec
 
 RANKS = (1, 5, 10, 20)
 

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lreid_plugins._utils.errors import UserError, refuse
+from lreid_plugins._utils.files import PathLike
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLoader, named_place
 from lreid_plugins.data.verify import check_domain
-from lreid_plugins.errors import UserError, refuse
 from lreid_plugins.evaluation.reranking import reranked_rows
 from lreid_plugins.evaluation.retrieval import RetrievalScores, as_features, score_rows
 from lreid_plugins.evaluation.scoring import RANKS, domain_retrieval, numbered
-from lreid_plugins.files import PathLike
 from lreid_plugins.inference.embedder import Embedder
-from lreid_plugins.runs.features import read_arrays
-from lreid_plugins.runs.splits import StoredSplit
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
+from lreid_plugins.store.features import read_arrays
+from lreid_plugins.store.splits import StoredSplit
 
 RESAMPLES = 2000
 

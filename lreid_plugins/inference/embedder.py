@@ -10,15 +10,15 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lreid_plugins.data.augment import normalise
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils.hashing import digest
 from lreid_plugins.data.domain import Domain, Record
-from lreid_plugins.data.images import in_threads, open_image, read_image, to_rgb, to_tensor
-from lreid_plugins.data.in_memory import as_image
-from lreid_plugins.errors import UserError
-from lreid_plugins.files import PathLike
-from lreid_plugins.hashing import digest
+from lreid_plugins.data.loading.augment import normalise
+from lreid_plugins.data.loading.images import in_threads, open_image, read_image, to_rgb, to_tensor
+from lreid_plugins.data.readers.in_memory import as_image
 from lreid_plugins.models.factory import weights_digest
-from lreid_plugins.registry import PluginLike
+from lreid_plugins.plugins.registry import PluginLike
 from lreid_plugins.runs.plan import registry_for
 from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.training.devices import resolve_device

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import torch
 
-from lreid_plugins.data.augment import MEAN, STD
-from lreid_plugins.errors import TrainingError, UserError
-from lreid_plugins.files import atomic, write_bytes
+from lreid_plugins._utils.errors import TrainingError, UserError
+from lreid_plugins._utils.files import atomic, write_bytes
+from lreid_plugins.config.settings import ModelSettings
+from lreid_plugins.data.loading.augment import MEAN, STD
 from lreid_plugins.inference.embedder import Embedder
 from lreid_plugins.models.backbones import FeatureMaps
-from lreid_plugins.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lreid_plugins.data.listing import walk_images
-from lreid_plugins.errors import TrainingError, UserError
-from lreid_plugins.hashing import digest, seed_for
+from lreid_plugins._utils.errors import TrainingError, UserError
+from lreid_plugins._utils.hashing import digest, seed_for
+from lreid_plugins.data.readers.listing import walk_images
 from lreid_plugins.inference.embedder import Embedder
-from lreid_plugins.runs.features import read_arrays, write_arrays
+from lreid_plugins.store.features import read_arrays, write_arrays
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lreid_plugins import torchreid_parts
-from lreid_plugins.errors import UserError
+from lreid_plugins._utils import torchreid_parts
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins.config.settings import Settings
 from lreid_plugins.models.timm_backbones import TimmBackbone
-from lreid_plugins.settings import Settings
-from lreid_plugins.specs import BackboneSpec
+from lreid_plugins.plugins.specs import BackboneSpec
 
 RESNETS = ["resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "resnext50_32x4d"]
 OTHERS = [

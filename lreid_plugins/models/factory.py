@@ -5,13 +5,13 @@ import hashlib
 import torch
 from torch import nn
 
-from lreid_plugins.errors import UserError
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils.randomness import keyed
+from lreid_plugins.config.settings import Settings
 from lreid_plugins.models.backbones import build_backbone, scale_to_unit_filters
 from lreid_plugins.models.network import ReIDModel, probe
 from lreid_plugins.models.weights import load_weights
-from lreid_plugins.randomness import keyed
-from lreid_plugins.settings import Settings
-from lreid_plugins.specs import BackboneSpec
+from lreid_plugins.plugins.specs import BackboneSpec
 
 
 def build_model(

@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins.data.augment import normalise
-from lreid_plugins.errors import UserError
-from lreid_plugins.settings import DataSettings
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins.config.settings import DataSettings
+from lreid_plugins.data.loading.augment import normalise
 
 Statistics = Literal["batch", "running"] | None
 """Which ones the necks use, without updating their own. None: as their mode says."""

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lreid_plugins.data.augment import MEAN, STD
-from lreid_plugins.errors import UserError, unknown
-from lreid_plugins.settings import Settings
-from lreid_plugins.specs import BackboneSpec
+from lreid_plugins._utils.errors import UserError, unknown
+from lreid_plugins.config.settings import Settings
+from lreid_plugins.data.loading.augment import MEAN, STD
+from lreid_plugins.plugins.specs import BackboneSpec
 
 PREFIX = "timm/"
 

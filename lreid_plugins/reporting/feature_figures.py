@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from sklearn.manifold import TSNE
 from sklearn.metrics import pairwise_distances
 
-from lreid_plugins.reporting.collection import Group
+from lreid_plugins.reporting.study import Group
 from lreid_plugins.reporting.style import MARKERS, panels
 from lreid_plugins.reporting.tables import row_label
-from lreid_plugins.runs.features import read_arrays
-from lreid_plugins.runs.folder import RunFolder
-from lreid_plugins.runs.result import Result
+from lreid_plugins.store.features import read_arrays
+from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.result import Result
 
 Sample = dict[str, NDArray[Any]]
 Samples = dict[int, dict[str, Sample]]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 from PIL import Image
 
-from lreid_plugins.data.images import read_image
-from lreid_plugins.files import PathLike
-from lreid_plugins.hashing import shuffled
+from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils.hashing import shuffled
+from lreid_plugins.data.loading.images import read_image
 from lreid_plugins.inference.assessment import find_domain
 from lreid_plugins.inference.embedder import Embedder
 

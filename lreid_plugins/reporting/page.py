@@ -14,12 +14,12 @@ import pandas as pd
 from jinja2 import Environment
 from matplotlib.figure import Figure
 
-from lreid_plugins.errors import UserError, refuse
-from lreid_plugins.files import PathLike, write_bytes
+from lreid_plugins._utils.errors import UserError, refuse
+from lreid_plugins._utils.files import PathLike, write_bytes
 from lreid_plugins.inference.embedder import Embedder
-from lreid_plugins.registry import PluginLike
+from lreid_plugins.plugins.registry import PluginLike
 from lreid_plugins.reporting import feature_figures, matches, score_figures
-from lreid_plugins.reporting.collection import Group, load_study
+from lreid_plugins.reporting.study import Group, load_study
 from lreid_plugins.reporting.style import RC, Styles
 from lreid_plugins.reporting.table import Table
 from lreid_plugins.reporting.tables import data_notes, section_prefix, study_tables, write_tables

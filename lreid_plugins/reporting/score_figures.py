@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from lreid_plugins.reporting.collection import Group
+from lreid_plugins.reporting.study import Group
 from lreid_plugins.reporting.style import Styles, panels
 from lreid_plugins.reporting.table import measure
 from lreid_plugins.reporting.tables import row_label, score_of, summary_of
-from lreid_plugins.runs.result import Result
+from lreid_plugins.store.result import Result
 from lreid_plugins.training.ledger import TOTAL
 
 Value = Callable[[Result], float | None]

@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from lreid_plugins.reporting.collection import Group
+from lreid_plugins.reporting.study import Group
 from lreid_plugins.reporting.tables import row_label
 
 # Okabe and Ito's palette without its yellow, then Paul Tol's muted one. Markers differ as well.

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from lreid_plugins.escaping import csv_text, latex_text, markdown_text
+from lreid_plugins._utils.escaping import csv_text, latex_text, markdown_text
 
 UNDEFINED = "–"
 

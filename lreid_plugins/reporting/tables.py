@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from lreid_plugins.errors import unknown
-from lreid_plugins.files import write_bytes
+from lreid_plugins._utils.errors import unknown
+from lreid_plugins._utils.files import write_bytes
 from lreid_plugins.reporting import published
-from lreid_plugins.reporting.collection import Group, Study, Trial
+from lreid_plugins.reporting.study import Group, Study, Trial
 from lreid_plugins.reporting.table import Cell, Measure, Table, measure, percent
-from lreid_plugins.runs.result import Result
+from lreid_plugins.store.result import Result
 
 METRICS = {"mAP": "mAP", "rank1": "rank-1"}
 SUMMARY = {

@@ -1,1 +1,1 @@
-"""A run: its plan, its folder, the loop that carries it out, and its result."""
+"""Planning one run and carrying it out: run, resume and extend."""

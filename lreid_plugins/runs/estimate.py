@@ -9,9 +9,9 @@ import torch
 from avalanche.core import SupervisedPlugin
 
 from lreid_plugins.data.domain import Domain, identities
-from lreid_plugins.data.images import ImageCache
-from lreid_plugins.data.standard.locate import only
-from lreid_plugins.data.streams import build_scenario
+from lreid_plugins.data.loading.images import ImageCache
+from lreid_plugins.data.loading.streams import build_scenario
+from lreid_plugins.data.readers.standard.locate import only
 from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.plan import Plan
 from lreid_plugins.training.trainer import ReIDTrainer

@@ -6,38 +6,38 @@ from pathlib import Path
 from typing import Any
 
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.registry import Registry
-from lreid_plugins.runs.result import Result, load_result
+from lreid_plugins.plugins.registry import Registry
+from lreid_plugins.runs.process import Launch, RunProcess, explained_stops
 from lreid_plugins.runs.scorer import evaluate_streams
 from lreid_plugins.runs.stored import StoredRun
-from lreid_plugins.runs.walk import Conditions, Walk, explained_stops
+from lreid_plugins.store.result import Result, load_result
 
 
-def follow(registry: Registry, conditions: Conditions, sources: Sequence[Any]) -> Result:
+def follow(registry: Registry, launch: Launch, sources: Sequence[Any]) -> Result:
     """The first process says which run, and where its images are, unless they are in `sources`."""
-    brief = conditions.ranks.from_first()
+    brief = launch.ranks.from_first()
     if not brief["finished"]:
         run = StoredRun(brief["run"], registry)
         places = [Domain(name, root=Path(root)) for name, root in brief["places"].items()]
         places += [source for source in sources if isinstance(source, Domain)]
-        conditions = replace(conditions, data_root=brief["data_root"], moved=places)
+        launch = replace(launch, data_root=brief["data_root"], moved=places)
         with explained_stops(run):
-            Follower(run, conditions, brief["scored"]).finish()
+            Follower(run, launch, brief["scored"]).finish()
     return load_result(brief["run"])
 
 
-class Follower(Walk):
-    def __init__(self, run: StoredRun, conditions: Conditions, scored: Sequence[int]) -> None:
-        super().__init__(run, conditions)
+class Follower(RunProcess):
+    def __init__(self, run: StoredRun, launch: Launch, scored: Sequence[int]) -> None:
+        super().__init__(run, launch)
         self.scored = scored
         self.scenario = self.build_scenario(self.find_domains(scored))
 
     def finish(self) -> None:
-        self.conditions.ranks.wait_for_all()
+        self.launch.ranks.wait_for_all()
         if self.trainer.finished_steps not in self.scored:
             self.score()
         self.walk(self.scenario)
-        self.conditions.ranks.wait_for_all()
+        self.launch.ranks.wait_for_all()
 
     def save(self) -> None:
         """The first process has the same state."""

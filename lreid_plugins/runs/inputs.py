@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from lreid_plugins._utils.errors import UserError, refuse
+from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.domain import Domain, identities
-from lreid_plugins.data.sampler import check_batch_fits
+from lreid_plugins.data.loading.sampler import check_batch_fits
+from lreid_plugins.data.loading.streams import check_names
 from lreid_plugins.data.splitting import select_training
-from lreid_plugins.data.streams import check_names
 from lreid_plugins.data.verify import CheckedDomain, check_domain, leaked_identities
-from lreid_plugins.errors import UserError, refuse
-from lreid_plugins.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import psutil
 import torch
 from avalanche.core import SupervisedPlugin
 
-from lreid_plugins.settings import Settings
+from lreid_plugins.config.settings import Settings
 
 
 class PeakMemory(SupervisedPlugin):

@@ -6,16 +6,22 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from lreid_plugins.config import Request
+from lreid_plugins._utils.errors import UserError, unknown
+from lreid_plugins._utils.hashing import digest
+from lreid_plugins.config.options import describe_options, instantiate, option_values
+from lreid_plugins.config.request import Request
+from lreid_plugins.config.settings import (
+    SECTIONS,
+    Settings,
+    build_settings,
+    descriptions,
+    over_recipe,
+)
 from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
-from lreid_plugins.errors import UserError, unknown
-from lreid_plugins.hashing import digest
 from lreid_plugins.models.factory import build_model, weights_digest
 from lreid_plugins.models.network import ReIDModel
-from lreid_plugins.registry import BUILT_IN, Registry
+from lreid_plugins.plugins.registry import BUILT_IN, Registry
 from lreid_plugins.runs.inputs import Data, check_data, describe_domain
-from lreid_plugins.settings import SECTIONS, Settings, build_settings, descriptions, over_recipe
-from lreid_plugins.training.options import describe_options, instantiate, option_values
 from lreid_plugins.training.plugin import StrategyPlugin, check_stack, revision_of
 from lreid_plugins.training.trainer import ReIDTrainer
 

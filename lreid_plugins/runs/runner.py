@@ -8,18 +8,18 @@ from typing import Any
 
 from avalanche.logging import TensorboardLogger
 
+from lreid_plugins._utils.escaping import csv_text
+from lreid_plugins._utils.files import absolute, write_bytes
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.escaping import csv_text
 from lreid_plugins.evaluation.matrix import ScoreMatrix
-from lreid_plugins.files import absolute, write_bytes
-from lreid_plugins.runs.folder import environment
 from lreid_plugins.runs.memory import PeakMemory
+from lreid_plugins.runs.process import Launch, RunProcess, explained_stops
 from lreid_plugins.runs.progress import ProgressDisplay
-from lreid_plugins.runs.result import Result, load_result
 from lreid_plugins.runs.scorer import Scorer
-from lreid_plugins.runs.sharing import Sharing
 from lreid_plugins.runs.stored import StoredRun
-from lreid_plugins.runs.walk import Conditions, Walk, explained_stops
+from lreid_plugins.store.folder import environment
+from lreid_plugins.store.result import Result, load_result
+from lreid_plugins.studies.sharing import Sharing
 from lreid_plugins.training import ledger
 from lreid_plugins.training.checkpoint import size_in_bytes, without_images, write_checkpoint
 
@@ -33,34 +33,34 @@ def finished_result(run: StoredRun) -> Result | None:
     return result if result.finished and result.seen == run.manifest["seen"] else None
 
 
-def finish(run: StoredRun, conditions: Conditions, checked: Sequence[Domain] = ()) -> Result:
+def finish(run: StoredRun, launch: Launch, checked: Sequence[Domain] = ()) -> Result:
     if result := finished_result(run):
         log.info("%s is already finished.", run.folder.path)
     else:
         with run.folder.locked():
             if not (result := finished_result(run)):
-                return carry_on(run, conditions, checked)
-    conditions.ranks.from_first({"run": str(run.folder.path.absolute()), "finished": True})
+                return carry_on(run, launch, checked)
+    launch.ranks.from_first({"run": str(run.folder.path.absolute()), "finished": True})
     return result
 
 
-def carry_on(run: StoredRun, conditions: Conditions, checked: Sequence[Domain] = ()) -> Result:
+def carry_on(run: StoredRun, launch: Launch, checked: Sequence[Domain] = ()) -> Result:
     """The caller holds the lock. `checked` are all the run's domains, if they were just read."""
     with explained_stops(run):
-        return Runner(run, conditions, checked).finish()
+        return Runner(run, launch, checked).finish()
 
 
-class Runner(Walk):
+class Runner(RunProcess):
     """The process that writes."""
 
-    def __init__(self, run: StoredRun, conditions: Conditions, checked: Sequence[Domain]) -> None:
-        super().__init__(run, conditions)
+    def __init__(self, run: StoredRun, launch: Launch, checked: Sequence[Domain]) -> None:
+        super().__init__(run, launch)
         run.note_revisions()
         earlier = load_result(self.folder.path) if self.folder.results.exists() else None
         seen, unseen, joint = (self.manifest[key] for key in ("seen", "unseen", "joint"))
         rows = earlier.matrix.rows if earlier else {}
         self.matrix = ScoreMatrix(list(seen), list(unseen), rows, joint)
-        study = conditions.study
+        study = launch.study
         self.sharing = Sharing(study, self.manifest, self.trainer) if study else None
 
         domains = {domain.name: domain for domain in checked} or self.find_domains(self.matrix.rows)
@@ -71,7 +71,7 @@ class Runner(Walk):
         title = f"{self.manifest['label']}, seed {self.manifest['seed']}"
         if any(facts["generated"] for facts in run.setup["domains"].values()):
             title += " (generated data)"
-        self.progress = ProgressDisplay(title, conditions.bars)
+        self.progress = ProgressDisplay(title, launch.bars)
         self.memory = PeakMemory(earlier.cost["peak_memory_bytes"] if earlier else 0)
         self.trainer.plugins += [self.progress, self.memory]
 
@@ -90,13 +90,13 @@ class Runner(Walk):
             self.progress.expect(self._iterations_left())
             self.walk(self.scenario)
         self.folder.prune(self.folder.resume_point(trainer.finished_steps, 0), 1, 0)
-        self.conditions.ranks.wait_for_all()
+        self.launch.ranks.wait_for_all()
         return self._result()
 
     def _brief_followers(self, domains: dict[str, Domain]) -> None:
         """Nothing is written until they have read the same checkpoint."""
-        root = self.conditions.data_root
-        self.conditions.ranks.from_first(
+        root = self.launch.data_root
+        self.launch.ranks.from_first(
             {
                 "run": str(self.folder.path.absolute()),
                 "finished": False,
@@ -105,7 +105,7 @@ class Runner(Walk):
                 "places": {name: str(d.root) for name, d in domains.items() if d.reader is None},
             }
         )
-        self.conditions.ranks.wait_for_all()
+        self.launch.ranks.wait_for_all()
 
     def _iterations_left(self) -> int:
         train, trainer = self.run.settings.train, self.trainer
@@ -162,5 +162,5 @@ class Runner(Walk):
             self.matrix,
             self.run.setup,
             cost,
-            environment(self.device) | {"processes": self.conditions.ranks.count},
+            environment(self.device) | {"processes": self.launch.ranks.count},
         )

@@ -4,14 +4,14 @@ import logging
 
 from avalanche.benchmarks import CLScenario
 
+from lreid_plugins._utils.errors import UserError
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.errors import UserError
 from lreid_plugins.evaluation.matrix import ScoreMatrix
 from lreid_plugins.evaluation.scoring import Retrieval
 from lreid_plugins.models.factory import weights_digest
-from lreid_plugins.runs import features
-from lreid_plugins.runs.sharing import Sharing
 from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.store import features
+from lreid_plugins.studies.sharing import Sharing
 from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)

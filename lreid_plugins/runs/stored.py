@@ -8,19 +8,19 @@ from typing import Any
 
 import torch
 
+from lreid_plugins._utils.errors import UserError, refuse, unknown
+from lreid_plugins._utils.files import PathLike
+from lreid_plugins.config.options import instantiate
+from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLoader, find_data_root, named_place
-from lreid_plugins.errors import UserError, refuse, unknown
-from lreid_plugins.files import PathLike
 from lreid_plugins.models.factory import build_model
 from lreid_plugins.models.network import ReIDModel
-from lreid_plugins.registry import Registry
-from lreid_plugins.runs.folder import RunFolder
+from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.runs.plan import source_digests
-from lreid_plugins.runs.splits import StoredSplit
-from lreid_plugins.settings import Settings
+from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.training.checkpoint import read_checkpoint
-from lreid_plugins.training.options import instantiate
 from lreid_plugins.training.plugin import StrategyPlugin, revision_of
 from lreid_plugins.training.trainer import ReIDTrainer
 

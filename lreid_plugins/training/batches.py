@@ -6,10 +6,10 @@ from typing import Any
 
 from torch import Tensor
 
-from lreid_plugins.data.sampler import IdentitySampler, check_batch_fits
-from lreid_plugins.data.streams import RAW, DomainExperience, load_batch
+from lreid_plugins.config.settings import Settings
+from lreid_plugins.data.loading.sampler import IdentitySampler, check_batch_fits
+from lreid_plugins.data.loading.streams import RAW, DomainExperience, load_batch
 from lreid_plugins.evaluation.scoring import numbered
-from lreid_plugins.settings import Settings
 
 
 def _cameras(experience: DomainExperience, labels: list[int]) -> list[int]:

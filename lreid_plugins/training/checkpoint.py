@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lreid_plugins.errors import UserError
-from lreid_plugins.files import atomic, check_version
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils.files import atomic, check_version
 
 FORMAT = 1
 PLAIN = (type(None), bool, int, float, str, bytes)

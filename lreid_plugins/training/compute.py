@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lreid_plugins.errors import UserError
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins.config.settings import TrainSettings
 from lreid_plugins.models.network import backbone_passes
 from lreid_plugins.models.winograd import Winograd
-from lreid_plugins.settings import TrainSettings
 from lreid_plugins.training.ranks import Ranks
 from lreid_plugins.training.split_batch import shared_out
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
-from lreid_plugins.data.augment import augment, flip_and_crop, normalise
-from lreid_plugins.data.streams import RAW, OrderedBatches, avalanche_dataset, load_batch
+from lreid_plugins.data.loading.augment import augment, flip_and_crop, normalise
+from lreid_plugins.data.loading.streams import RAW, OrderedBatches, avalanche_dataset, load_batch
 from lreid_plugins.evaluation.scoring import numbered
 from lreid_plugins.models.network import Embedding, ReIDModel, evaluating
 

@@ -7,8 +7,8 @@ import torch
 from torch.nn import Parameter
 from torch.optim import Optimizer
 
-from lreid_plugins.errors import UserError
-from lreid_plugins.settings import TrainSettings
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins.config.settings import TrainSettings
 
 NETWORK = "model"
 """The name of the network's parameter group. Each method's group has the method's name."""

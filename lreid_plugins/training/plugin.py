@@ -9,13 +9,13 @@ from typing import Any, ClassVar, Self, get_args
 from avalanche.core import SupervisedPlugin
 from torch import Tensor, nn
 
-from lreid_plugins.errors import UserError, unknown
+from lreid_plugins._utils.errors import UserError, unknown
+from lreid_plugins.config.options import option_values
+from lreid_plugins.config.settings import SECTIONS
 from lreid_plugins.models.network import ReIDModel
-from lreid_plugins.settings import SECTIONS
 from lreid_plugins.training.checkpoint import to_device
 from lreid_plugins.training.current_domain import CurrentDomain
-from lreid_plugins.training.options import option_values
-from lreid_plugins.training.step import TeacherMode, TrainStep
+from lreid_plugins.training.iteration import TeacherMode, TrainStep
 
 CALLBACKS = [name for name in dir(SupervisedPlugin) if name.startswith(("before_", "after_"))]
 PARTS = ("identity-loss", "network", "test-feature")
@@ -97,7 +97,7 @@ class StrategyPlugin(SupervisedPlugin):
     @property
     def current_domain(self) -> CurrentDomain:
         """The domain being learned, from before_train_dataset_adaptation to after_training_exp."""
-        return self.__dict__["_support"].current_domain
+        return self.__dict__["_coordinator"].current_domain
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain data only."""
@@ -119,7 +119,7 @@ class StrategyPlugin(SupervisedPlugin):
                     "loaded. Create it in setup(), or write load_state_dict()."
                 )
             else:
-                setattr(self, name, to_device(value, self.__dict__["_support"].strategy.device))
+                setattr(self, name, to_device(value, self.__dict__["_coordinator"].strategy.device))
 
     def fresh(self) -> Self:
         """A copy with the same options and no state."""
@@ -132,7 +132,7 @@ class StrategyPlugin(SupervisedPlugin):
 
 def state_attributes(method: StrategyPlugin) -> dict[str, Any]:
     options = option_values(method)
-    return {k: v for k, v in vars(method).items() if k not in options and k != "_support"}
+    return {k: v for k, v in vars(method).items() if k not in options and k != "_coordinator"}
 
 
 def revision_of(method: StrategyPlugin) -> int:

@@ -2,7 +2,7 @@
 
 import math
 
-from lreid_plugins.settings import GroupSettings, TrainSettings
+from lreid_plugins.config.settings import GroupSettings, TrainSettings
 
 PEAK_AT = 0.1
 WARMUP_FROM = 0.01

@@ -11,19 +11,19 @@ from avalanche.benchmarks import EagerCLStream
 from avalanche.training.templates import SupervisedTemplate
 from torch.optim import Optimizer
 
-from lreid_plugins.data.streams import DomainExperience
-from lreid_plugins.errors import UserError
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils.files import PathLike
+from lreid_plugins.config.settings import Settings
+from lreid_plugins.data.loading.streams import DomainExperience
 from lreid_plugins.evaluation.plugin import ReIDEvaluationPlugin
-from lreid_plugins.files import PathLike
 from lreid_plugins.models.network import ReIDModel
-from lreid_plugins.settings import Settings
 from lreid_plugins.training import optimisation
+from lreid_plugins.training.avalanche_plugins import load_plugin_state, plugin_state
 from lreid_plugins.training.checkpoint import read_checkpoint, snapshot, write_checkpoint
+from lreid_plugins.training.coordinator import Coordinator, resolve_settings
 from lreid_plugins.training.devices import resolve_device
 from lreid_plugins.training.ranks import ALONE, Ranks
 from lreid_plugins.training.schedule import rate_and_momentum
-from lreid_plugins.training.stock import load_plugin_state, plugin_state
-from lreid_plugins.training.support import ReIDSupport, resolve_settings
 
 
 class ReIDTrainer(SupervisedTemplate):
@@ -35,7 +35,7 @@ class ReIDTrainer(SupervisedTemplate):
     all make the same calls, and all get the whole result.
     """
 
-    reid: ReIDSupport
+    reid: Coordinator
     _stop_training: bool
 
     def __init__(
@@ -71,7 +71,7 @@ class ReIDTrainer(SupervisedTemplate):
             evaluator=ReIDEvaluationPlugin() if evaluator is None else evaluator,
             eval_every=eval_every,
         )
-        ReIDSupport(self, self.settings, seed, self.ranks)
+        Coordinator(self, self.settings, seed, self.ranks)
         self._saved_plugins = self._find_saved_plugins(self.plugins[1 : 1 + len(plugins)])
 
     @property

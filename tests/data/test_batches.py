@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lreid_plugins as lp
-from lreid_plugins.data import images
-from lreid_plugins.data.augment import MEAN, augment, normalise, recolour
-from lreid_plugins.data.sampler import IdentitySampler
+from lreid_plugins.config.settings import AugmentSettings, DataSettings, TrainSettings
+from lreid_plugins.data.loading import images
+from lreid_plugins.data.loading.augment import MEAN, augment, normalise, recolour
+from lreid_plugins.data.loading.sampler import IdentitySampler
 from lreid_plugins.data.splitting import (
     select_training,
     split_identities,
@@ -21,7 +22,6 @@ from lreid_plugins.data.splitting import (
 )
 from lreid_plugins.data.verify import unmatched_queries
 from lreid_plugins.evaluation.scoring import domain_retrieval, pool
-from lreid_plugins.settings import AugmentSettings, DataSettings, TrainSettings
 from tests.helpers import tiny_domains
 
 small = st.integers(0, 3).map(str)

@@ -12,9 +12,9 @@ import pytest
 import torch
 
 import lreid_plugins as lp
-from lreid_plugins import files
+from lreid_plugins._utils import files
 from lreid_plugins.cli import main
-from lreid_plugins.runs.folder import RunFolder
+from lreid_plugins.store.folder import RunFolder
 from tests.helpers import TINY, TINY_FLAGS, bench, contents, scores
 
 
@@ -196,7 +196,7 @@ def command(folder, arguments, kill_at_write=None):
 @pytest.fixture
 def start(sites, tmp_path, request):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["lreid_plugins.runs.workers"])
+    context.set_forkserver_preload(["lreid_plugins.studies.workers"])
     data = ["--domain", sites / "plaza", "--domain", sites / "depot", "--unseen", sites / "campus"]
 
     def started(*flags, kill_at_write=None):

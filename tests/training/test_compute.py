@@ -5,9 +5,9 @@ import torch
 from avalanche.core import SupervisedPlugin
 
 import lreid_plugins as lp
+from lreid_plugins.config.settings import build_settings
 from lreid_plugins.models import winograd
 from lreid_plugins.runs.memory import memory_advice
-from lreid_plugins.settings import build_settings
 from lreid_plugins.training.compute import Compute
 from lreid_plugins.training.trainer import ReIDTrainer
 from tests.helpers import scores, tiny_benchmark, tiny_trainer, trained_digest

@@ -1,0 +1,97 @@
+"""The `eval` command."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import lreid_plugins as lp
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins.cli import options
+
+if TYPE_CHECKING:
+    from lreid_plugins.inference.assessment import Assessment
+
+DROP_BEYOND_MARGIN = 3
+
+
+@click.command("eval")
+@options.model
+@click.option("--domain", required=True, help="One of the run's domains by name, or any other.")
+@click.option("--rerank", is_flag=True, help="Use k-reciprocal re-ranking.")
+@click.option(
+    "--stored-gallery", is_flag=True, help="Use the gallery features of the domain's own step."
+)
+@click.option(
+    "--queries", metavar="DOMAIN", help="With --stored-gallery: new labelled images as queries."
+)
+@click.option("--against", metavar="RUN", help="Compare with this run's model.")
+@click.option(
+    "--against-step", type=int, help="Compare with this step (of RUN, without --against)."
+)
+@click.option(
+    "--margin",
+    type=click.FloatRange(min=0),
+    default=1.0,
+    help="Exit with status 3 if mAP is more than this many points below the other's. Default: 1.",
+)
+@options.data_root
+@options.moved
+@options.device
+@options.as_json
+def eval_(
+    run: str,
+    step: int | None,
+    against: str | None,
+    against_step: int | None,
+    plugins: tuple[str, ...],
+    device: str | None,
+    margin: float,
+    as_json: bool,
+    **arguments: Any,
+) -> None:
+    """Score a step's model on a domain, alone or against another model."""
+    from lreid_plugins.inference.assessment import assess
+
+    if arguments["queries"] and not arguments["stored_gallery"]:
+        raise UserError("--queries goes with --stored-gallery. Otherwise name them with --domain.")
+    models = [(run, step)]
+    if against or against_step is not None:
+        models.append((against or run, against_step))
+    found = assess(
+        [lp.Embedder(*model, device=device, plugins=plugins) for model in models], **arguments
+    )
+    if as_json:
+        click.echo(json.dumps(found.to_dict()))
+    else:
+        _print(found)
+    if found.difference and 100 * found.difference.value < -margin:
+        click.echo(f"mAP dropped by more than the margin of {margin:g} points.", err=True)
+        raise SystemExit(DROP_BEYOND_MARGIN)
+
+
+def _print(found: Assessment) -> None:
+    from lreid_plugins.reporting.table import Table, percent
+
+    conditions = {
+        "generated data": found.domain.generated,
+        "re-ranked": found.reranked,
+        "stored gallery": found.stored_gallery,
+        "no same-camera rule": not found.domain.has_cameras,
+    }
+    title = ", ".join([f"Scores (%) on {found.domain.name}", *filter(conditions.get, conditions)])
+    notes = []
+    if found.skipped_queries:
+        notes.append(f"Queries without a match, left out: {found.skipped_queries}.")
+    if gap := found.difference:
+        notes.append(
+            f"Difference in mAP: {100 * gap.value:+.1f} points; 95% interval over identities "
+            f"{100 * gap.low:+.1f} to {100 * gap.high:+.1f}."
+        )
+    rows = [[f"{m.run}, step {m.step}", *map(percent, m.scores.values())] for m in found.models]
+    Table("eval", title, ["model", *found.models[0].scores], rows, notes).print()
+
+
+COMMANDS = [eval_]

@@ -1,0 +1,1 @@
+"""What can be set: settings, methods' options, recipes and TOML files."""

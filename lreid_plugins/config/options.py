@@ -1,0 +1,88 @@
+"""A method's options: its dataclass fields, validated and described."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, get_type_hints
+
+from pydantic import ConfigDict, Field, PydanticSchemaGenerationError, TypeAdapter, ValidationError
+
+from lreid_plugins._utils.errors import refuse, unknown
+from lreid_plugins.config.settings import explain
+
+
+def option(default: Any, help: str, *, published: bool | None = None, **limits: float) -> Any:
+    """A dataclass field with a description and limits (`ge`, `gt`, `le`, `lt`).
+
+    `published` says whether the default is the paper's or its code's, or the implementer's choice.
+    """
+    metadata = {"help": help, "published": published, "limits": limits}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+class Option(NamedTuple):
+    name: str
+    default: Any
+    help: str
+    published: bool | None
+
+
+def _fields(method: Any) -> list[dataclasses.Field[Any]]:
+    fields = dataclasses.fields(method) if dataclasses.is_dataclass(method) else ()
+    return [field for field in fields if field.init]
+
+
+def option_values(method: Any) -> dict[str, Any]:
+    return {field.name: getattr(method, field.name) for field in _fields(method)}
+
+
+def describe_options(method_class: type) -> list[Option]:
+    return [
+        Option(
+            field.name,
+            field.default_factory() if callable(field.default_factory) else field.default,
+            field.metadata.get("help", ""),
+            field.metadata.get("published"),
+        )
+        for field in _fields(method_class)
+    ]
+
+
+def instantiate(method_class: Any, options: Mapping[str, Any]) -> Any:
+    """A method from options that may still be text, as after --set."""
+    fields = {field.name: field for field in _fields(method_class)}
+    hints = get_type_hints(method_class, include_extras=True)
+    prefix, values, problems = f"{method_class.name}.", {}, []
+    # Settings reach here in lower case, and an option may be named T or K.
+    spelling = {name.lower(): name for name in fields}
+    options = {
+        key if key in fields else spelling.get(key.lower(), key): v for key, v in options.items()
+    }
+    for name, value in options.items():
+        if name not in fields:
+            problems.append(str(unknown("option", prefix + name, [prefix + f for f in fields])))
+            continue
+        checked: Any = Annotated[hints[name], Field(**fields[name].metadata.get("limits", {}))]
+        if isinstance(value, str) and value.lower() == "none" and _takes_none(hints[name]):
+            value = None
+        try:
+            adapter = TypeAdapter(checked, config=ConfigDict(allow_inf_nan=False))
+            values[name] = adapter.validate_python(value)
+        except PydanticSchemaGenerationError:
+            problems.append(
+                f"{prefix}{name} cannot be stored. Options are plain data; use setup()."
+            )
+        except ValidationError as error:
+            problems += explain(error, prefix + name)
+    problems += [
+        f"{prefix}{found.name} has no default. Give it a value."
+        for found in describe_options(method_class)
+        if found.default is dataclasses.MISSING and found.name not in options
+    ]
+    refuse(
+        f"Some options are not valid (see `lreid-bench describe {method_class.name}`):", problems
+    )
+    return method_class(**values)
+
+
+def _takes_none(hint: Any) -> bool:
+    return type(None) in getattr(hint, "__args__", ())

@@ -1,0 +1,345 @@
+"""Every setting of a run, and how layers of them merge."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from lreid_plugins._utils.errors import UserError, refuse, unknown
+
+T = TypeVar("T")
+
+
+def _image_size(value: Any) -> Any:
+    if isinstance(value, str):
+        match = re.fullmatch(r"\s*(\d+)\s*[xX×,]\s*(\d+)\s*", value)
+        if not match:
+            raise ValueError("write it as HEIGHTxWIDTH, such as 256x128")
+        return match.groups()
+    return value
+
+
+def _in_order(ramp: tuple[float, float]) -> tuple[float, float]:
+    if ramp[0] > ramp[1]:
+        raise ValueError("a ramp's start must not lie after its end")
+    return ramp
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _labelled(value: Any) -> Any:
+    return "labelled" if _lower(value) == "labeled" else _lower(value)
+
+
+def _none(value: Any) -> Any:
+    """TOML has no null, so `none` stands for it."""
+    return None if _lower(value) == "none" else value
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int) else value
+
+
+def _switch(value: Any) -> Any:
+    """A strength may be written as a switch."""
+    return {"true": 1, "false": 0}.get(_lower(value), value) if isinstance(value, str) else value
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it takes a number")
+    return value
+
+
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+Side = Annotated[int, Field(ge=16, le=1024)]
+Maybe = Annotated[T | None, BeforeValidator(_none)]
+Choice = Annotated[T, BeforeValidator(_lower)]
+Epochs = Annotated[tuple[Count, ...], BeforeValidator(_listed)]
+Ramp = Annotated[tuple[Fraction, Fraction], BeforeValidator(_listed), AfterValidator(_in_order)]
+
+
+def _setting(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class DataSettings(Section):
+    image_size: Annotated[tuple[Side, Side], BeforeValidator(_image_size)] = _setting(
+        (128, 64), "height x width of the network's input"
+    )
+    train_identities: Maybe[Count] = _setting(None, "train on each domain's first N identities")
+    identity_order: Choice[Literal["smallest", "reference"]] = _setting(
+        "smallest", "what 'first' means: the smallest ids, or the order of the published code"
+    )
+    validation_identities: int = _setting(
+        0, "hold each domain's last N training identities out as a validation stream", ge=0
+    )
+    validation_cameras: Choice[Literal["mixed", "apart"]] = _setting(
+        "mixed", "apart: where there are two cameras, one gives all the validation queries"
+    )
+    split_seed: int = _setting(0, "seed of the splits; the run's seed does not change them")
+    split_files: dict[str, str] = _setting({}, "data set name -> an existing splits.json to use")
+    test_fraction: float = _setting(
+        0.5, "share of the identities that test, for own data without a split", gt=0, lt=1
+    )
+    frames_per_tracklet: Maybe[Count] = _setting(None, "thin each tracklet to N spaced frames")
+    cuhk03: Annotated[Literal["detected", "labelled"], BeforeValidator(_labelled)] = _setting(
+        "detected", "which of CUHK03's boxes to use"
+    )
+    msmt17: Choice[Literal["any", "v1", "v2"]] = _setting("any", "MSMT17's release; any: V1 first")
+    partial: bool = _setting(False, "run a benchmark without its missing sets, labelled partial")
+    cache_mb: int = _setting(
+        2048, "memory for decoded training images, and as much again for test images", ge=0
+    )
+
+
+class ModelSettings(Section):
+    backbone: str = _setting("resnet18", "see `lreid-bench list backbones`, or timm/NAME")
+    weights: str = _setting("imagenet", "a hub id, a file, imagenet or none")
+    last_stride: Annotated[int, Field(ge=1, le=2)] = _setting(2, "stride of a ResNet's last stage")
+    stem_relu: bool = _setting(True, "keep the ReLU after a ResNet's first BatchNorm")
+    stem_pool: Choice[Literal["padded", "ceil"]] = _setting(
+        "padded", "a ResNet's max-pool: with padding 1, or with none and rounding up"
+    )
+    unit_filters: bool = _setting(
+        False, "scale a ResNet's starting filters to a mean length of 1, which SGD may need"
+    )
+    drop_path: float = _setting(0.0, "stochastic depth of a timm backbone", ge=0, lt=1)
+    pooling: Choice[Literal["average", "gem", "token"]] = _setting(
+        "average", "gem has a fixed p of 3; token is a ViT's class token"
+    )
+    test_feature: Choice[Literal["embedding", "pooled"]] = _setting(
+        "embedding", "what is scored: the newest BN neck's output, or its input"
+    )
+    heads: Choice[Literal["per-domain", "growing"]] = _setting(
+        "per-domain", "a BN neck and classifier for each domain, or one that grows"
+    )
+
+
+class AugmentSettings(Section):
+    flip: Fraction = _setting(0.5, "chance of a horizontal flip")
+    pad: int = _setting(5, "black border, in pixels, before the random crop", ge=0, le=256)
+    erase: Fraction = _setting(0.0, "chance of random erasing")
+    colour: Annotated[float, BeforeValidator(_switch)] = _setting(
+        0.0, "strength of random exposure, tint, gamma and saturation; 1 is usual", ge=0, le=4
+    )
+
+
+class GroupSettings(Section):
+    """What a method's own modules change of the optimiser's schedule."""
+
+    lr: Positive | None = None
+    milestones: Epochs | None = None
+    gamma: Positive | None = None
+
+
+class TrainSettings(Section):
+    epochs: Count = _setting(4, "epochs on each domain")
+    first_epochs: Maybe[Count] = _setting(
+        None, "epochs on the first domain, if they differ; setting train.epochs clears it"
+    )
+    steps_per_epoch: Maybe[Count] = _setting(50, "iterations an epoch; none: images / batch size")
+    first_steps_per_epoch: Maybe[Count] = _setting(
+        None, "on the first domain, if they differ; setting train.steps_per_epoch clears it"
+    )
+    identities_per_batch: int = _setting(8, "P of a P×K batch", ge=2)
+    images_per_identity: Count = _setting(4, "K of a P×K batch")
+    sampler: Choice[Literal["identity", "cameras"]] = _setting(
+        "identity", "a person's K images: any, or one and then K−1 from other cameras"
+    )
+    even_repeats: bool = _setting(
+        False, "a person with fewer than K images gives each of them before any comes twice"
+    )
+    mix_domains: bool = _setting(
+        True, "false: where several domains train at once, each batch is of one of them"
+    )
+    new_rows: Choice[Literal["random", "centres"]] = _setting(
+        "random", "a later domain's classifier starts near 0, or at its people's mean features"
+    )
+    optimizer: Choice[Literal["adam", "adamw", "sgd"]] = _setting("adam", "sgd has momentum 0.9")
+    lr: Positive = _setting(1e-3, "learning rate; the peak of a one-cycle schedule")
+    weight_decay: float = _setting(
+        0.0, "on every trained parameter: an L2 term or, with adamw, decoupled", ge=0
+    )
+    clip: Maybe[Positive] = _setting(None, "largest length of the whole gradient")
+    schedule: Choice[Literal["one-cycle", "step", "cosine"]] = _setting(
+        "one-cycle", "learning-rate schedule"
+    )
+    milestones: Epochs = _setting((), "step: multiply the rate by gamma after this many epochs")
+    domain_milestones: dict[str, Epochs] = _setting({}, "step: domain name -> its own milestones")
+    gamma: Positive = _setting(0.1, "step: factor at each milestone")
+    warmup_epochs: int = _setting(
+        0, "step and cosine: epochs of linear warm-up from 1% of the rate", ge=0
+    )
+    restart: bool = _setting(
+        True, "reset the optimiser and the step schedule at each domain; false: they last the run"
+    )
+    groups: dict[str, GroupSettings] = _setting(
+        {}, "method name -> lr, milestones and gamma of that method's own modules"
+    )
+    softmax: Choice[Literal["own-head", "all-heads"]] = _setting(
+        "own-head", "identities in the identity loss: the image's own domain's, or all so far"
+    )
+    label_smoothing: float = _setting(0.1, "of the identity loss", ge=0, lt=1)
+    smoothing_classes: Maybe[Count] = _setting(
+        None, "a fixed class count to divide the smoothing by; none: the real one"
+    )
+    ramp: dict[str, Ramp] = _setting(
+        {}, "loss name -> the fractions of a domain's iterations over which it rises from 0"
+    )
+    precision: Choice[Literal["auto", "fp32", "bf16"]] = _setting(
+        "auto", "of the backbone in training; auto: bf16 on a GPU that has it, else fp32"
+    )
+    winograd: bool = _setting(True, "faster 3×3 convolutions on a CPU, in embedding too")
+    compile: bool = _setting(False, "train the backbone through torch.compile")
+    deterministic: bool = _setting(False, "on a GPU, use only algorithms whose results repeat")
+
+    @property
+    def batch_size(self) -> int:
+        return self.identities_per_batch * self.images_per_identity
+
+    def epoch_length(self, images: int, domain_index: int) -> int:
+        first = self.first_steps_per_epoch if domain_index == 0 else None
+        return first or self.steps_per_epoch or max(1, images // self.batch_size)
+
+    def epochs_at(self, domain_index: int) -> int:
+        return self.first_epochs if domain_index == 0 and self.first_epochs else self.epochs
+
+    @model_validator(mode="after")
+    def _fits_the_schedule(self) -> "TrainSettings":
+        if self.schedule != "step" and (self.milestones or self.domain_milestones):
+            raise ValueError("milestones need train.schedule=step; else set train.milestones=[]")
+        if self.schedule == "one-cycle" and self.warmup_epochs:
+            raise ValueError("warmup_epochs needs train.schedule=step or cosine")
+        return self
+
+
+class EvalSettings(Section):
+    distance: Choice[Literal["cosine", "euclidean"]] = _setting("cosine", "between test features")
+    batch_size: Count = _setting(64, "images embedded at once")
+
+
+class Settings(Section):
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    augment: AugmentSettings = AugmentSettings()
+    train: TrainSettings = TrainSettings()
+    eval: EvalSettings = EvalSettings()
+
+
+SECTIONS = tuple(Settings.model_fields)
+# These change how a run is carried out, or are already reflected in the data's fingerprints.
+NO_EFFECT_ON_SCORES = frozenset({"data.cache_mb", "data.split_files", "data.partial"})
+
+
+def descriptions() -> dict[str, str]:
+    """Every setting's dotted name and meaning."""
+    return {
+        f"{section}.{name}": field.description or ""
+        for section in SECTIONS
+        for name, field in type(getattr(Settings(), section)).model_fields.items()
+    }
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables as dotted names. The names of sections and settings ignore letter case."""
+
+    def items() -> Iterator[tuple[str, Any]]:
+        for key, value in values.items():
+            parts = f"{prefix}{key}".strip().split(".", 2)
+            name = ".".join([part.lower() for part in parts[:2]] + parts[2:])
+            if isinstance(value, Mapping):
+                yield from flatten(value, f"{name}.").items()
+            else:
+                yield name, value
+
+    return dict(items())
+
+
+def merge(*layers: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Dotted settings in which later layers win."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        flat = flatten(layer or {})
+        for name in ("epochs", "steps_per_epoch"):
+            if f"train.{name}" in flat:
+                merged.pop(f"train.first_{name}", None)
+        merged.update(flat)
+    return merged
+
+
+def over_recipe(recipe: Mapping[str, Any], *layers: Mapping[str, Any] | None) -> dict[str, Any]:
+    """As `merge`, but the recipe's weights stay behind with its backbone."""
+    own, asked = flatten(recipe), merge(*layers)
+    backbone = own.get("model.backbone", ModelSettings().backbone)
+    changed = _lower(asked.get("model.backbone", backbone)) != backbone
+    if changed and _lower(own.get("model.weights")) != "none":
+        own.pop("model.weights", None)
+    return merge(own, *layers)
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    """`name=value` as typed after --set. Lists and tables are TOML; the rest stays text."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not name:
+        raise UserError(f"--set {text!r}: write NAME=VALUE, such as train.epochs=10.")
+    if not value.startswith(("[", "{", '"')):
+        return name, value
+    try:
+        return name, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"--set {text!r}: the value is not valid TOML ({error}).") from error
+
+
+def explain(error: ValidationError, prefix: str = "") -> list[str]:
+    """One line for each value that pydantic refused."""
+    lines = []
+    for item in error.errors():
+        name = prefix + ".".join(part for part in item["loc"] if isinstance(part, str))
+        value = "" if isinstance(item["input"], Mapping) else f" = {item['input']!r}"
+        lines.append(f"{name}{value}: {item['msg'].removeprefix('Value error, ')}")
+    return lines
+
+
+def build_settings(*layers: Mapping[str, Any] | None) -> Settings:
+    """Validated settings from layers of nested or dotted names."""
+    known = descriptions()
+    tree: dict[str, Any] = {}
+    problems = []
+    for name, value in merge(*layers).items():
+        *parents, leaf = parts = name.split(".")
+        if ".".join(parts[:2]) not in known:
+            problems.append(str(unknown("setting", name, known)))
+            continue
+        node = tree
+        for parent in parents:
+            if not isinstance(node.get(parent), dict):
+                node[parent] = {}
+            node = node[parent]
+        node[leaf] = value
+    try:
+        settings = Settings.model_validate(tree)
+    except ValidationError as error:
+        problems += explain(error)
+    refuse("Some settings are not valid (`lreid-bench list settings` shows them all):", problems)
+    return settings

@@ -1,0 +1,114 @@
+"""Decoding images, and a bounded cache of decoded ones."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Lock
+from typing import IO, TypeVar
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins.data.domain import Domain
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
+MAX_PIXELS = 50_000_000
+MAX_FILE_BYTES = 256 << 20
+SLAB_BYTES = 64 << 20
+_CACHE_LOCK = Lock()  # Not in the cache itself, which a DataLoader may have to pickle.
+
+
+def open_image(path: Path, content: IO[bytes] | None = None) -> Image.Image:
+    """An upright RGB image. torchreid's own reader would retry a corrupt file forever."""
+    try:
+        if not path.is_file():  # Reading a pipe or a device could hang.
+            raise UserError(f"{path}: no such image file")
+        with Image.open(content or path, formats=FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            return to_rgb(image)
+    except UserError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise UserError(f"{path}: over {MAX_PIXELS:,} pixels; crop it to the person") from error
+    except (OSError, ValueError, SyntaxError) as error:
+        cause = getattr(error, "strerror", None) or "not a whole JPEG, PNG, BMP or WebP image"
+        raise UserError(f"{path}: {cause}; replace or remove it") from error
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16"):  # A plain conversion would clip 16-bit grey to white.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image.convert("RGB")
+
+
+def read_image(domain: Domain, path: str) -> Image.Image:
+    if domain.reader is not None:
+        return to_rgb(domain.reader(path))
+    assert domain.root is not None
+    return open_image(domain.root / path)
+
+
+def to_tensor(image: Image.Image, size: tuple[int, int]) -> Tensor:
+    """3 × H × W uint8, resized bicubically."""
+    resized = image.resize((size[1], size[0]), Image.Resampling.BICUBIC)
+    return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
+
+
+def in_threads(work: Callable[[T], R], items: Sequence[T], chunk: int = 256) -> Iterator[R]:
+    """`map` on as many threads as torch uses. Pillow decodes without holding the GIL."""
+    threads = torch.get_num_threads()
+    if threads == 1:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(items), chunk):
+            yield from pool.map(work, items[start : start + chunk])
+
+
+class ImageCache:
+    """Keeps what it decodes until it is full.
+
+    Nothing is evicted: training and scoring go round all images, which would defeat any policy.
+    Images lie in large slabs. Allocated one by one between a network's activations, they would
+    fragment the heap, and the process would grow to many times the cache's size.
+    """
+
+    def __init__(self, size: tuple[int, int], megabytes: int) -> None:
+        self.size = size
+        image_bytes = 3 * size[0] * size[1]
+        self.capacity = (megabytes << 20) // image_bytes
+        self._slab_length = SLAB_BYTES // image_bytes
+        self._slabs: list[Tensor] = []
+        self._places: dict[tuple[str, str], int] = {}
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def get(self, domain: Domain, path: str) -> Tensor:
+        key = domain.name, path
+        if key in self._places:
+            return self._slot(self._places[key])
+        image = to_tensor(read_image(domain, path), self.size)
+        with _CACHE_LOCK:
+            if key not in self._places and len(self) < self.capacity:
+                if len(self) % self._slab_length == 0:
+                    slab = torch.empty(self._slab_length, *self.size, 3, dtype=torch.uint8)
+                    self._slabs.append(slab.permute(0, 3, 1, 2))
+                self._slot(len(self)).copy_(image)
+                self._places[key] = len(self)
+        return image
+
+    def clear(self) -> None:
+        self._places.clear()
+        self._slabs.clear()
+
+    def _slot(self, place: int) -> Tensor:
+        return self._slabs[place // self._slab_length][place % self._slab_length]

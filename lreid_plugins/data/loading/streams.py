@@ -1,0 +1,138 @@
+"""Domains as an Avalanche scenario."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from avalanche.benchmarks import CLScenario, EagerCLStream
+from avalanche.benchmarks.scenarios.dataset_scenario import DatasetExperience
+from avalanche.benchmarks.utils import AvalancheDataset, DataAttribute
+from avalanche.benchmarks.utils.transform_groups import TransformGroups
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins.config.settings import DataSettings
+from lreid_plugins.data.domain import Domain, Record, identities
+from lreid_plugins.data.loading.augment import normalise
+from lreid_plugins.data.loading.images import ImageCache, in_threads
+
+RAW = "raw"
+"""The transform group that leaves images as uint8. `train` and `eval` normalise them."""
+
+
+class LabelledImages(Dataset[tuple[Tensor, int]]):
+    """Records as uint8 images, with identities numbered from `first_label`."""
+
+    def __init__(
+        self, domain: Domain, records: Sequence[Record], cache: ImageCache, first_label: int
+    ) -> None:
+        self.domain, self.records, self.cache = domain, records, cache
+        label_of = {name: first_label + index for index, name in enumerate(identities(records))}
+        self.classes = list(label_of.values())
+        self.labels = [label_of[record.identity] for record in records]
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.cache.get(self.domain, self.records[index].path), self.labels[index]
+
+
+def avalanche_dataset(images: Any, labels: Sequence[int]) -> AvalancheDataset:
+    """Items are (image, label, task label), the one form that all of Avalanche's plugins take."""
+    return AvalancheDataset(
+        [images],
+        data_attributes=[
+            DataAttribute(list(labels), "targets"),
+            DataAttribute([0] * len(labels), "targets_task_labels", use_in_getitem=True),
+        ],
+        transform_groups=TransformGroups({"train": normalise, "eval": normalise, RAW: None}),
+    )
+
+
+class DomainExperience(DatasetExperience):
+    """One domain's training images, or its queries followed by its gallery.
+
+    Joint training is one experience with several domains as its parts.
+    """
+
+    def __init__(self, parts: Sequence[LabelledImages], *, is_test: bool) -> None:
+        dataset, *others = (avalanche_dataset(part, part.labels) for part in parts)
+        for other in others:
+            dataset = dataset.concat(other)
+        super().__init__(dataset=dataset)
+        self.parts, self.is_test = parts, is_test
+        self.domain = parts[0].domain
+        self.name = "+".join(part.domain.name for part in parts)
+        self.classes_in_this_experience = [label for part in parts for label in part.classes]
+        self.task_label = 0
+        self.task_labels = [0]
+
+
+def load_batch(raw_dataset: Any, indices: Sequence[int]) -> list[Tensor]:
+    """uint8 images, labels and task labels."""
+    items = list(in_threads(raw_dataset.__getitem__, indices))
+    images = torch.stack([item[0].permute(1, 2, 0) for item in items]).permute(0, 3, 1, 2)
+    labels = torch.tensor([int(item[1]) for item in items])
+    return [images, labels, torch.zeros_like(labels)]
+
+
+class OrderedBatches:
+    """A data set in its own order. Unlike a DataLoader, it draws no random number."""
+
+    def __init__(self, dataset: AvalancheDataset, batch_size: int) -> None:
+        self.dataset, self.batch_size = dataset.with_transforms(RAW), batch_size
+
+    def __len__(self) -> int:
+        return -(-len(self.dataset) // self.batch_size)
+
+    def __iter__(self) -> Iterator[list[Tensor]]:
+        indices = range(len(self.dataset))
+        for start in indices[:: self.batch_size]:
+            yield load_batch(self.dataset, indices[start : start + self.batch_size])
+
+
+def check_names(names: Sequence[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise UserError(f"Two domains are named {name!r}. Rename one with NAME=PATH.")
+
+
+def build_scenario(
+    seen: Sequence[Domain],
+    unseen: Sequence[Domain],
+    settings: DataSettings,
+    first_label: int = 0,
+    already_learned: int = 0,
+) -> CLScenario:
+    """The streams train, test, unseen and validation. No label occurs in two experiences.
+
+    The first `already_learned` seen domains are only tested.
+    """
+    check_names([domain.name for domain in (*seen, *unseen)])
+    train_cache = ImageCache(settings.image_size, settings.cache_mb)
+    test_cache = ImageCache(settings.image_size, settings.cache_mb)
+    members = {
+        "train": seen[already_learned:],
+        "test": seen,
+        "unseen": unseen,
+        "validation": [domain.validation for domain in seen if domain.validation],
+    }
+    streams = []
+    for name, domains in members.items():
+        is_test = name != "train"
+        experiences = []
+        for domain in domains:
+            records, cache = (domain.test, test_cache) if is_test else (domain.train, train_cache)
+            if not records and not is_test:
+                raise UserError(f"{domain.name!r} has no training images. Use it as unseen.")
+            images = LabelledImages(domain, records, cache, first_label)
+            first_label += len(images.classes)
+            experiences.append(DomainExperience([images], is_test=is_test))
+        streams.append(EagerCLStream(name, experiences))
+    scenario = CLScenario(streams)
+    for stream in streams:
+        stream.benchmark = scenario
+    return scenario

@@ -1,0 +1,70 @@
+"""CUHK03 under the 767/700 protocol, from pre-cut folders or from the .mat release."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from PIL import Image
+
+from lreid_plugins._utils.files import write_bytes
+from lreid_plugins.config.settings import DataSettings
+from lreid_plugins.data.domain import SPLITS, Domain, Record
+from lreid_plugins.data.readers.listing import find
+from lreid_plugins.data.readers.standard import market_style, matlab
+from lreid_plugins.data.readers.standard.locate import Layout, inside
+
+LAYOUT = Layout(
+    "cuhk03",
+    "cuhk03",
+    "cuhk03/{cuhk03_release/cuhk-03.mat,cuhk03_new_protocol_config_detected.mat,..._labeled.mat} "
+    "or cuhk03-np/{detected,labeled}/",
+)
+RELEASE = "cuhk-03.mat"
+SPELLING = {"detected": "detected", "labelled": "labeled"}
+
+
+def read_protocol(path: Path, images: str) -> list[list[Record]]:
+    """Train, query and gallery. A name is <pair>_<person>_<view>_<index>.png."""
+    with matlab.matlab_file(path) as content:
+        names = [str(entry[0]) for entry in content["filelist"].ravel()]
+        records = [
+            Record(f"{images}/{name}", str(int(label)), str(int(name.split("_")[2]) - 1))
+            for name, label in zip(names, content["labels"].ravel(), strict=True)
+        ]
+        return [[records[int(i) - 1] for i in content[f"{split}_idx"].ravel()] for split in SPLITS]
+
+
+def _crops(root: Path | None) -> tuple[Path, Path]:
+    release = inside(LAYOUT.locate(root, RELEASE), RELEASE)
+    return release, matlab.crops_folder("cuhk03", release)
+
+
+def load(root: Path | None, settings: DataSettings) -> Domain:
+    boxes = SPELLING[settings.cuhk03]
+    for folder in LAYOUT.candidates(root, *(f"{boxes}/{part}" for part in market_style.FOLDERS)):
+        return market_style.read_folders("cuhk03", inside(folder, boxes), settings.cuhk03)
+    protocol = f"cuhk03_new_protocol_config_{boxes}.mat"
+    folder = LAYOUT.locate(root, protocol)
+    images = find(folder, f"images_{boxes}")  # torchreid has been here and cut them.
+    images = images or matlab.prepared("cuhk03", _crops(root)[1]) / f"images_{boxes}"
+    train, query, gallery = read_protocol(inside(folder, protocol), images.name)
+    return Domain("cuhk03", train, query, gallery, root=images.parent, variant=settings.cuhk03)
+
+
+def prepare(root: Path | None) -> Iterator[Path]:
+    """Write both kinds of crops, and yield each one's path."""
+    import h5py
+
+    release, folder = _crops(root)
+    with matlab.as_released(release), h5py.File(release) as content:
+        for boxes in SPELLING.values():
+            for pair, people in enumerate(content[boxes][0], start=1):
+                # MATLAB stores arrays transposed. A row is a person: five images for each view.
+                for person, images in enumerate(content[people][:].T, start=1):
+                    for index, reference in enumerate(images, start=1):
+                        name = f"{pair}_{person:03}_{1 + (index > 5)}_{index:02}.png"
+                        path = folder / f"images_{boxes}" / name
+                        if content[reference].ndim == 3:
+                            if not path.exists():
+                                matlab.save_crop(path, Image.fromarray(content[reference][:].T))
+                            yield path
+    write_bytes(folder / matlab.COMPLETE, b"")

@@ -1,0 +1,82 @@
+"""Sets whose split is given by their own files: MSMT17, GRID, CUHK02 and SenseReID."""
+
+from pathlib import Path
+
+from lreid_plugins._utils.errors import refuse
+from lreid_plugins._utils.files import read_text
+from lreid_plugins.config.settings import DataSettings
+from lreid_plugins.data.domain import SPLITS, Domain, Record
+from lreid_plugins.data.readers.standard.locate import Layout, inside, only, read_names, without
+from lreid_plugins.data.readers.standard.matlab import matlab_file
+
+MSMT17 = Layout(
+    "msmt17", "msmt", "msmt17/MSMT17_V1/{train/,test/,list_train.txt,...} or MSMT17_V2/"
+)
+GRID = Layout("grid", "grid", "grid/underground_reid/{probe/,gallery/,features_and_partitions.mat}")
+CUHK02 = Layout("cuhk02", "cuhk02", "cuhk02/Dataset/P1..P5/{cam1,cam2}/")
+SENSEREID = Layout("sensereid", "sensereid", "sensereid/SenseReID/{test_probe,test_gallery}/")
+MSMT17_FOLDERS = {"v1": ("train", "test"), "v2": ("mask_train_v2", "mask_test_v2")}
+MAX_LIST_BYTES = 64 << 20
+ID_AND_CAMERA = r"(?P<id>\d+)_(?P<camera>\d+)"
+
+
+def load_msmt17(root: Path | None, settings: DataSettings) -> Domain:
+    lists = [f"list_{split}.txt" for split in SPLITS]  # The protocol leaves list_val.txt out.
+    for release in MSMT17_FOLDERS if settings.msmt17 == "any" else [settings.msmt17]:
+        for folder in MSMT17.candidates(root, *lists, *MSMT17_FOLDERS[release]):
+            train, test = (inside(folder, name).name for name in MSMT17_FOLDERS[release])
+            # The lists number training and test people from 0 alike.
+            query, gallery = (_read_list(inside(folder, name), test, "test-") for name in lists[1:])
+            training = _read_list(inside(folder, lists[0]), train, "")
+            return Domain("msmt17", training, query, gallery, root=folder, variant=release.upper())
+    raise MSMT17.missing(root)
+
+
+def _read_list(path: Path, images: str, mark: str) -> list[Record]:
+    records, problems = [], []
+    for number, line in enumerate(read_text(path, MAX_LIST_BYTES).splitlines(), start=1):
+        try:
+            if line.strip():
+                file, label = line.split()
+                camera = int(file.split("_")[2]) - 1
+                records.append(Record(f"{images}/{file}", f"{mark}{int(label)}", str(camera)))
+        except (ValueError, IndexError):
+            problems.append(f"{path.name}, row {number}: {line[:80]!r}")
+    refuse(f"In {path.parent}, these rows are not an MSMT17 image and its label:", problems)
+    return records
+
+
+def load_grid(root: Path | None, settings: DataSettings) -> Domain:
+    folder = GRID.locate(root, "probe", "gallery", "features_and_partitions.mat")
+    with matlab_file(inside(folder, "features_and_partitions.mat")) as content:
+        first_fold = content["trainIdxAll"][0][0]
+        trained = {str(int(number)) for number in first_fold[0][0][2].ravel()}
+    probe, gallery = (
+        read_names(folder, part, ID_AND_CAMERA, lambda camera: camera - 1)
+        for part in ("probe", "gallery")
+    )
+    train = only(probe + gallery, trained)
+    return Domain("grid", train, without(probe, trained), without(gallery, trained), root=folder)
+
+
+def load_cuhk02(root: Path | None, settings: DataSettings) -> Domain:
+    """Camera pair P5 is the test set. Each pair numbers its people anew."""
+    folder = CUHK02.locate(root, "P5/cam1", "P5/cam2")
+    *training, query, gallery = (
+        [
+            record._replace(identity=f"P{view // 2 + 1}-{record.identity}")
+            for record in read_names(
+                folder, f"P{view // 2 + 1}/cam{view % 2 + 1}", r"(?P<id>\d+)_", view
+            )
+        ]
+        for view in range(10)
+    )
+    return Domain("cuhk02", [r for view in training for r in view], query, gallery, root=folder)
+
+
+def load_sensereid(root: Path | None, settings: DataSettings) -> Domain:
+    """It has no training split. torchreid's is the test set over again."""
+    parts = ("test_probe", "test_gallery")
+    folder = SENSEREID.locate(root, *parts)
+    query, gallery = (read_names(folder, part, ID_AND_CAMERA) for part in parts)
+    return Domain("sensereid", (), query, gallery, root=folder)

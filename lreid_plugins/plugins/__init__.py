@@ -1,0 +1,1 @@
+"""The hooks, what they return, and the registry that collects it."""

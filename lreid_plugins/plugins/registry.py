@@ -1,0 +1,175 @@
+"""Finding what is registered: built-ins, installed packages and plugin files."""
+
+import logging
+import sys
+from collections.abc import Iterable
+from importlib.metadata import entry_points
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import pluggy
+
+from lreid_plugins import builtin
+from lreid_plugins._utils.errors import UserError, unknown
+from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils.hashing import digest
+from lreid_plugins.plugins import hookspecs, specs
+
+log = logging.getLogger(__name__)
+
+BUILT_IN = "built-in"
+KINDS = {
+    "strategies": "strategy",
+    "datasets": "data set",
+    "backbones": "backbone",
+    "benchmarks": "benchmark",
+    "recipes": "recipe",
+    "metrics": "metric",
+}
+PluginLike = PathLike | type
+"""A plugin file, or a StrategyPlugin subclass."""
+HOOKS = [f"lreid_{kind}" for kind in KINDS]
+_SPEC_TYPES = {
+    "datasets": specs.DatasetSpec,
+    "backbones": specs.BackboneSpec,
+    "benchmarks": specs.BenchmarkSpec,
+    "recipes": specs.Recipe,
+    "metrics": specs.MetricSpec,
+}
+
+
+class Entry(NamedTuple):
+    value: Any
+    origin: str
+    module: str
+    """Where its code is."""
+
+    def source_digest(self) -> str | None:
+        """Of the file or package that a third party's entry is written in."""
+        top = sys.modules.get(self.module.partition(".")[0])
+        if self.origin == BUILT_IN or not getattr(top, "__file__", None):
+            return None
+        file = Path(str(getattr(top, "__file__", "")))
+        files = sorted(file.parent.rglob("*.py")) if file.stem == "__init__" else [file]
+        return digest([path.read_bytes().hex() for path in files if path.is_file()])
+
+
+class Registry:
+    """Everything that can be named. Each kind is collected when it is first asked for."""
+
+    def __init__(self, plugins: Iterable[PluginLike] = ()) -> None:
+        given = dict.fromkeys(p if isinstance(p, type) else Path(p).resolve() for p in plugins)
+        self.plugin_files = [plugin for plugin in given if isinstance(plugin, Path)]
+        self.classes = [plugin for plugin in given if isinstance(plugin, type)]
+        self._manager = pluggy.PluginManager(hookspecs.PROJECT)
+        self._manager.add_hookspecs(hookspecs)
+        self._entries: dict[str, dict[str, Entry]] = {}
+        self._register(builtin, BUILT_IN)
+        # pluggy's own loader gives up at the first entry point that fails.
+        for point in entry_points(group=hookspecs.PROJECT):
+            origin = f"package {point.dist.name if point.dist else point.module} ({point.name})"
+            try:
+                self._register(point.load(), origin)
+            except Exception as error:
+                log.warning("Left out the %s: %s: %s", origin, type(error).__name__, error)
+        for file in self.plugin_files:
+            self._register(_import_file(file), f"file {file}")
+
+    def entries(self, kind: str) -> dict[str, Entry]:
+        if kind not in KINDS:
+            raise unknown("kind", kind, KINDS)
+        if kind not in self._entries:
+            self._entries[kind] = self._collect(kind)
+        return self._entries[kind]
+
+    def entry(self, kind: str, name: str) -> Entry:
+        entries, key = self.entries(kind), name.strip()
+        if entry := entries.get(key) or entries.get(key.lower()):
+            return entry
+        if kind == "backbones" and key.lower().startswith("timm/"):
+            from lreid_plugins.models.timm_backbones import timm_spec
+
+            return Entry(timm_spec(key), BUILT_IN, "timm")
+        raise unknown(KINDS[kind], name, entries)
+
+    def get(self, kind: str, name: str) -> Any:
+        return self.entry(kind, name).value
+
+    def values(self, kind: str) -> list[Any]:
+        return [entry.value for entry in self.entries(kind).values()]
+
+    def _register(self, plugin: object, origin: str) -> None:
+        marked = [name for name in dir(plugin) if self._manager.parse_hookimpl_opts(plugin, name)]
+        for name in marked:
+            if name not in HOOKS:
+                raise UserError(f"In the {origin}: {unknown('hook', name, HOOKS)}")
+        for name in HOOKS:
+            if hasattr(plugin, name) and name not in marked:
+                raise UserError(f"In the {origin}: write @hookimpl above `def {name}`.")
+        if not marked:
+            raise UserError(
+                f"The {origin} registers nothing. Add:\n"
+                "  @hookimpl\n  def lreid_strategies():\n      return [YourMethod]"
+            )
+        try:
+            self._manager.register(plugin, origin)
+        except pluggy.PluginValidationError as error:
+            self._manager.unregister(name=origin)
+            raise UserError(f"In the {origin}: hooks take no arguments. {error}") from error
+
+    def _collect(self, kind: str) -> dict[str, Entry]:
+        hooks = getattr(self._manager.hook, f"lreid_{kind}").get_hookimpls()
+        offers = [(hook.function(), hook.plugin_name, hook.function.__module__) for hook in hooks]
+        if kind == "strategies":
+            offers += [([c], "Python object", c.__module__) for c in self.classes]
+        found: dict[str, Entry] = {}
+        for values, origin, module in offers:
+            _check_returned(kind, values, origin)
+            for value in values:
+                home = value.__module__ if isinstance(value, type) else module
+                if value.name in builtin.GIVE_WAY and _is_other_built_in(
+                    found.get(value.name), value
+                ):
+                    log.warning("The %s takes the place of the built-in %r.", origin, value.name)
+                    del found[value.name]
+                first = found.setdefault(value.name, Entry(value, origin, home))
+                if first.value is not value:
+                    raise UserError(
+                        f"Two {kind} are named {value.name!r} ({first.origin}, and {origin}). "
+                        "Give yours another name."
+                    )
+        return found
+
+
+def _is_other_built_in(entry: Entry | None, rival: Any) -> bool:
+    return entry is not None and entry.origin == BUILT_IN and entry.value is not rival
+
+
+def _check_returned(kind: str, values: Any, origin: str) -> None:
+    listed = isinstance(values, list | tuple)
+    if kind == "strategies":
+        from lreid_plugins.training.plugin import StrategyPlugin, check_class
+
+        wanted = "StrategyPlugin subclasses (the classes, not instances)"
+        fine = listed and all(isinstance(v, type) and issubclass(v, StrategyPlugin) for v in values)
+        for value in values if fine else ():
+            check_class(value)
+    else:
+        wanted = f"{_SPEC_TYPES[kind].__name__} objects"
+        fine = listed and all(isinstance(value, _SPEC_TYPES[kind]) for value in values)
+    if not fine:
+        raise UserError(f"In the {origin}: lreid_{kind} must return a list of {wanted}.")
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Run a plugin file. A bug in it keeps its traceback."""
+    name = f"_lreid_plugin_{digest(str(path))}"
+    spec = spec_from_file_location(name, path)
+    if spec is None or not path.is_file():
+        raise UserError(f"--plugin {path}: there is no such Python file.")
+    module = sys.modules[name] = module_from_spec(spec)
+    # Compiled afresh: cached bytecode can miss an edit made within the same second.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module

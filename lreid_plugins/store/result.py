@@ -1,0 +1,118 @@
+"""A run's results.json, as an object."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils.files import PathLike, read_json, write_json
+from lreid_plugins.evaluation.matrix import ScoreMatrix
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    """Scores are fractions. What is undefined is None."""
+
+    folder: Path
+    strategy: str
+    label: str
+    seed: int
+    matrix: ScoreMatrix = field(repr=False)
+    setup: dict[str, Any] = field(repr=False)
+    """The settings, options, starting weights and data that decided the scores."""
+    cost: dict[str, Any] = field(repr=False)
+    environment: dict[str, Any] = field(repr=False)
+
+    @property
+    def seen(self) -> list[str]:
+        return self.matrix.seen
+
+    @property
+    def unseen(self) -> list[str]:
+        return self.matrix.unseen
+
+    @property
+    def steps(self) -> list[dict[str, Any]]:
+        return self.matrix.to_dict()["steps"]
+
+    @property
+    def summary(self) -> dict[str, dict[str, float | None]]:
+        """For example `summary["mAP"]["forgetting"]`."""
+        return self.matrix.to_dict()["summary"]
+
+    @property
+    def finished(self) -> bool:
+        return self.matrix.steps == (1 if self.matrix.joint else len(self.seen))
+
+    @property
+    def generated(self) -> bool:
+        return any(facts["generated"] for facts in self.setup["domains"].values())
+
+    @property
+    def partial(self) -> bool:
+        """True if some of the benchmark's data sets were left out."""
+        return bool(self.setup["missing"])
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each step and domain, and a column for each metric. Step 0 is untrained."""
+        import pandas as pd
+
+        matrix = self.matrix
+        return pd.DataFrame(
+            {
+                "label": self.label,
+                "strategy": self.strategy,
+                "seed": self.seed,
+                "step": step,
+                "trained_on": row.trained_on,
+                "domain": domain,
+                "unseen": domain in self.unseen,
+                **{metric: matrix.score(step, domain, metric) for metric in matrix.metrics},
+            }
+            for step, row in sorted(matrix.rows.items())
+            for domain in (*self.seen, *self.unseen)
+        )
+
+    def write(self) -> None:
+        content = {
+            "schema": SCHEMA,
+            "strategy": self.strategy,
+            "label": self.label,
+            "seed": self.seed,
+            "finished": self.finished,
+            "generated": self.generated,
+            "partial": self.partial,
+            **self.matrix.to_dict(),
+            "cost": self.cost,
+            "setup": self.setup,
+            "environment": self.environment,
+        }
+        write_json(self.folder / "results.json", content)
+
+
+def load_result(path: PathLike) -> Result:
+    """From a run's folder, or its results.json."""
+    file = Path(path) if Path(path).is_file() else Path(path) / "results.json"
+    if not file.is_file():
+        cause = "has not scored its first step" if Path(path).is_dir() else "does not exist"
+        raise UserError(f"There are no results in {path}: it is not a run, or {cause}.")
+    content = read_json(file, "schema", SCHEMA)
+    try:
+        result = Result(
+            file.parent,
+            matrix=ScoreMatrix.from_dict(content),
+            **{
+                k: content[k] for k in ("strategy", "label", "seed", "setup", "cost", "environment")
+            },
+        )
+        _ = result.summary, result.generated, result.partial
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{file} is damaged ({error!r}). Restore it from a copy.") from error
+    return result

@@ -1,0 +1,1 @@
+"""Many runs in one folder: methods × seeds, grids, shared work and workers."""

@@ -1,0 +1,110 @@
+"""Choosing settings from a grid. A trial holds no test image, so none can steer the choice."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic_core import to_jsonable_python
+
+from lreid_plugins._utils.errors import TrainingError, UserError
+from lreid_plugins._utils.hashing import digest
+from lreid_plugins.config.settings import flatten
+from lreid_plugins.reporting.study import Trial
+from lreid_plugins.runs.plan import Plan
+from lreid_plugins.runs.process import Launch
+from lreid_plugins.runs.start import slug
+from lreid_plugins.store.result import load_result
+from lreid_plugins.store.setups import deciding
+from lreid_plugins.studies.pending import unfinished
+from lreid_plugins.studies.workers import Task, Workers, carry_out
+
+TRIALS = "grid.trials"  # No label gives a folder with a dot.
+MAX_POINTS = 256
+
+
+class Candidate(NamedTuple):
+    settings: dict[str, Any]
+    plan: Plan
+
+
+def read_grid(given: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+    """Dotted names and their values, which come as a list or as text with commas."""
+    grid = {}
+    for name, values in flatten(given or {}).items():
+        if isinstance(values, str):
+            values = [part.strip() for part in values.split(",") if part.strip()]
+        if not isinstance(values, list | tuple) or not values:
+            raise UserError(f"The grid's {name} needs a list of values, such as [0.5, 1, 2].")
+        if name.startswith("data.") and name != "data.image_size":
+            raise UserError(f"{name} changes the data that trials are compared on. Use --set.")
+        grid[name] = list(values)
+    return grid
+
+
+def points(grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    if (count := math.prod(map(len, grid.values()))) > MAX_POINTS:
+        raise UserError(f"The grid gives one method {count:,} trials. The limit is {MAX_POINTS}.")
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+
+
+def check_can_choose(rows: Sequence[Sequence[Candidate]]) -> None:
+    for plan in (row[0].plan for row in rows if len(row) > 1):
+        for domain in (checked.domain for checked in plan.data.seen):
+            if not (domain.validation and domain.validation.query):
+                raise UserError(
+                    f"A grid is chosen on held-out identities, and {domain.name!r} has none that "
+                    "can be matched. Set data.validation_identities, such as to 50."
+                )
+
+
+def tune(
+    rows: Sequence[Sequence[Candidate]],
+    seed: int,
+    study: Path,
+    launch: Launch,
+    workers: Workers | None,
+) -> tuple[list[Plan], list[Trial]]:
+    """Each row's best plan, and the record of all trials. A tie goes to the earlier point."""
+    folder = study / TRIALS
+    tasks = [
+        [trial_task(c.plan, seed, folder) for c in row] if len(row) > 1 else [] for row in rows
+    ]
+    distinct = list({task.path: task for row in tasks for task in row}.values())
+    pending = unfinished(distinct, launch.reuse_edited)
+    failures = carry_out(pending, replace(launch, study=folder), workers)
+    plans, trials = [], []
+    for row, own in zip(rows, tasks, strict=True):
+        scores = [None if task.path in failures else _validation_map(task.path) for task in own]
+        scored = [score for score in scores if score is not None]
+        if own and not scored:
+            label, cause = row[0].plan.label, failures[own[0].path]
+            raise TrainingError(f"Every trial of {label} failed. The first: {cause}")
+        best = scores.index(max(scored)) if own else 0
+        plans.append(row[best].plan)
+        trials += [
+            Trial(
+                label=row[place].plan.label,
+                settings=to_jsonable_python(row[place].settings),
+                validation_mAP=score,
+                chosen=place == best,
+            )
+            for place, score in enumerate(scores)
+        ]
+    return plans, trials
+
+
+def trial_task(plan: Plan, seed: int, folder: Path) -> Task:
+    """The plan without its test images, filed under what decides its scores."""
+    seen = [replace(c, domain=replace(c.domain, query=(), gallery=())) for c in plan.data.seen]
+    plan = replace(plan, seed=seed, data=replace(plan.data, seen=seen, unseen=[]))
+    name = f"{slug(plan.strategy)}-{digest(deciding(plan.setup() | {'sources': {}}))}"
+    return Task(plan, folder / name / f"seed-{seed}", folder)
+
+
+def _validation_map(run: Path) -> float:
+    cells = load_result(run).steps[-1]["validation"].values()
+    return statistics.fmean(cell["mAP"] for cell in cells)
