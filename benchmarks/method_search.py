@@ -12,10 +12,11 @@ import sys
 from pathlib import Path
 
 from lreid_plugins import load_result
-from lreid_plugins.config.request import make_request
-from lreid_plugins.config.settings import parse_assignment
+from lreid_plugins.config.layers import parse_assignment
 from lreid_plugins.runs.plan import Planner, registry_for
 from lreid_plugins.runs.process import Launch
+from lreid_plugins.runs.request import make_request
+from lreid_plugins.store.study_folder import StudyFolder
 from lreid_plugins.studies.pending import unfinished
 from lreid_plugins.studies.tuning import trial_task
 from lreid_plugins.studies.workers import carry_out
@@ -39,8 +40,8 @@ def main() -> None:
         plugins=[Path(__file__).with_name("candidates.py")],
     )
     plan = Planner(registry_for(request.plugins, [given.strategy])).plan(request)
-    task = trial_task(plan, 0, given.output)
-    if failures := carry_out(unfinished([task], False), Launch("cpu", study=given.output), None):
+    task = trial_task(plan, 0, StudyFolder(given.output))
+    if failures := carry_out(unfinished([task], False), Launch("cpu"), None):
         sys.exit(failures[task.path])
     after_two, last = (
         [100 * cell["mAP"] for cell in step["validation"].values()]

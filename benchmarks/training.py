@@ -25,7 +25,8 @@ from torch.utils.data import DataLoader
 from torchreid import data
 
 import lreid_plugins as lp
-from lreid_plugins.config.settings import Settings, parse_assignment
+from lreid_plugins.config.layers import parse_assignment
+from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.loading.augment import augment
 from lreid_plugins.data.loading.images import ImageCache
 from lreid_plugins.data.loading.sampler import IdentitySampler
@@ -34,10 +35,10 @@ from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.progress import ProgressDisplay
 from lreid_plugins.training import optimisation
 from lreid_plugins.training.compute import Compute
-from lreid_plugins.training.coordinator import resolve_settings
 from lreid_plugins.training.devices import resolve_device
-from lreid_plugins.training.iteration import Teacher
 from lreid_plugins.training.ranks import ALONE
+from lreid_plugins.training.route import resolve_settings
+from lreid_plugins.training.teacher import Teacher
 
 PEOPLE = 100
 EARLIER_IDENTITIES = 500
@@ -121,7 +122,7 @@ def bare(bench: Bench, end_turn: Callable[[], None]) -> None:
     teacher = Teacher(model)
     model.heads.grow(PEOPLE)
     optimizer = optimisation.build_optimizer(settings.train, device)
-    optimisation.regroup(optimizer, dict(model.named_parameters("model")))
+    optimisation.regroup(optimizer, dict(model.named_parameters("model")), ())
     with compute.algorithms():
         for iteration, _ in enumerate(bench.ticks(end_turn)):
             chosen = sampler.batch(iteration)

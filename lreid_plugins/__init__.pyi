@@ -7,10 +7,12 @@ from .api import create_strategy as create_strategy
 from .api import list_names as list_names
 from .api import load_domain as load_domain
 from .api import make_benchmark as make_benchmark
+from .api import report as report
 from .config.options import option as option
+from .config.recipes import Recipe as Recipe
 from .data.domain import Domain as Domain
-from .data.domain import Record as Record
 from .data.loading.augment import normalise as normalise
+from .data.record import Record as Record
 from .evaluation.plugin import ReIDEvaluationPlugin as ReIDEvaluationPlugin
 from .evaluation.retrieval import RetrievalScores as RetrievalScores
 from .evaluation.retrieval import evaluate_retrieval as evaluate_retrieval
@@ -18,25 +20,26 @@ from .inference.embedder import Embedder as Embedder
 from .inference.threshold import pick_threshold as pick_threshold
 from .models.network import ModelOutput as ModelOutput
 from .models.network import ReIDModel as ReIDModel
+from .models.network import gem as gem
+from .models.parts import PooledFeature as PooledFeature
+from .models.parts import fuse as fuse
 from .models.weights import load_weights as load_weights
 from .plugins.hookspecs import hookimpl as hookimpl
 from .plugins.specs import BackboneSpec as BackboneSpec
 from .plugins.specs import BenchmarkSpec as BenchmarkSpec
 from .plugins.specs import DatasetSpec as DatasetSpec
 from .plugins.specs import MetricSpec as MetricSpec
-from .plugins.specs import Recipe as Recipe
-from .reporting.page import report as report
 from .reporting.study import Study as Study
 from .reporting.study import load_study as load_study
-from .runs.start import extend as extend
+from .runs.extension import extend as extend
 from .runs.start import resume as resume
 from .runs.start import run as run
 from .store.result import Result as Result
 from .store.result import load_result as load_result
 from .studies.compare import compare as compare
-from .training.coordinator import adapt_strategy as adapt_strategy
 from .training.iteration import TrainStep as TrainStep
 from .training.plugin import StrategyPlugin as StrategyPlugin
+from .training.route import adapt_strategy as adapt_strategy
 from .training.trainer import ReIDTrainer as ReIDTrainer
 
 __version__: str

@@ -1,39 +1,39 @@
-"""The factories for hand-written training loops."""
+"""The factories for hand-written training loops, and the report."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from avalanche.benchmarks import CLScenario
 from torch import nn
 
-from lreid_plugins._utils.errors import UserError
 from lreid_plugins._utils.files import PathLike
-from lreid_plugins.config.options import instantiate
-from lreid_plugins.config.settings import build_settings, over_recipe
+from lreid_plugins.config.layers import build_settings, over_recipe
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.streams import build_scenario
+from lreid_plugins.data.selection import select_training
 from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
-from lreid_plugins.data.splitting import select_training
-from lreid_plugins.models.factory import build_model
+from lreid_plugins.inference.embedder import Embedder
+from lreid_plugins.inference.ranking import ranked_matches
+from lreid_plugins.models.factory import build_model, find_backbone
 from lreid_plugins.models.network import ReIDModel
-from lreid_plugins.plugins.registry import Registry
+from lreid_plugins.plugins.registry import PluginLike, Registry
 from lreid_plugins.plugins.specs import BackboneSpec
+from lreid_plugins.runs.plan import named_method
 from lreid_plugins.training.plugin import StrategyPlugin
 
 
 def list_names(kind: str) -> list[str]:
-    """The registered strategies, datasets, backbones, benchmarks, recipes or metrics."""
+    """The registered names of one `kind`.
+
+    The kinds are strategies, datasets, backbones, benchmarks, recipes and metrics.
+    """
     return list(Registry().entries(kind))
 
 
 def create_strategy(name: str, /, **options: Any) -> StrategyPlugin:
-    """A registered method, with its options checked."""
-    if "+" in name:
-        raise UserError(
-            f"{name!r} is a stack of several methods. Create or check each by its own name, and "
-            "give a trainer all of them as plugins=[...]."
-        )
-    return instantiate(Registry().get("strategies", name), options)
+    """The registered method `name`, with its `options` checked."""
+    return named_method(name, options)
 
 
 def create_model(
@@ -44,11 +44,16 @@ def create_model(
     image_size: str | tuple[int, int] | None = None,
     **settings: Any,
 ) -> ReIDModel:
-    """A model on a registered backbone, or on your module from images to a map or vector.
+    """A model without heads, which grow in training.
 
-    `settings` are those of `model.*`, over the recipe's if one is named. A named backbone starts
-    from ImageNet weights unless `weights` says otherwise; your own module stays as it is. It is
-    tried once on a blank image of `image_size`, to find the width of its features.
+    Args:
+        backbone: a registered name, timm/NAME, or your module from images to a map or vector.
+            A name starts from ImageNet weights unless `weights` says otherwise; a module stays as
+            it is. Default: the recipe's.
+        recipe: the name of the recipe whose network is built.
+        seed: of the random weights.
+        image_size: such as "256x128". A ViT is built for it, and any backbone is tried on it.
+        settings: those of `model.*`, over the recipe's.
     """
     registry = Registry()
     base = registry.get("recipes", recipe).settings if recipe else {}
@@ -59,12 +64,18 @@ def create_model(
     else:
         named = {"backbone": backbone} if backbone else {}
         chosen = build_settings(over_recipe(base, size, {"model": named | settings}))
-        spec = registry.get("backbones", chosen.model.backbone)
+        spec = find_backbone(registry, chosen.model.backbone)
     return build_model(spec, chosen, seed)
 
 
 def load_domain(source: DomainLike, data_root: PathLike | None = None, **settings: Any) -> Domain:
-    """A data set's name, a folder or a manifest, as `--domain` takes it. Settings: `data.*`."""
+    """One domain, as `--domain` reads it.
+
+    Args:
+        source: a data set's name, a folder or a manifest, optionally as NAME=PATH.
+        data_root: where the named data sets are. Default: LREID_DATA_ROOT.
+        settings: those of `data.*`.
+    """
     chosen = build_settings({"data": settings}).data
     return DomainLoader(Registry(), find_data_root(data_root), chosen).load(source)
 
@@ -79,8 +90,12 @@ def make_benchmark(
 ) -> CLScenario:
     """An Avalanche scenario with train, test, unseen and validation streams.
 
-    `settings` are those of `data.*`. To go on with a trained model, pass its `num_identities` as
-    `first_label`.
+    Args:
+        domains: in training order: `Domain` objects, or anything that `load_domain` takes.
+        unseen: domains that are only tested.
+        data_root: where the named data sets are. Default: LREID_DATA_ROOT.
+        first_label: to go on with a trained model, its `num_identities`.
+        settings: those of `data.*`.
     """
     chosen = build_settings({"data": settings}).data
     loader = DomainLoader(Registry(), find_data_root(data_root), chosen)
@@ -89,9 +104,43 @@ def make_benchmark(
 
 
 def create_benchmark(name: str, data_root: PathLike | None = None, **settings: Any) -> CLScenario:
-    """A registered benchmark, at its default recipe's image size. Settings: `data.*`."""
+    """A registered benchmark as an Avalanche scenario, at its default recipe's image size.
+
+    Args:
+        name: see `list_names("benchmarks")`.
+        data_root: where its data sets are. Default: LREID_DATA_ROOT.
+        settings: those of `data.*`.
+    """
     registry = Registry()
     spec = registry.get("benchmarks", name)
     recipe = registry.get("recipes", spec.recipe)
     chosen = build_settings(recipe.settings, spec.settings, {"data": settings}).data
     return make_benchmark(spec.seen, spec.unseen, data_root=data_root, **chosen.model_dump())
+
+
+def report(
+    *runs: PathLike,
+    output: PathLike | None = None,
+    baseline: str | None = None,
+    published: bool = False,
+    pictures: bool = False,
+    data_root: PathLike | None = None,
+    plugins: Sequence[PluginLike] = (),
+) -> Path:
+    """Write report.html, figures/ and tables/, and return the page's path.
+
+    Args:
+        runs: runs, studies' folders, or folders of runs.
+        output: the folder to write into. Default: the one that holds the runs.
+        baseline: the label of the row that differences are taken from. Default: sft.
+        published: add the published rows of order1 or order2.
+        pictures: add ranked matches. They need the data, and put photographs into the page.
+        data_root: where the named data sets are now, for `pictures`.
+        plugins: the plugin files or classes that the runs' networks need, for `pictures`.
+    """
+    from lreid_plugins.reporting.page import write_report  # Slow to import, with its plots.
+
+    def rank(run: Path, domain: str) -> Any:
+        return ranked_matches(Embedder(run, plugins=plugins), domain, data_root)
+
+    return write_report(runs, output, baseline, published, rank if pictures else None)

@@ -2,65 +2,47 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+import lreid_plugins as lp
 from lreid_plugins.plugins.hookspecs import hookimpl
-
-if TYPE_CHECKING:
-    from lreid_plugins.plugins.specs import (
-        BackboneSpec,
-        BenchmarkSpec,
-        DatasetSpec,
-        MetricSpec,
-        Recipe,
-    )
-    from lreid_plugins.training.plugin import StrategyPlugin
-
-# A plugin written before one of these was built in may have its name, and must keep working.
-GIVE_WAY = frozenset(
-    {"dask", "dkp", "ewc", "fuse", "krkc", "lstkc", "lstkc-cpu", "lstkc-plus", "patchkd"}
-    | {"compact", "vit", "resnet-mini-gn", "demo-gn"}
-)
 
 
 @hookimpl
-def lreid_strategies() -> list[type[StrategyPlugin]]:
+def lreid_strategies() -> list[type[lp.StrategyPlugin]]:
     from lreid_plugins.strategies import STRATEGIES
 
     return STRATEGIES
 
 
 @hookimpl
-def lreid_datasets() -> list[DatasetSpec]:
-    from lreid_plugins.data import generated
-    from lreid_plugins.data.readers import standard
+def lreid_datasets() -> list[lp.DatasetSpec]:
+    from lreid_plugins.data.benchmarks import DATASETS
 
-    return [*standard.DATASETS, *generated.DATASETS]
+    return DATASETS
 
 
 @hookimpl
-def lreid_backbones() -> list[BackboneSpec]:
+def lreid_backbones() -> list[lp.BackboneSpec]:
     from lreid_plugins.models.backbones import BACKBONES
 
     return BACKBONES
 
 
 @hookimpl
-def lreid_benchmarks() -> list[BenchmarkSpec]:
+def lreid_benchmarks() -> list[lp.BenchmarkSpec]:
     from lreid_plugins.data.benchmarks import BENCHMARKS
 
     return BENCHMARKS
 
 
 @hookimpl
-def lreid_recipes() -> list[Recipe]:
+def lreid_recipes() -> list[lp.Recipe]:
     from lreid_plugins.config.recipes import RECIPES
 
     return RECIPES
 
 
 @hookimpl
-def lreid_metrics() -> list[MetricSpec]:
+def lreid_metrics() -> list[lp.MetricSpec]:
     from lreid_plugins.evaluation.scoring import METRICS
 
     return METRICS

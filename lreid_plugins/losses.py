@@ -22,10 +22,14 @@ def identity_loss(
     allowed: Tensor | None = None,
     smoothing_classes: int | None = None,
 ) -> Tensor:
-    """Smoothed cross-entropy over the `allowed` entries of each row (default: all).
+    """Smoothed cross-entropy. The target is (1 − smoothing)·onehot + smoothing / n.
 
-    The target is (1 − smoothing)·onehot + smoothing / n. n is the number of allowed entries,
-    unless `smoothing_classes` fixes it.
+    Args:
+        logits: a row for each image.
+        labels: each image's column.
+        smoothing: the share of the target that is spread evenly.
+        allowed: which entries of each row take part. Default: all.
+        smoothing_classes: n. Default: the number of allowed entries.
     """
     if allowed is None:
         allowed = torch.ones_like(logits, dtype=torch.bool)
@@ -36,7 +40,10 @@ def identity_loss(
 
 
 def hardest_distances(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's Euclidean distance to its farthest positive and to its nearest negative."""
+    """Each row's Euclidean distance to its farthest positive and to its nearest negative.
+
+    Rows of `features` with equal `labels` are positives.
+    """
     squares = features.square().sum(1)
     distances = (squares[:, None] + squares - 2 * features @ features.T).clamp(min=1e-12).sqrt()
     same = labels[:, None] == labels
@@ -44,14 +51,17 @@ def hardest_distances(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]
 
 
 def triplet(features: Tensor, labels: Tensor, margin: float | None = 0.3) -> Tensor:
-    """Batch-hard triplet loss: a hinge with this margin, or softplus if it is None."""
+    """Batch-hard triplet loss on rows of `features`, of the people in `labels`.
+
+    It is a hinge with this `margin`, or softplus if that is None.
+    """
     positive, negative = hardest_distances(features, labels)
     gap = positive - negative
     return (F.softplus(gap) if margin is None else F.relu(gap + margin)).mean()
 
 
 def distillation(logits: Tensor, teacher_logits: Tensor, temperature: float = 2.0) -> Tensor:
-    """T² times the cross-entropy from the teacher's classes to the student's.
+    """T² times the cross-entropy from `teacher_logits` to `logits`, at the `temperature` T.
 
     The student's softmax runs over all its classes, so new classes' logits are pushed down.
     """
@@ -61,13 +71,13 @@ def distillation(logits: Tensor, teacher_logits: Tensor, temperature: float = 2.
 
 
 def affinity(features: Tensor, temperature: float = 0.1) -> Tensor:
-    """For each row, the softmax of its cosine similarities to all rows, itself included."""
+    """For each row of `features`, the softmax at `temperature` of its cosines to all rows."""
     unit = F.normalize(features)
     return (unit @ unit.T / temperature).softmax(1)
 
 
 def divergence(target: Tensor, prediction: Tensor) -> Tensor:
-    """KL(target ‖ prediction) of rows of probabilities, averaged. Neither side is detached."""
+    """KL(`target` ‖ `prediction`) of rows of probabilities, averaged. Neither is detached."""
     tiny = torch.finfo(target.dtype).tiny  # At a low temperature, a probability rounds to 0.
     return (
         (target * (target.clamp(min=tiny).log() - prediction.clamp(min=tiny).log())).sum(1).mean()

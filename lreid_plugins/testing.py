@@ -9,12 +9,14 @@ import torch
 from PIL.Image import Image
 
 from lreid_plugins._utils.errors import TrainingError, UserError
-from lreid_plugins.api import create_model, create_strategy
-from lreid_plugins.config.settings import Settings, build_settings
+from lreid_plugins.config.layers import build_settings
+from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.generated import SITES, generate
 from lreid_plugins.data.loading.streams import build_scenario
-from lreid_plugins.models.factory import weights_digest
+from lreid_plugins.models.factory import build_model, find_backbone, weights_digest
+from lreid_plugins.plugins.registry import Registry
+from lreid_plugins.runs.plan import named_method
 from lreid_plugins.training.checkpoint import tensors_in
 from lreid_plugins.training.plugin import StrategyPlugin
 from lreid_plugins.training.trainer import ReIDTrainer
@@ -41,10 +43,13 @@ def check_strategy(
 ) -> list[str]:
     """Train on three tiny generated domains, and raise AssertionError naming each failed check.
 
-    Returns the names of the checks that passed. `settings` go over the tiny recipe, for a method
-    that needs a certain backbone or image size.
+    Returns the names of the checks that passed.
+
+    Args:
+        strategy: a method, its class, or its registered name.
+        settings: over the tiny recipe, for a method that needs a certain backbone or image size.
     """
-    given: Any = create_strategy(strategy) if isinstance(strategy, str) else strategy
+    given: Any = named_method(strategy, {}) if isinstance(strategy, str) else strategy
     method = given() if isinstance(given, type) else given
     chosen = build_settings(TINY, settings)
     try:
@@ -80,7 +85,7 @@ class _Trial:
         domains = [self._watched(generate(name, 6, 0, 1)) for name in list(SITES)[:3]]
         self.stream = build_scenario(domains, [], settings.data).train_stream
         self.trainer = ReIDTrainer(
-            model=create_model(image_size=settings.data.image_size, **settings.model.model_dump()),
+            model=build_model(find_backbone(Registry(), settings.model.backbone), settings, seed=0),
             plugins=[method.fresh()],
             settings=settings,
             device="cpu",
@@ -121,7 +126,8 @@ class _Trial:
 def _changes_training(trial: _Trial) -> str | None:
     if trial.method.name == "sft":
         return None
-    if trial.digest() == _Trial(create_strategy("sft"), trial.settings).train().digest():
+    plain = Registry().built_in("strategies", "sft")()
+    if trial.digest() == _Trial(plain, trial.settings).train().digest():
         return "it ends with exactly sft's weights. Does a loss depend on step.output?"
     return None
 

@@ -1,5 +1,6 @@
 """The docs' code runs, and the public names are exactly the documented ones."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import lreid_plugins as lp
-from lreid_plugins import losses
+from lreid_plugins import losses, testing
 from lreid_plugins.config.recipes import DEMO_GN
 from lreid_plugins.data import generated
 from lreid_plugins.plugins import hookspecs
@@ -22,6 +23,7 @@ PUBLIC = """
     ReIDEvaluationPlugin ReIDModel ReIDTrainer Recipe Record Result RetrievalScores StrategyPlugin
     Study TrainStep TrainingError UserError adapt_strategy compare create_benchmark create_model
     create_strategy evaluate_retrieval extend hookimpl list_names load_domain load_result load_study
+    PooledFeature fuse gem
     load_weights make_benchmark normalise option pick_threshold report resume run
 """
 
@@ -77,3 +79,13 @@ def test_links_lead_somewhere(page):
 def test_ci_runs_the_readmes_test_command():
     command = (REPOSITORY / ".ci/run").read_text().splitlines()[-1]
     assert command in (REPOSITORY / "README.md").read_text().splitlines()
+
+
+def test_each_public_function_explains_every_parameter():
+    public = [getattr(module, name) for module in (lp, losses, testing) for name in module.__all__]
+    functions = [f for f in public if inspect.isfunction(f)]
+    functions += [lp.ReIDTrainer, lp.Embedder, lp.Embedder.embed, lp.Domain.from_folder]
+    assert len(functions) > 25
+    for function in functions:
+        for name in inspect.signature(function).parameters.keys() - {"self"}:
+            assert re.search(rf"`{name}`|^ +{name}: ", function.__doc__, re.M), (function, name)

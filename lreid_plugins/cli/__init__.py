@@ -6,16 +6,17 @@ import signal
 import sys
 import threading
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import click
 
 import lreid_plugins
 from lreid_plugins._utils.errors import Interrupted, TrainingError, UserError
-from lreid_plugins.cli import data, describe, eval, new_plugin, run, search
-from lreid_plugins.cli.torchrun import torchrun_rank
+from lreid_plugins.cli.launch import torchrun_rank
 
 UNFINISHED = 75  # EX_TEMPFAIL: try again.
+COMMANDS = "run compare resume extend eval report search export purge data list describe new_plugin"
 GROUP_FLAGS = ("-h", "--help", "--version")
 
 
@@ -35,7 +36,7 @@ class Bench(click.Group):
         return super().parse_args(ctx, args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return [*self.commands]
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # A table must not fail in an ASCII locale.
@@ -73,6 +74,5 @@ def main() -> None:
     """
 
 
-for module in (run, eval, search, data, describe, new_plugin):
-    for command in module.COMMANDS:
-        main.add_command(command)
+for name in COMMANDS.split():
+    main.add_command(import_module(f"{__name__}.{name}").command, name.replace("_", "-"))

@@ -1,4 +1,4 @@
-"""The `data` commands."""
+"""`lreid-bench data`."""
 
 import json
 from pathlib import Path
@@ -11,11 +11,11 @@ from lreid_plugins.cli import options
 
 
 @click.group()
-def data() -> None:
+def command() -> None:
     """Check, prepare or generate data."""
 
 
-@data.command()
+@command.command()
 @click.argument("domains", metavar="DOMAIN...", nargs=-1, required=True)
 @options.data_root
 @options.settings
@@ -29,7 +29,7 @@ def check(
     as_json: bool,
 ) -> None:
     """Count each split, and find what would stop a run or distort its scores."""
-    from lreid_plugins.config.settings import build_settings
+    from lreid_plugins.config.layers import build_settings
     from lreid_plugins.data.audit import audit
     from lreid_plugins.data.sources import DomainLoader, find_data_root, split_name
     from lreid_plugins.plugins.registry import Registry
@@ -56,7 +56,7 @@ def check(
     refuse("A run on this data would fail:", problems)
 
 
-@data.command()
+@command.command()
 @click.argument("name")
 @options.data_root
 def prepare(name: str, data_root: str | None) -> None:
@@ -92,7 +92,7 @@ def prepare(name: str, data_root: str | None) -> None:
     click.echo(f"{name}: {len(crops):,} crops are ready in {crops[0].parents[1]}")
 
 
-@data.command()
+@command.command()
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option(
     "--people", type=click.IntRange(2, 9999), default=120, help="At each site. Default: 120."
@@ -108,6 +108,3 @@ def generate(folder: Path, people: int) -> None:
     for name, target in targets.items():
         write_site(name, target, people)
         click.echo(f"{target}: {people} generated people")
-
-
-COMMANDS = [data]

@@ -1,4 +1,4 @@
-"""The `eval` command."""
+"""`lreid-bench eval`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 DROP_BEYOND_MARGIN = 3
 
 
-@click.command("eval")
+@click.command()
 @options.model
 @click.option("--domain", required=True, help="One of the run's domains by name, or any other.")
 @click.option("--rerank", is_flag=True, help="Use k-reciprocal re-ranking.")
@@ -41,7 +41,7 @@ DROP_BEYOND_MARGIN = 3
 @options.moved
 @options.device
 @options.as_json
-def eval_(
+def command(
     run: str,
     step: int | None,
     against: str | None,
@@ -92,6 +92,3 @@ def _print(found: Assessment) -> None:
         )
     rows = [[f"{m.run}, step {m.step}", *map(percent, m.scores.values())] for m in found.models]
     Table("eval", title, ["model", *found.models[0].scores], rows, notes).print()
-
-
-COMMANDS = [eval_]

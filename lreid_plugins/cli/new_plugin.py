@@ -66,12 +66,12 @@ def test_the_method_is_sound():
 }
 
 
-@click.command("new-plugin")
+@click.command()
 @click.argument("name")
 @click.option(
     "--output", type=click.Path(path_type=Path), help="The folder to write. Default: NAME."
 )
-def new_plugin(name: str, output: Path | None) -> None:
+def command(name: str, output: Path | None) -> None:
     """Write an installable package with a working method and a passing test."""
     from lreid_plugins.config.settings import SECTIONS
     from lreid_plugins.plugins.registry import Registry
@@ -98,6 +98,3 @@ def new_plugin(name: str, output: Path | None) -> None:
     click.echo(
         f"  pytest {folder}\n  pip install -e {folder.absolute()}\n  lreid-bench --strategy {name}"
     )
-
-
-COMMANDS = [new_plugin]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -21,7 +22,7 @@ def together(*decorators: Decorator) -> Decorator:
 def assignments(
     ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, Any]:
-    from lreid_plugins.config.settings import parse_assignment
+    from lreid_plugins.config.layers import parse_assignment
 
     return dict(map(parse_assignment, given))
 
@@ -36,6 +37,7 @@ def _seconds(ctx: click.Context, param: click.Parameter, given: str | None) -> f
     raise click.BadParameter("write seconds, or a time such as 90m, 4h or 03:50:00.")
 
 
+new_file = click.Path(dir_okay=False, path_type=Path)
 run_argument = click.argument("run", type=click.Path())
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device = click.option("--device", help="auto (the default), cpu, cuda or cuda:N.")

@@ -7,15 +7,32 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 from pydantic import ConfigDict, Field, PydanticSchemaGenerationError, TypeAdapter, ValidationError
 
 from lreid_plugins._utils.errors import refuse, unknown
-from lreid_plugins.config.settings import explain
+from lreid_plugins.config.layers import explain
+from lreid_plugins.config.terms import Terms
 
 
-def option(default: Any, help: str, *, published: bool | None = None, **limits: float) -> Any:
-    """A dataclass field with a description and limits (`ge`, `gt`, `le`, `lt`).
+def option(
+    default: Any,
+    help: str,
+    *,
+    published: bool | None = None,
+    affects_scores: bool = True,
+    absent: Any = dataclasses.MISSING,
+    **limits: float,
+) -> Any:
+    """A method's option, as a dataclass field.
 
-    `published` says whether the default is the paper's or its code's, or the implementer's choice.
+    Args:
+        default: its value unless one is set.
+        help: what `lreid-bench describe` says of it.
+        published: whether the default is the paper's or its code's, or the implementer's choice.
+        affects_scores: false if runs that differ in it may share a row of a table.
+        absent: for an option that is added later, the value by which stored runs behaved.
+            Without it they are taken to have had the default.
+        limits: any of `ge`, `gt`, `le` and `lt`.
     """
-    metadata = {"help": help, "published": published, "limits": limits}
+    terms = Terms.of(default, affects_scores, absent)
+    metadata = {"help": help, "published": published, "limits": limits, "terms": terms}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -24,6 +41,7 @@ class Option(NamedTuple):
     default: Any
     help: str
     published: bool | None
+    terms: Terms
 
 
 def _fields(method: Any) -> list[dataclasses.Field[Any]]:
@@ -35,15 +53,18 @@ def option_values(method: Any) -> dict[str, Any]:
     return {field.name: getattr(method, field.name) for field in _fields(method)}
 
 
-def describe_options(method_class: type) -> list[Option]:
+def describe_options(method: Any) -> list[Option]:
     return [
         Option(
             field.name,
-            field.default_factory() if callable(field.default_factory) else field.default,
+            default := field.default_factory()
+            if callable(field.default_factory)
+            else field.default,
             field.metadata.get("help", ""),
             field.metadata.get("published"),
+            field.metadata.get("terms") or Terms.of(default),
         )
-        for field in _fields(method_class)
+        for field in _fields(method)
     ]
 
 

@@ -1,6 +1,18 @@
-"""The built-in recipes."""
+"""What a recipe is, and the built-in ones."""
 
-from lreid_plugins.plugins.specs import Recipe
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A network, sampler, optimiser and schedule, as dotted settings."""
+
+    name: str
+    description: str
+    settings: Mapping[str, Any]
+
 
 # In a short run, a triplet loss at full weight from the start collapses the features before the
 # identity loss has spread them out.

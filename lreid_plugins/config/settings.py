@@ -1,8 +1,7 @@
-"""Every setting of a run, and how layers of them merge."""
+"""Every setting of a run."""
 
 import re
-import tomllib
-from collections.abc import Iterator, Mapping
+from dataclasses import MISSING
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
@@ -11,11 +10,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationError,
     model_validator,
 )
 
-from lreid_plugins._utils.errors import UserError, refuse, unknown
+from lreid_plugins.config.terms import Terms
 
 T = TypeVar("T")
 
@@ -35,17 +33,17 @@ def _in_order(ramp: tuple[float, float]) -> tuple[float, float]:
     return ramp
 
 
-def _lower(value: Any) -> Any:
+def lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
 def _labelled(value: Any) -> Any:
-    return "labelled" if _lower(value) == "labeled" else _lower(value)
+    return "labelled" if lower(value) == "labeled" else lower(value)
 
 
 def _none(value: Any) -> Any:
     """TOML has no null, so `none` stands for it."""
-    return None if _lower(value) == "none" else value
+    return None if lower(value) == "none" else value
 
 
 def _listed(value: Any) -> Any:
@@ -56,7 +54,7 @@ def _listed(value: Any) -> Any:
 
 def _switch(value: Any) -> Any:
     """A strength may be written as a switch."""
-    return {"true": 1, "false": 0}.get(_lower(value), value) if isinstance(value, str) else value
+    return {"true": 1, "false": 0}.get(lower(value), value) if isinstance(value, str) else value
 
 
 def _not_boolean(value: Any) -> Any:
@@ -70,13 +68,26 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Side = Annotated[int, Field(ge=16, le=1024)]
 Maybe = Annotated[T | None, BeforeValidator(_none)]
-Choice = Annotated[T, BeforeValidator(_lower)]
+Choice = Annotated[T, BeforeValidator(lower)]
 Epochs = Annotated[tuple[Count, ...], BeforeValidator(_listed)]
 Ramp = Annotated[tuple[Fraction, Fraction], BeforeValidator(_listed), AfterValidator(_in_order)]
 
 
-def _setting(default: Any, description: str, **limits: Any) -> Any:
-    return Field(default, description=description, **limits)
+def _setting(
+    default: Any,
+    description: str,
+    *,
+    affects_scores: bool = True,
+    absent: Any = MISSING,
+    fingerprint: Literal["always", "never", "if changed"] = "if changed",
+    **limits: Any,
+) -> Any:
+    """A new setting gives `absent`: the value by which earlier releases behaved.
+
+    `fingerprint` says when one under `model` is part of `Embedder.fingerprint`.
+    """
+    notes: Any = dict(Terms.of(default, affects_scores, absent), fingerprint=fingerprint)
+    return Field(default, description=description, json_schema_extra=notes, **limits)
 
 
 class Section(BaseModel):
@@ -95,10 +106,14 @@ class DataSettings(Section):
         0, "hold each domain's last N training identities out as a validation stream", ge=0
     )
     validation_cameras: Choice[Literal["mixed", "apart"]] = _setting(
-        "mixed", "apart: where there are two cameras, one gives all the validation queries"
+        "mixed",
+        "apart: where there are two cameras, one gives all the validation queries",
+        absent="mixed",
     )
     split_seed: int = _setting(0, "seed of the splits; the run's seed does not change them")
-    split_files: dict[str, str] = _setting({}, "data set name -> an existing splits.json to use")
+    split_files: dict[str, str] = _setting(
+        {}, "data set name -> an existing splits.json to use", affects_scores=False
+    )
     test_fraction: float = _setting(
         0.5, "share of the identities that test, for own data without a split", gt=0, lt=1
     )
@@ -107,33 +122,64 @@ class DataSettings(Section):
         "detected", "which of CUHK03's boxes to use"
     )
     msmt17: Choice[Literal["any", "v1", "v2"]] = _setting("any", "MSMT17's release; any: V1 first")
-    partial: bool = _setting(False, "run a benchmark without its missing sets, labelled partial")
+    partial: bool = _setting(
+        False, "run a benchmark without its missing sets, labelled partial", affects_scores=False
+    )
     cache_mb: int = _setting(
-        2048, "memory for decoded training images, and as much again for test images", ge=0
+        2048,
+        "memory for decoded training images, and as much again for test images",
+        affects_scores=False,
+        ge=0,
     )
 
 
 class ModelSettings(Section):
-    backbone: str = _setting("resnet18", "see `lreid-bench list backbones`, or timm/NAME")
-    weights: str = _setting("imagenet", "a hub id, a file, imagenet or none")
-    last_stride: Annotated[int, Field(ge=1, le=2)] = _setting(2, "stride of a ResNet's last stage")
-    stem_relu: bool = _setting(True, "keep the ReLU after a ResNet's first BatchNorm")
+    backbone: str = _setting(
+        "resnet18", "see `lreid-bench list backbones`, or timm/NAME", fingerprint="always"
+    )
+    # Runs are compared by a digest of the weights themselves, as they are by one of their data.
+    weights: str = _setting(
+        "imagenet", "a hub id, a file, imagenet or none", affects_scores=False, fingerprint="never"
+    )
+    last_stride: Annotated[int, Field(ge=1, le=2)] = _setting(
+        2, "stride of a ResNet's last stage", fingerprint="always"
+    )
+    stem_relu: bool = _setting(
+        True, "keep the ReLU after a ResNet's first BatchNorm", fingerprint="always"
+    )
     stem_pool: Choice[Literal["padded", "ceil"]] = _setting(
         "padded", "a ResNet's max-pool: with padding 1, or with none and rounding up"
     )
     unit_filters: bool = _setting(
-        False, "scale a ResNet's starting filters to a mean length of 1, which SGD may need"
+        False,
+        "scale a ResNet's starting filters to a mean length of 1, which SGD may need",
+        absent=False,
+        fingerprint="never",
     )
-    drop_path: float = _setting(0.0, "stochastic depth of a timm backbone", ge=0, lt=1)
+    drop_path: float = _setting(
+        0.0, "stochastic depth of a timm backbone", absent=0.0, fingerprint="never", ge=0, lt=1
+    )
     pooling: Choice[Literal["average", "gem", "token"]] = _setting(
-        "average", "gem has a fixed p of 3; token is a ViT's class token"
+        "average", "gem has a fixed p of 3; token is a ViT's class token", fingerprint="always"
     )
     test_feature: Choice[Literal["embedding", "pooled"]] = _setting(
-        "embedding", "what is scored: the newest BN neck's output, or its input"
+        "embedding", "what is scored: the newest BN neck's output, or its input", absent="embedding"
     )
     heads: Choice[Literal["per-domain", "growing"]] = _setting(
-        "per-domain", "a BN neck and classifier for each domain, or one that grows"
+        "per-domain",
+        "a BN neck and classifier for each domain, or one that grows",
+        fingerprint="always",
     )
+
+    def fingerprinted(self) -> dict[str, Any]:
+        """Those that decide what a set of weights computes."""
+        notes = {name: declared()[f"model.{name}"].json_schema_extra or {} for name, _ in self}
+        return {
+            name: value
+            for name, value in self
+            if (when := notes[name].get("fingerprint", "never")) != "never"
+            and (when == "always" or value != notes[name]["absent"])
+        }
 
 
 class AugmentSettings(Section):
@@ -141,7 +187,11 @@ class AugmentSettings(Section):
     pad: int = _setting(5, "black border, in pixels, before the random crop", ge=0, le=256)
     erase: Fraction = _setting(0.0, "chance of random erasing")
     colour: Annotated[float, BeforeValidator(_switch)] = _setting(
-        0.0, "strength of random exposure, tint, gamma and saturation; 1 is usual", ge=0, le=4
+        0.0,
+        "strength of random exposure, tint, gamma and saturation; 1 is usual",
+        absent=0.0,
+        ge=0,
+        le=4,
     )
 
 
@@ -168,10 +218,14 @@ class TrainSettings(Section):
         "identity", "a person's K images: any, or one and then K−1 from other cameras"
     )
     even_repeats: bool = _setting(
-        False, "a person with fewer than K images gives each of them before any comes twice"
+        False,
+        "a person with fewer than K images gives each of them before any comes twice",
+        absent=False,
     )
     mix_domains: bool = _setting(
-        True, "false: where several domains train at once, each batch is of one of them"
+        True,
+        "false: where several domains train at once, each batch is of one of them",
+        absent=True,
     )
     new_rows: Choice[Literal["random", "centres"]] = _setting(
         "random", "a later domain's classifier starts near 0, or at its people's mean features"
@@ -181,7 +235,7 @@ class TrainSettings(Section):
     weight_decay: float = _setting(
         0.0, "on every trained parameter: an L2 term or, with adamw, decoupled", ge=0
     )
-    clip: Maybe[Positive] = _setting(None, "largest length of the whole gradient")
+    clip: Maybe[Positive] = _setting(None, "largest length of the whole gradient", absent=None)
     schedule: Choice[Literal["one-cycle", "step", "cosine"]] = _setting(
         "one-cycle", "learning-rate schedule"
     )
@@ -246,100 +300,26 @@ class Settings(Section):
     train: TrainSettings = TrainSettings()
     eval: EvalSettings = EvalSettings()
 
+    def dotted(self) -> dict[str, Any]:
+        """Each setting's value as JSON, by its dotted name."""
+        sections = self.model_dump(mode="json").items()
+        return {f"{section}.{k}": v for section, values in sections for k, v in values.items()}
+
 
 SECTIONS = tuple(Settings.model_fields)
-# These change how a run is carried out, or are already reflected in the data's fingerprints.
-NO_EFFECT_ON_SCORES = frozenset({"data.cache_mb", "data.split_files", "data.partial"})
 
 
-def descriptions() -> dict[str, str]:
-    """Every setting's dotted name and meaning."""
+def declared() -> dict[str, Any]:
+    """Each setting's pydantic field, by its dotted name."""
     return {
-        f"{section}.{name}": field.description or ""
-        for section in SECTIONS
-        for name, field in type(getattr(Settings(), section)).model_fields.items()
+        f"{section}.{name}": field
+        for section, values in Settings()
+        for name, field in type(values).model_fields.items()
     }
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested tables as dotted names. The names of sections and settings ignore letter case."""
-
-    def items() -> Iterator[tuple[str, Any]]:
-        for key, value in values.items():
-            parts = f"{prefix}{key}".strip().split(".", 2)
-            name = ".".join([part.lower() for part in parts[:2]] + parts[2:])
-            if isinstance(value, Mapping):
-                yield from flatten(value, f"{name}.").items()
-            else:
-                yield name, value
-
-    return dict(items())
-
-
-def merge(*layers: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Dotted settings in which later layers win."""
-    merged: dict[str, Any] = {}
-    for layer in layers:
-        flat = flatten(layer or {})
-        for name in ("epochs", "steps_per_epoch"):
-            if f"train.{name}" in flat:
-                merged.pop(f"train.first_{name}", None)
-        merged.update(flat)
-    return merged
-
-
-def over_recipe(recipe: Mapping[str, Any], *layers: Mapping[str, Any] | None) -> dict[str, Any]:
-    """As `merge`, but the recipe's weights stay behind with its backbone."""
-    own, asked = flatten(recipe), merge(*layers)
-    backbone = own.get("model.backbone", ModelSettings().backbone)
-    changed = _lower(asked.get("model.backbone", backbone)) != backbone
-    if changed and _lower(own.get("model.weights")) != "none":
-        own.pop("model.weights", None)
-    return merge(own, *layers)
-
-
-def parse_assignment(text: str) -> tuple[str, Any]:
-    """`name=value` as typed after --set. Lists and tables are TOML; the rest stays text."""
-    name, equals, value = (part.strip() for part in text.partition("="))
-    if not equals or not name:
-        raise UserError(f"--set {text!r}: write NAME=VALUE, such as train.epochs=10.")
-    if not value.startswith(("[", "{", '"')):
-        return name, value
-    try:
-        return name, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"--set {text!r}: the value is not valid TOML ({error}).") from error
-
-
-def explain(error: ValidationError, prefix: str = "") -> list[str]:
-    """One line for each value that pydantic refused."""
-    lines = []
-    for item in error.errors():
-        name = prefix + ".".join(part for part in item["loc"] if isinstance(part, str))
-        value = "" if isinstance(item["input"], Mapping) else f" = {item['input']!r}"
-        lines.append(f"{name}{value}: {item['msg'].removeprefix('Value error, ')}")
-    return lines
-
-
-def build_settings(*layers: Mapping[str, Any] | None) -> Settings:
-    """Validated settings from layers of nested or dotted names."""
-    known = descriptions()
-    tree: dict[str, Any] = {}
-    problems = []
-    for name, value in merge(*layers).items():
-        *parents, leaf = parts = name.split(".")
-        if ".".join(parts[:2]) not in known:
-            problems.append(str(unknown("setting", name, known)))
-            continue
-        node = tree
-        for parent in parents:
-            if not isinstance(node.get(parent), dict):
-                node[parent] = {}
-            node = node[parent]
-        node[leaf] = value
-    try:
-        settings = Settings.model_validate(tree)
-    except ValidationError as error:
-        problems += explain(error)
-    refuse("Some settings are not valid (`lreid-bench list settings` shows them all):", problems)
-    return settings
+def setting_terms() -> dict[str, Terms]:
+    return {
+        name: Terms(**field.json_schema_extra or dict(Terms.of(field.default)))
+        for name, field in declared().items()
+    }

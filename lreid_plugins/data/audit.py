@@ -10,10 +10,11 @@ from PIL import Image
 
 from lreid_plugins._utils.errors import UserError
 from lreid_plugins.config.settings import TrainSettings
-from lreid_plugins.data.domain import SPLITS, Domain, Record
+from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.images import in_threads, read_image
 from lreid_plugins.data.loading.sampler import check_batch_fits
 from lreid_plugins.data.readers.standard import PUBLISHED_COUNTS
+from lreid_plugins.data.record import SPLITS, Record
 from lreid_plugins.data.verify import check_domain, leaked_identities, unmatched_queries
 
 THUMBNAIL = (8, 16)

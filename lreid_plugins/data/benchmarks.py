@@ -1,13 +1,16 @@
-"""The named benchmarks."""
+"""The named benchmarks and data sets."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from lreid_plugins.config.settings import DataSettings
-from lreid_plugins.data.domain import Domain, identities
+from lreid_plugins.data import generated
+from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.readers import standard
 from lreid_plugins.data.readers.standard import market_style, random_splits
 from lreid_plugins.data.readers.standard.locate import only
+from lreid_plugins.data.record import identities
 from lreid_plugins.plugins.specs import BenchmarkSpec, DatasetSpec
 
 
@@ -67,3 +70,5 @@ BENCHMARKS = [
     _standard_order("order1-lpw", "market1501", "cuhksysu", "lpw", "msmt17", "cuhk03"),
     _standard_order("order2-lpw", "lpw", "msmt17", "market1501", "cuhksysu", "cuhk03"),
 ]
+
+DATASETS = [*standard.DATASETS, *generated.DATASETS]

@@ -2,40 +2,23 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from lreid_plugins._utils.errors import UserError
 from lreid_plugins._utils.files import PathLike
+from lreid_plugins.config.layers import build_settings
+from lreid_plugins.data.readers.folder import read_folder
+from lreid_plugins.data.readers.in_memory import read_datasets
+from lreid_plugins.data.readers.manifest import read_manifest
+from lreid_plugins.data.record import SPLITS, Record
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-SPLITS = ("train", "query", "gallery")
 _TEXT = {str, type(None)}
-
-
-class Record(NamedTuple):
-    """One image. Identities, cameras and tracklets are text, and belong to their domain."""
-
-    path: str
-    identity: str
-    camera: str | None = None
-    tracklet: str | None = None
-
-    @property
-    def view(self) -> tuple[str, str]:
-        """Images of one identity that share this are too alike to count as a match."""
-        if self.camera is not None:
-            return "camera", self.camera
-        return ("image", self.path) if self.tracklet is None else ("tracklet", self.tracklet)
-
-    def is_dropped_for(self, query: Record, cross_camera: bool = False) -> bool:
-        """The camera rule: this gallery image is left out of that query's ranking."""
-        return self.view == query.view and (cross_camera or self.identity == query.identity)
 
 
 def _as_record(given: Sequence[Any]) -> Record:
@@ -108,37 +91,33 @@ class Domain:
 
     @staticmethod
     def from_folder(path: PathLike, name: str | None = None, **settings: Any) -> Domain:
-        """A folder for each person, Market-style file names, or train/query/gallery folders.
+        """From a folder for each person, Market-style file names, or train/query/gallery folders.
 
-        `settings` are those of `data.*`: split_seed, test_fraction and frames_per_tracklet.
+        Args:
+            path: the folder.
+            name: by default the folder's.
+            settings: those of `data.*`, such as split_seed, test_fraction and frames_per_tracklet.
         """
-        from lreid_plugins.config.settings import build_settings
-        from lreid_plugins.data.readers.folder import read_folder
 
-        return read_folder(Path(path), name, build_settings({"data": settings}).data)
+        return Domain(**read_folder(Path(path), name, build_settings({"data": settings}).data))
 
     @staticmethod
     def from_csv(path: PathLike, name: str | None = None, **settings: Any) -> Domain:
-        """A manifest with path and person, and optionally camera, split and tracklet."""
-        from lreid_plugins.config.settings import build_settings
-        from lreid_plugins.data.readers.manifest import read_manifest
+        """From a manifest with path and person, and optionally camera, split and tracklet.
 
-        return read_manifest(Path(path), name, build_settings({"data": settings}).data)
+        Args:
+            path: the CSV file.
+            name: by default the file's.
+            settings: those of `data.*`, such as split_seed, test_fraction and frames_per_tracklet.
+        """
+
+        return Domain(**read_manifest(Path(path), name, build_settings({"data": settings}).data))
 
     @staticmethod
     def from_datasets(name: str, *, train: Any = (), query: Any = (), gallery: Any = ()) -> Domain:
-        """Indexable data sets whose items are (image, identity) or (image, identity, camera)."""
-        from lreid_plugins.data.readers.in_memory import read_datasets
+        """The domain `name`, from indexable data sets for `train`, `query` and `gallery`.
 
-        return read_datasets(name, {"train": train, "query": query, "gallery": gallery})
+        Their items are (image, identity) or (image, identity, camera).
+        """
 
-
-def natural_key(text: str) -> tuple[list[str | int], str]:
-    """Sorts numbers inside text by value: 2 comes before 10."""
-    parts = re.split(r"([0-9]{1,18})", text)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
-
-
-def identities(records: Iterable[Record]) -> list[str]:
-    """The records' identities, smallest first."""
-    return sorted({record.identity for record in records}, key=natural_key)
+        return Domain(name, **read_datasets({"train": train, "query": query, "gallery": gallery}))

@@ -16,14 +16,15 @@ from PIL import Image, ImageDraw
 from lreid_plugins._utils.files import write_bytes
 from lreid_plugins._utils.hashing import seed_for
 from lreid_plugins.config.settings import DataSettings
-from lreid_plugins.data.domain import Domain, Record
+from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.readers.folder import GENERATED_MARK
+from lreid_plugins.data.record import Record
 from lreid_plugins.data.splitting import split_queries
 from lreid_plugins.plugins.specs import DatasetSpec
 
 Colour = tuple[int, int, int]
 HEIGHT, WIDTH = 128, 64
 CAMERAS = 3
-GENERATED_MARK = ".generated"
 PATTERNS = ("plain", "bands", "wide-bands", "stripes", "checks", "sash", "patch", "split")
 SKINS = [(240, 205, 180), (205, 160, 120), (150, 105, 70), (95, 65, 45)]
 

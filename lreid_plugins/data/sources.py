@@ -10,6 +10,8 @@ from lreid_plugins._utils.errors import UserError, refuse, unknown
 from lreid_plugins._utils.files import PathLike, absolute
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.readers.folder import read_folder
+from lreid_plugins.data.readers.manifest import read_manifest
 from lreid_plugins.data.readers.standard.locate import MissingDataError
 from lreid_plugins.data.readers.standard.random_splits import TAKE_SPLIT_FILES
 from lreid_plugins.plugins.registry import Registry
@@ -113,13 +115,11 @@ class DomainLoader:
         return registered(name)
 
     def _read_path(self, path: Path, name: str | None) -> Domain:
-        from lreid_plugins.data.readers.folder import read_folder
-        from lreid_plugins.data.readers.manifest import read_manifest
-
         path = path.expanduser()
         if not path.exists() and (path.suffix or len(path.parts) > 1):
             raise UserError(f"There is no folder or manifest at {path}. Check the path.")
         if not path.exists():
             error = unknown("data set", path.name, self.registry.entries("datasets"))
             raise UserError(f"{error} There is no folder of that name either.")
-        return (read_folder if path.is_dir() else read_manifest)(path, name, self.settings)
+        read = read_folder if path.is_dir() else read_manifest
+        return Domain(**read(path, name, self.settings))

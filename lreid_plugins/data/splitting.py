@@ -1,13 +1,11 @@
-"""Seeded splits, the cut to the first identities, and the validation hold-out."""
+"""Seeded splits of records."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
-from lreid_plugins._utils.errors import UserError
 from lreid_plugins._utils.hashing import digest, shuffled
 from lreid_plugins.config.settings import DataSettings
-from lreid_plugins.data.domain import Domain, Record, identities, natural_key
+from lreid_plugins.data.record import Record, natural_key
 
 
 def by_identity(records: Iterable[Record]) -> dict[str, list[Record]]:
@@ -85,36 +83,3 @@ def thin_tracklets(records: Sequence[Record], frames: int | None) -> Sequence[Re
         count = min(frames, len(members))
         kept.update(members[(2 * i + 1) * len(members) // (2 * count)] for i in range(count))
     return [record for record in records if record.tracklet is None or record in kept]
-
-
-def ordered_identities(domain: Domain, order: str) -> list[str]:
-    """The training identities in the order from which the first N are kept."""
-    smallest = identities(domain.train)
-    if order == "smallest" or not all(n.isdecimal() and n == str(int(n)) for n in smallest):
-        return smallest
-    # The published code relabels in the iteration order of a CPython set of the integer ids.
-    names = [record.identity for record in sorted(domain.train, key=lambda record: record.path)]
-    return [str(number) for number in set(map(int, names))]
-
-
-def select_training(domain: Domain, settings: DataSettings) -> Domain:
-    """Hold out the validation identities, then keep the first `train_identities`."""
-    held, limit = settings.validation_identities, settings.train_identities
-    if not held and limit is None:
-        return domain
-    names = ordered_identities(domain, settings.identity_order)
-    if held:
-        if held >= len(names):
-            raise UserError(
-                f"data.validation_identities={held} leaves nothing to train on: {domain.name!r} "
-                f"has {len(names)} training identities. Hold out fewer."
-            )
-        names, held_names = names[:-held], set(names[-held:])
-        split = split_by_camera if settings.validation_cameras == "apart" else split_queries
-        query, gallery = split(
-            [record for record in domain.train if record.identity in held_names],
-            settings.split_seed,
-        )
-        domain = replace(domain, validation=replace(domain, train=(), query=query, gallery=gallery))
-    kept = set(names[:limit])
-    return replace(domain, train=[record for record in domain.train if record.identity in kept])

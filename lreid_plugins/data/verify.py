@@ -9,8 +9,9 @@ from functools import cached_property, partial
 
 from lreid_plugins._utils.errors import UserError
 from lreid_plugins._utils.hashing import digest
-from lreid_plugins.data.domain import Domain, Record
+from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.images import MAX_FILE_BYTES, in_threads, open_image, read_image
+from lreid_plugins.data.record import Record
 
 
 def _content_digest(domain: Domain, relative: str) -> str | UserError:

@@ -50,6 +50,26 @@ class ScoreMatrix:
         return max(self.rows, default=0)
 
     @property
+    def stages(self) -> list[list[str]]:
+        """The domains that each planned step learns."""
+        return [self.seen] if self.joint else [[name] for name in self.seen]
+
+    @property
+    def is_sequence(self) -> bool:
+        return len(self.stages) == len(self.seen)
+
+    def learned_by(self, step: int) -> list[str]:
+        return [name for stage in self.stages[:step] for name in stage]
+
+    def begin_row(self, step: int, domains: Sequence[str]) -> None:
+        """The step has learned these domains, which take their place in the order."""
+        self.rows[step], self.joint = Row("+".join(domains)), len(domains) > 1
+        for place, domain in enumerate(domains, start=step - 1):
+            if domain not in self.seen[:place]:
+                self.seen = [name for name in self.seen if name != domain]
+                self.seen.insert(place, domain)
+
+    @property
     def metrics(self) -> list[str]:
         cells = (cell for row in self.rows.values() for cell in row.scores.values() if cell)
         return list(dict.fromkeys(name for c in cells for name in c if name not in NOT_METRICS))
@@ -67,7 +87,7 @@ class ScoreMatrix:
         def since(first: int, domain: str, until: int) -> list[float | None]:
             return [at(t, domain) for t in range(first, until + 1)]
 
-        learned = self.seen if self.joint and last else self.seen[:last]
+        learned = self.learned_by(last)
         sequence = [] if self.joint else list(enumerate(learned, start=1))
         first = since(1, learned[0], last) if sequence else []
         return {

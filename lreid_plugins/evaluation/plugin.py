@@ -15,7 +15,6 @@ from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.streams import DomainExperience
 from lreid_plugins.evaluation.matrix import NOT_METRICS, Cell, Row, ScoreMatrix
 from lreid_plugins.evaluation.scoring import Retrieval, domain_retrieval, pool, score_cell
-from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.plugins.specs import MetricSpec
 
@@ -49,20 +48,15 @@ class RetrievalMetric(PluginMetric):
     def after_training_exp(self, strategy: Any) -> None:
         # Avalanche's clock counts this experience only after its periodic evaluation.
         self._mid_domain, self._just_finished = False, strategy.clock.train_exp_counter + 1
-        experience, matrix = strategy.experience, self.matrix
-        matrix.rows[self._just_finished] = Row(trained_on=experience.name)
-        matrix.joint = len(experience.parts) > 1
-        for place, part in enumerate(experience.parts, start=self._just_finished - 1):
-            if part.domain.name not in matrix.seen[:place]:
-                matrix.seen = [name for name in matrix.seen if name != part.domain.name]
-                matrix.seen.insert(place, part.domain.name)
+        domains = [part.domain.name for part in strategy.experience.parts]
+        self.matrix.begin_row(self._just_finished, domains)
 
     def after_training(self, strategy: Any) -> None:
         self._just_finished = 0
 
     def before_eval(self, strategy: Any) -> None:
         self.reset()
-        if isinstance(strategy.model, ReIDModel) and not hasattr(strategy, "reid"):
+        if hasattr(strategy.model, "num_identities") and not hasattr(strategy, "reid"):
             raise UserError(
                 "This strategy would score logits instead of features. "
                 "Call lreid_plugins.adapt_strategy(strategy) first."
@@ -83,8 +77,8 @@ class RetrievalMetric(PluginMetric):
         domain, stream = strategy.experience.domain, strategy.experience.origin_stream.name
         cell = None
         if self._batches:
-            support = getattr(strategy, "reid", None)
-            distance = self.distance or (support.settings.eval.distance if support else "cosine")
+            reid = getattr(strategy, "reid", None)
+            distance = self.distance or (reid.settings.eval.distance if reid else "cosine")
             retrieval = domain_retrieval(domain, torch.cat(self._batches).numpy(), distance)
             self._batches = []
             cell = score_cell(retrieval, self.specs)
@@ -158,8 +152,11 @@ class NamedLosses(PluginMetric):
 class ReIDEvaluationPlugin(EvaluationPlugin):
     """mAP, CMC and mINP of each domain, and the lifelong metrics that follow from them.
 
-    Further Avalanche metrics may be given. `scores` replaces the registered re-ID metrics, and
-    `distance` the strategy's `eval.distance`.
+    Args:
+        metrics: further metrics of Avalanche's.
+        loggers: Avalanche's loggers.
+        distance: takes the place of the strategy's `eval.distance`.
+        scores: take the place of the registered re-ID metrics.
     """
 
     last_metric_results: dict[str, Any]

@@ -48,6 +48,16 @@ def evaluate_retrieval(
     """Score queries against a gallery. Takes tensors or arrays; ids and cameras may be text.
 
     Gallery images of the query's identity and camera are dropped first. Ties go by gallery order.
+
+    Args:
+        query_features: a row for each query.
+        gallery_features: a row for each gallery image.
+        query_ids: each query's person.
+        gallery_ids: each gallery image's person.
+        query_cameras: each query's camera. Without cameras, nothing is dropped.
+        gallery_cameras: each gallery image's camera.
+        distance: cosine or euclidean.
+        max_rank: the length of the CMC curve.
     """
     query, gallery = as_features(query_features, "query"), as_features(gallery_features, "gallery")
     labels = Labels(query_ids, gallery_ids, query_cameras, gallery_cameras)

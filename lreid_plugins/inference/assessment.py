@@ -25,7 +25,7 @@ RESAMPLES = 2000
 def find_domain(run: StoredRun, source: str, data_root: PathLike | None, moved: Any = ()) -> Domain:
     """A domain of the run keeps its stored split. Any other is read as --domain reads it."""
     places = StoredDomains(run, data_root, moved)
-    if source in run.setup["domains"] and source not in run.manifest["purged"]:
+    if source in run.setup.domains and source not in run.record.purged:
         split, domain = places.restore(source)
         changes = split.changes(domain, domain.test)
         refuse(
@@ -43,9 +43,9 @@ def find_stored_gallery(
     run: StoredRun, source: str, queries: str | None, data_root: PathLike | None, moved: Any = ()
 ) -> Domain:
     """A seen domain whose gallery is only labels. Its queries are its own, or all of `queries`."""
-    name = source if source in run.setup["domains"] else named_place(source).name
+    name = source if source in run.setup.domains else named_place(source).name
     if not run.folder.gallery(name).exists():
-        stored = [known for known in run.manifest["seen"] if run.folder.gallery(known).exists()]
+        stored = [known for known in run.record.seen if run.folder.gallery(known).exists()]
         raise UserError(
             f"No gallery is stored for {name!r}. There are: {', '.join(stored) or 'none'}."
         )

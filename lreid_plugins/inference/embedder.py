@@ -13,10 +13,11 @@ from torch import Tensor
 from lreid_plugins._utils.errors import UserError
 from lreid_plugins._utils.files import PathLike
 from lreid_plugins._utils.hashing import digest
-from lreid_plugins.data.domain import Domain, Record
+from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.data.loading.images import in_threads, open_image, read_image, to_rgb, to_tensor
 from lreid_plugins.data.readers.in_memory import as_image
+from lreid_plugins.data.record import Record
 from lreid_plugins.models.factory import weights_digest
 from lreid_plugins.plugins.registry import PluginLike
 from lreid_plugins.runs.plan import registry_for
@@ -28,7 +29,14 @@ Channels = Literal["rgb", "bgr"]
 
 
 class Embedder:
-    """From images of people to the features that a run scores. `step` defaults to the last."""
+    """From images of people to the features that a run scores.
+
+    Args:
+        run: its folder.
+        step: which step's model; 0 is untrained. Default: the last.
+        device: auto, cpu, cuda or cuda:N.
+        plugins: the plugin files or classes that the run's network needs.
+    """
 
     def __init__(
         self,
@@ -51,23 +59,17 @@ class Embedder:
         settings = self.run.settings
         self.image_size: tuple[int, int] = settings.data.image_size
         self.distance: str = settings.eval.distance
-        ignored = {"weights", "unit_filters"}  # They only say where training began.
-        # Users hold fingerprints that were made without stem_pool, so its default is left out.
-        if settings.model.stem_pool == "padded":
-            ignored.add("stem_pool")
-        ignored.add("drop_path")
-        if settings.model.test_feature == "embedding":
-            ignored.add("test_feature")
-        self.fingerprint = digest(
-            weights_digest(self.module), self.image_size, settings.model.model_dump(exclude=ignored)
-        )
+        shape = settings.model.fingerprinted()
+        self.fingerprint = digest(weights_digest(self.module), self.image_size, shape)
         """Features can be compared only if they have the same one."""
 
     def embed(self, images: Any, *, channels: Channels | None = None) -> Tensor:
-        """A row for each image: one image, a list of them, or a batch.
+        """A row of features for each image.
 
-        An image is a path, a PIL image, a C × H × W tensor or an H × W × C array. Arrays need
-        `channels`, since OpenCV's are "bgr"; tensors are taken as "rgb".
+        Args:
+            images: one, a list or a batch. An image is a path, a PIL image, a C × H × W tensor or
+                an H × W × C array.
+            channels: "rgb", or "bgr" as OpenCV has them. Arrays need it; tensors default to "rgb".
         """
         if channels not in (None, "rgb", "bgr"):
             raise UserError(f'channels={channels!r} is not "rgb" or "bgr".')
@@ -79,7 +81,7 @@ class Embedder:
     __call__ = embed
 
     def distances(self, left: Tensor, right: Tensor) -> Tensor:
-        """Between two sets of features, by the run's distance. Smaller is more alike."""
+        """From each row of `left` to each of `right`, by the run's distance. Smaller is nearer."""
         return pairwise_distances(left, right, self.distance)
 
     def embed_records(self, domain: Domain, records: Sequence[Record]) -> Tensor:

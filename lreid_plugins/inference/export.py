@@ -13,10 +13,10 @@ from lreid_plugins.config.settings import ModelSettings
 from lreid_plugins.data.loading.augment import MEAN, STD
 from lreid_plugins.inference.embedder import Embedder
 from lreid_plugins.models.backbones import FeatureMaps
+from lreid_plugins.store.records import ONNX_FORMAT
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
 CHECKED_BATCH_SIZES = (1, 3)
 TOLERANCE = 1e-3
 
@@ -63,7 +63,7 @@ def export_onnx(embedder: Embedder, path: Path) -> float:
     onnx.helper.set_model_props(
         model,
         {
-            "format": str(FORMAT),
+            "format": str(ONNX_FORMAT),
             "preprocessing": json.dumps(preprocessing),
             "distance": embedder.distance,
             "fingerprint": embedder.fingerprint,

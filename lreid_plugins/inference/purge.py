@@ -9,6 +9,7 @@ from lreid_plugins._utils.files import PathLike, cache_folder
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.result import load_result
 from lreid_plugins.store.splits import StoredSplit
+from lreid_plugins.store.study_folder import FIGURES, REPORT_PAGE, StudyFolder
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,9 @@ def purge(run: PathLike, domain: str) -> Purged:
     """It needs no plugin and no data, and can be repeated if it is interrupted."""
     folder = RunFolder(run)
     with folder.locked():
-        manifest = folder.manifest()
-        if domain not in manifest["setup"]["domains"]:
-            raise unknown("domain of this run", domain, manifest["setup"]["domains"])
+        record = folder.record()
+        if domain not in record.setup.domains:
+            raise unknown("domain of this run", domain, record.setup.domains)
         result = load_result(run) if folder.results.exists() else None
         consequences = [
             f"{domain} can no longer be scored from this run's split or stored gallery. Later "
@@ -34,19 +35,19 @@ def purge(run: PathLike, domain: str) -> Purged:
         targets = [*_prepared_crops(folder, domain), folder.searches, *folder.files_of(domain)]
         for place in _report_folders(folder):
             targets += [
-                place / "report.html",
-                *place.glob("figures/*matches*"),
-                *place.glob("figures/*tsne*"),
+                place / REPORT_PAGE,
+                *place.glob(f"{FIGURES}/*matches*"),
+                *place.glob(f"{FIGURES}/*tsne*"),
             ]
-        if result and result.cost["stores_images"] and not manifest["joint"]:
+        if result and result.cost["stores_images"] and result.matrix.is_sequence:
             targets += folder.resume_points()
             consequences.append("The method's stored images are gone: the run cannot be extended.")
         if not (result and result.finished):
             consequences.append(f"The run is unfinished, and cannot resume if it needs {domain}.")
 
-        manifest["purged"] = sorted({*manifest["purged"], domain})
-        manifest["setup"]["domains"][domain]["train_identities"] = None
-        folder.write_manifest(manifest)
+        record.purged = sorted({*record.purged, domain})
+        record.setup.domains[domain].train_identities = None
+        folder.write_record(record)
         if result and domain in result.setup["domains"]:
             result.setup["domains"][domain]["train_identities"] = None
             result.write()
@@ -63,7 +64,7 @@ def purge(run: PathLike, domain: str) -> Purged:
 
 def _report_folders(folder: RunFolder) -> list[Path]:
     study = folder.path.resolve().parent.parent
-    return [folder.path, *([study] if (study / "study.json").exists() else [])]
+    return [folder.path, *([study] if StudyFolder(study).file.exists() else [])]
 
 
 def _prepared_crops(folder: RunFolder, domain: str) -> list[Path]:

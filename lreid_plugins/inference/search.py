@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lreid_plugins._utils.errors import TrainingError, UserError
-from lreid_plugins._utils.hashing import digest, seed_for
+from lreid_plugins._utils.hashing import seed_for
 from lreid_plugins.data.readers.listing import walk_images
 from lreid_plugins.inference.embedder import Embedder
 from lreid_plugins.store.features import read_arrays, write_arrays
@@ -37,8 +37,7 @@ def search(embedder: Embedder, query: Path, gallery: Path, top: int) -> dict[Pat
     """The nearest gallery images of each query."""
     queries, images = list_images(query), list_images(gallery)
     query_features = embedder.embed(queries)
-    store = embedder.run.folder.searches / f"{digest(str(gallery.resolve()))}.safetensors"
-    features = _gallery_features(embedder, images, store)
+    features = _gallery_features(embedder, images, embedder.run.folder.search(gallery))
     matches = {}
     for start in range(0, len(queries), 64):
         rows = embedder.distances(query_features[start : start + 64], features)

@@ -34,8 +34,12 @@ def pick_threshold(
 ) -> Threshold:
     """The largest threshold that keeps to a false-match rate on labelled features.
 
-    With `cameras`, same-person pairs from one camera are left out. Beyond 6,000 images, a fixed
-    sample of them is used.
+    Args:
+        features: a row for each image. Beyond 6,000, a fixed sample of them is used.
+        identities: each image's person.
+        false_match_rate: the share of different-person pairs that may pass.
+        cameras: each image's camera. With them, same-person pairs from one camera are left out.
+        distance: cosine or euclidean, as `Embedder.distance` has it.
     """
     if not 0 < false_match_rate < 1:
         raise UserError(f"false_match_rate={false_match_rate} must lie between 0 and 1.")

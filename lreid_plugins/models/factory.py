@@ -10,8 +10,15 @@ from lreid_plugins._utils.randomness import keyed
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.models.backbones import build_backbone, scale_to_unit_filters
 from lreid_plugins.models.network import ReIDModel, probe
+from lreid_plugins.models.timm_backbones import PREFIX, timm_spec
 from lreid_plugins.models.weights import load_weights
+from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.plugins.specs import BackboneSpec
+
+
+def find_backbone(registry: Registry, name: str) -> BackboneSpec:
+    of_timm = name.strip().lower().startswith(PREFIX) and name not in registry.entries("backbones")
+    return timm_spec(name) if of_timm else registry.get("backbones", name)
 
 
 def build_model(

@@ -134,6 +134,11 @@ class Heads(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
+def gem(feature_map: Tensor) -> Tensor:
+    """Generalised-mean pooling with p = 3, from a B × C × H × W `feature_map` to B × C."""
+    return feature_map.clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3)
+
+
 def _map_and_token(backbone: Any, features: Any) -> tuple[Tensor, Tensor | None]:
     """A backbone's output as a map, and its class token if it has one."""
     dimensions = features.ndim if isinstance(features, Tensor) else 0
@@ -207,7 +212,7 @@ class ReIDModel(nn.Module):
         if self.pooling == "token" and token is not None:
             return token
         if self.pooling == "gem":
-            return feature_map.clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3)
+            return gem(feature_map)
         return feature_map.mean((2, 3))
 
 

@@ -36,7 +36,10 @@ NUMPY_SCALARS: list = [
 
 
 def load_weights(backbone: nn.Module, source: str) -> None:
-    """From a file or a hub id, as `model.weights` takes them. A classifier there is ignored."""
+    """Fill the module `backbone` from `source`, as `model.weights` takes it.
+
+    A classifier there is ignored, and no code is run.
+    """
     state = _read(_locate(source))
     own = backbone.state_dict()
     if isinstance(backbone, TimmBackbone):

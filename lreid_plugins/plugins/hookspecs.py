@@ -2,19 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import pluggy
 
-if TYPE_CHECKING:
-    from lreid_plugins.plugins.specs import (
-        BackboneSpec,
-        BenchmarkSpec,
-        DatasetSpec,
-        MetricSpec,
-        Recipe,
-    )
-    from lreid_plugins.training.plugin import StrategyPlugin
+import lreid_plugins as lp
 
 PROJECT = "lreid_plugins"
 hookspec = pluggy.HookspecMarker(PROJECT)
@@ -22,36 +12,36 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 
 
 @hookspec
-def lreid_strategies() -> list[type[StrategyPlugin]]:
+def lreid_strategies() -> list[type[lp.StrategyPlugin]]:
     """Methods, for --strategy."""
     raise NotImplementedError
 
 
 @hookspec
-def lreid_datasets() -> list[DatasetSpec]:
+def lreid_datasets() -> list[lp.DatasetSpec]:
     """Data sets, for --domain and --unseen."""
     raise NotImplementedError
 
 
 @hookspec
-def lreid_backbones() -> list[BackboneSpec]:
+def lreid_backbones() -> list[lp.BackboneSpec]:
     """Networks, for model.backbone."""
     raise NotImplementedError
 
 
 @hookspec
-def lreid_benchmarks() -> list[BenchmarkSpec]:
+def lreid_benchmarks() -> list[lp.BenchmarkSpec]:
     """Sequences of domains, for --benchmark."""
     raise NotImplementedError
 
 
 @hookspec
-def lreid_recipes() -> list[Recipe]:
+def lreid_recipes() -> list[lp.Recipe]:
     """Named settings, for --recipe."""
     raise NotImplementedError
 
 
 @hookspec
-def lreid_metrics() -> list[MetricSpec]:
+def lreid_metrics() -> list[lp.MetricSpec]:
     """Scores that every domain gets after every step."""
     raise NotImplementedError

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterable
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -11,15 +11,17 @@ from typing import Any, NamedTuple
 
 import pluggy
 
-from lreid_plugins import builtin
 from lreid_plugins._utils.errors import UserError, unknown
 from lreid_plugins._utils.files import PathLike
 from lreid_plugins._utils.hashing import digest
+from lreid_plugins.config.recipes import Recipe
 from lreid_plugins.plugins import hookspecs, specs
 
 log = logging.getLogger(__name__)
 
 BUILT_IN = "built-in"
+# As in pyproject.toml. Named here, it loads first, and also from a checkout that is not installed.
+BUILT_IN_POINT = EntryPoint(BUILT_IN, "lreid_plugins.builtin", hookspecs.PROJECT)
 KINDS = {
     "strategies": "strategy",
     "datasets": "data set",
@@ -35,7 +37,7 @@ _SPEC_TYPES = {
     "datasets": specs.DatasetSpec,
     "backbones": specs.BackboneSpec,
     "benchmarks": specs.BenchmarkSpec,
-    "recipes": specs.Recipe,
+    "recipes": Recipe,
     "metrics": specs.MetricSpec,
 }
 
@@ -66,9 +68,9 @@ class Registry:
         self._manager = pluggy.PluginManager(hookspecs.PROJECT)
         self._manager.add_hookspecs(hookspecs)
         self._entries: dict[str, dict[str, Entry]] = {}
-        self._register(builtin, BUILT_IN)
+        self._register(BUILT_IN_POINT.load(), BUILT_IN)
         # pluggy's own loader gives up at the first entry point that fails.
-        for point in entry_points(group=hookspecs.PROJECT):
+        for point in (p for p in entry_points(group=hookspecs.PROJECT) if p != BUILT_IN_POINT):
             origin = f"package {point.dist.name if point.dist else point.module} ({point.name})"
             try:
                 self._register(point.load(), origin)
@@ -84,18 +86,17 @@ class Registry:
             self._entries[kind] = self._collect(kind)
         return self._entries[kind]
 
-    def entry(self, kind: str, name: str) -> Entry:
-        entries, key = self.entries(kind), name.strip()
-        if entry := entries.get(key) or entries.get(key.lower()):
-            return entry
-        if kind == "backbones" and key.lower().startswith("timm/"):
-            from lreid_plugins.models.timm_backbones import timm_spec
-
-            return Entry(timm_spec(key), BUILT_IN, "timm")
-        raise unknown(KINDS[kind], name, entries)
+    def built_in(self, kind: str, name: str) -> Any:
+        """Also if a plugin has taken its name. None if there is none."""
+        values = getattr(self._manager.get_plugin(BUILT_IN), f"lreid_{kind}")()
+        return next((value for value in values if value.name == name), None)
 
     def get(self, kind: str, name: str) -> Any:
-        return self.entry(kind, name).value
+        entries, key = self.entries(kind), name.strip()
+        entry = entries.get(key) or entries.get(key.lower())
+        if entry is None:
+            raise unknown(KINDS[kind], name, entries)
+        return entry.value
 
     def values(self, kind: str) -> list[Any]:
         return [entry.value for entry in self.entries(kind).values()]
@@ -129,9 +130,8 @@ class Registry:
             _check_returned(kind, values, origin)
             for value in values:
                 home = value.__module__ if isinstance(value, type) else module
-                if value.name in builtin.GIVE_WAY and _is_other_built_in(
-                    found.get(value.name), value
-                ):
+                first = found.get(value.name)
+                if first and first.origin == BUILT_IN and first.value is not value:
                     log.warning("The %s takes the place of the built-in %r.", origin, value.name)
                     del found[value.name]
                 first = found.setdefault(value.name, Entry(value, origin, home))
@@ -143,19 +143,13 @@ class Registry:
         return found
 
 
-def _is_other_built_in(entry: Entry | None, rival: Any) -> bool:
-    return entry is not None and entry.origin == BUILT_IN and entry.value is not rival
-
-
 def _check_returned(kind: str, values: Any, origin: str) -> None:
     listed = isinstance(values, list | tuple)
     if kind == "strategies":
-        from lreid_plugins.training.plugin import StrategyPlugin, check_class
-
         wanted = "StrategyPlugin subclasses (the classes, not instances)"
-        fine = listed and all(isinstance(v, type) and issubclass(v, StrategyPlugin) for v in values)
+        fine = listed and all(isinstance(v, type) and hasattr(v, "_check_class") for v in values)
         for value in values if fine else ():
-            check_class(value)
+            value._check_class()
     else:
         wanted = f"{_SPEC_TYPES[kind].__name__} objects"
         fine = listed and all(isinstance(value, _SPEC_TYPES[kind]) for value in values)

@@ -10,18 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torch import nn
 
+    from lreid_plugins import Domain
     from lreid_plugins.config.settings import DataSettings
-    from lreid_plugins.data.domain import Domain
-    from lreid_plugins.evaluation.scoring import Retrieval
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A network, sampler, optimiser and schedule, as dotted settings."""
-
-    name: str
-    description: str
-    settings: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -57,8 +47,11 @@ class BackboneSpec:
 
 @dataclass(frozen=True)
 class MetricSpec:
-    """A score of one domain, as a fraction where higher is better."""
+    """A score of one domain, as a fraction where higher is better.
+
+    `compute` gets `features`, `identities`, `views`, `queries` and `scores` as attributes.
+    """
 
     name: str
     description: str
-    compute: Callable[[Retrieval], float]
+    compute: Callable[[Any], float]

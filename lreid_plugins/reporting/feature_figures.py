@@ -41,7 +41,7 @@ def read_samples(result: Result) -> Samples:
 
 
 def _distance(group: Group) -> str:
-    return group.first.setup["settings"]["eval"]["distance"]
+    return group.first.setup_record.settings["eval"]["distance"]
 
 
 def pair_distances(samples: Sequence[Sample], distance: str) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -95,7 +95,7 @@ def tsne(groups: Sequence[Group], samples: dict[str, Samples]) -> Figure:
             if row or last > 1:
                 axis = axes[2 * (place // COLUMNS) + row, place % COLUMNS]
                 _scatter(axis, samples[group.label][step], domains, _distance(group))
-                when = "its only step" if group.first.matrix.joint else f"step {step}"
+                when = f"step {step}" if group.first.matrix.is_sequence else "its only step"
                 axis.set_title(f"{row_label(group)}, after {when}")
     handles = [Line2D([], [], ls="", color="grey", marker=_marker(domains, n)) for n in domains]
     figure.legend(

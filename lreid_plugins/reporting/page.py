@@ -16,13 +16,13 @@ from matplotlib.figure import Figure
 
 from lreid_plugins._utils.errors import UserError, refuse
 from lreid_plugins._utils.files import PathLike, write_bytes
-from lreid_plugins.inference.embedder import Embedder
-from lreid_plugins.plugins.registry import PluginLike
+from lreid_plugins.data.loading.images import Tile
 from lreid_plugins.reporting import feature_figures, matches, score_figures
 from lreid_plugins.reporting.study import Group, load_study
 from lreid_plugins.reporting.style import RC, Styles
 from lreid_plugins.reporting.table import Table
 from lreid_plugins.reporting.tables import data_notes, section_prefix, study_tables, write_tables
+from lreid_plugins.store.study_folder import FIGURES, REPORT_PAGE
 
 T = TypeVar("T")
 DPI = 150
@@ -63,19 +63,14 @@ class Section:
         return found
 
 
-def report(
-    *runs: PathLike,
-    output: PathLike | None = None,
-    baseline: str | None = None,
-    published: bool = False,
-    pictures: bool = False,
-    data_root: PathLike | None = None,
-    plugins: Sequence[PluginLike] = (),
+def write_report(
+    runs: Sequence[PathLike],
+    output: PathLike | None,
+    baseline: str | None,
+    published: bool,
+    rank: Callable[[Path, str], list[list[Tile]]] | None,
 ) -> Path:
-    """Write report.html, figures/ and tables/ for runs or a study, and return the page's path.
-
-    Only `pictures` needs the data. It puts photographs of people into the page.
-    """
+    """`rank` gives pictures of a run's ranked matches on one of its domains, if they are wanted."""
     study = load_study(*runs)
     if not study.results:
         refuse("There is no finished run to report:", study.problems or ["No folder was named."])
@@ -90,29 +85,29 @@ def report(
     styles = Styles([group for section in sections for group in section.groups])
     with matplotlib.rc_context(RC):
         for index, section in enumerate(sections):
-            shown = list(_draw_matches(section, data_root, plugins)) if pictures else []
+            shown = list(_draw_matches(section, rank)) if rank else []
             for drawn in (*_draw(section, styles), *shown):
-                stem = folder / "figures" / f"{section_prefix(index)}{drawn.name}"
+                stem = folder / FIGURES / f"{section_prefix(index)}{drawn.name}"
                 section.figures += [_save(drawn, stem, section)] if drawn.figure else []
     write_tables(folder, tables)
     source = (files(__package__) / "page.html.jinja").read_text("utf-8")
     page = Environment(autoescape=True, trim_blocks=True).from_string(source)
     write_bytes(
-        folder / "report.html", page.render(sections=sections, problems=study.problems).encode()
+        folder / REPORT_PAGE, page.render(sections=sections, problems=study.problems).encode()
     )
-    return folder / "report.html"
+    return folder / REPORT_PAGE
 
 
 def _draw(section: Section, styles: Styles) -> Iterator[Drawn]:
     groups = section.groups
     several = any(len(group.results) > 1 for group in groups)
     spread = " Bands and bars are ± one standard deviation over seeds." if several else ""
-    joint = any(group.first.matrix.joint for group in groups)
+    at_once = not all(group.first.matrix.is_sequence for group in groups)
     yield Drawn(
         "progress",
         "Scores after each step",
         "The set of seen domains grows with each step, so their mean is not a learning curve."
-        + (" Joint training has one step, shown with the others' last." if joint else "")
+        + (" Joint training has one step, shown with the others' last." if at_once else "")
         + spread,
         score_figures.progress(groups, styles),
     )
@@ -131,7 +126,7 @@ def _draw(section: Section, styles: Styles) -> Iterator[Drawn]:
     yield Drawn(
         "tradeoff",
         "Forgetting against generalisation",
-        "Up and to the left is better." + (" Joint training has no δ." if joint else "") + spread,
+        "Up and to the left is better." + (" Joint training has no δ." if at_once else "") + spread,
         score_figures.tradeoff(groups, styles),
     )
     logs = section.for_each(
@@ -171,9 +166,7 @@ def _samples(group: Group) -> feature_figures.Samples:
     return samples
 
 
-def _draw_matches(
-    section: Section, data_root: PathLike | None, plugins: Sequence[PluginLike]
-) -> Iterator[Drawn]:
+def _draw_matches(section: Section, rank: Callable[[Path, str], Any]) -> Iterator[Drawn]:
     for index, group in enumerate(section.groups, start=1):
         result = group.first
         name = result.unseen[0] if result.unseen else result.seen[-1]
@@ -182,7 +175,7 @@ def _draw_matches(
             f"Ranked matches of {group.label} on {name}",
             f"Seed {result.seed}, last step. The queries were drawn at random with a fixed seed, "
             "without regard to their results, and are the same for every method.",
-            matches.ranked_matches(Embedder(result.folder, plugins=plugins), name, data_root),
+            matches.contact_sheet(rank(result.folder, name)),
         )
 
 

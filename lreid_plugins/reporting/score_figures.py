@@ -12,6 +12,7 @@ from lreid_plugins.reporting.study import Group
 from lreid_plugins.reporting.style import Styles, panels
 from lreid_plugins.reporting.table import measure
 from lreid_plugins.reporting.tables import row_label, score_of, summary_of
+from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.result import Result
 from lreid_plugins.training.ledger import TOTAL
 
@@ -36,7 +37,7 @@ def progress(groups: Sequence[Group], styles: Styles) -> Figure:
     for axis, (title, curve) in zip(axes, curves.items(), strict=True):
         for group in groups:
             style = styles.of(group)
-            if group.first.matrix.joint:
+            if not group.first.matrix.is_sequence:
                 mean, spread = _mean_and_spread(group, partial(curve, None))
                 axis.errorbar(steps[-1], mean, spread or None, **style)
                 continue
@@ -135,9 +136,9 @@ def tradeoff(groups: Sequence[Group], styles: Styles) -> Figure | None:
 
 def read_losses(result: Result) -> pd.DataFrame:
     """With `position`: the steps finished, plus the share of the current one."""
-    log = pd.read_csv(result.folder / "losses.csv", dtype={"loss": str}, keep_default_na=False)
+    log = pd.read_csv(RunFolder(result.folder).losses, dtype={"loss": str}, keep_default_na=False)
     share = log["iteration"] / log.groupby("step")["iteration"].transform("max")
-    span = len(result.seen) if result.matrix.joint else 1
+    span = len(result.matrix.stages[0])
     return log.assign(position=log["step"] - 1 + share * span, value=log["value"].astype(float))
 
 

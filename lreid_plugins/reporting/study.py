@@ -2,34 +2,23 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any
 
 from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.files import PathLike, read_json
+from lreid_plugins._utils.files import PathLike
 from lreid_plugins._utils.hashing import digest
+from lreid_plugins.store.records import StudyRecord, Trial
 from lreid_plugins.store.result import Result, load_result
 from lreid_plugins.store.setups import deciding
+from lreid_plugins.store.study_folder import StudyFolder
 
 if TYPE_CHECKING:
     import pandas as pd
 
-STUDY_FILE = "study.json"
-STUDY_FORMAT = 1
 MAX_NAMED_DIFFERENCES = 2
-
-
-class Trial(TypedDict):
-    """One point of a grid, for one row."""
-
-    label: str
-    settings: dict[str, Any]
-    validation_mAP: float | None
-    """None if its run failed."""
-    chosen: bool
 
 
 @dataclass(frozen=True)
@@ -74,85 +63,75 @@ class Study:
         """The groups, gathered by their data. Tables and figures never span two sections."""
         sections: dict[str, list[list[Result]]] = {}
         for results in _group(self.results):
-            domains = results[0].setup["domains"]
-            key = digest(
-                [(n, facts["fingerprint"]) for n, facts in domains.items()], results[0].seen
-            )
+            data = [(n, facts.fingerprint) for n, facts in results[0].setup_record.domains.items()]
+            key = digest(data, results[0].seen)
             sections.setdefault(key, []).append(results)
         return [_label(groups) for groups in sections.values()]
 
 
+def _deciding(results: Sequence[Result]) -> list[dict[str, Any]]:
+    setups = [result.setup_record for result in results]
+    return [deciding(setup, setups) for setup in setups]
+
+
+def _row_keys(results: Sequence[Result]) -> list[str]:
+    return [digest(r.label, own) for r, own in zip(results, _deciding(results), strict=True)]
+
+
 def _group(results: Sequence[Result]) -> list[list[Result]]:
     groups: dict[str, list[Result]] = {}
-    for result in results:
-        groups.setdefault(digest(result.label, deciding(result.setup)), []).append(result)
+    for key, result in zip(_row_keys(results), results, strict=True):
+        groups.setdefault(key, []).append(result)
     return list(groups.values())
 
 
 def _label(groups: Sequence[list[Result]]) -> list[Group]:
     """Where two groups have one label, add what tells them apart."""
-    labelled = []
-    for results in groups:
-        label, own = results[0].label, deciding(results[0].setup)
-        namesakes = [deciding(other[0].setup) for other in groups if other[0].label == label]
+    labelled, setups = [], _deciding([results[0] for results in groups])
+    for results, own in zip(groups, setups, strict=True):
+        label = results[0].label
+        namesakes = [s for s, other in zip(setups, groups, strict=True) if other[0].label == label]
         names = [k for k in own if any(other.get(k) != own[k] for other in namesakes)]
         if len(names) > MAX_NAMED_DIFFERENCES or (len(namesakes) > 1 and not names):
-            label += f" ({results[0].setup['recipe']}, setup {namesakes.index(own) + 1})"
+            label += f" ({results[0].setup_record.recipe}, setup {namesakes.index(own) + 1})"
         elif names:
             label += f" ({', '.join(f'{name}={own[name]}' for name in names)})"
         labelled.append(Group(label, sorted(results, key=lambda result: result.seed)))
     return labelled
 
 
-def _run_paths(path: Path, study: dict[str, Any]) -> Iterator[Path]:
-    if study:
-        yield from (path / run for run in study["runs"])
-        return
-    markers = ("results.json", "run.json")
-    found = (
-        []
-        if any((path / marker).exists() for marker in markers)
-        else [
-            file.parent
-            for pattern in ("*/", "*/*/")
-            for marker in markers
-            for file in path.glob(pattern + marker)
-            if not any(part.startswith(".") for part in file.relative_to(path).parts)
-        ]
-    )
-    yield from sorted(set(found)) or [path]
-
-
 def load_study(*paths: PathLike) -> Study:
-    """From runs, studies' folders, or folders of runs. A bad run is named, and the rest loaded."""
-    results, problems, baseline, trials = [], [], None, []
+    """The runs at `paths`: runs, studies' folders, or folders of runs.
+
+    A bad run is named in the result's `problems`, and the rest are loaded.
+    """
+    problems, baseline, trials = [], None, []
     runs: dict[Path, Path] = {}
-    for path in map(Path, paths):
-        study = {}
+    for folder in map(StudyFolder, paths):
+        record = StudyRecord()
         try:
-            if (path / STUDY_FILE).exists():
-                study = read_json(path / STUDY_FILE, "format", STUDY_FORMAT)
+            record = folder.record()
         except UserError as error:
             problems.append(str(error))
-        baseline = baseline or study.get("baseline")
-        trials += study.get("trials", [])
-        runs |= {run.resolve(): run for run in _run_paths(path, study)}
-    seeds: Counter[str] = Counter()
+        baseline = baseline or record.baseline
+        trials += record.trials
+        found = [folder.path / run for run in record.runs] or [r.path for r in folder.runs()]
+        runs |= {run.resolve(): run for run in found or [folder.path]}
+    loaded = []
     for run in runs.values():
         try:
             result = load_result(run)
-            key = digest(result.label, deciding(result.setup), result.seed)
+            deciding(result.setup_record)
         except UserError as error:
-            problems.append(str(error))
+            problems.append(str(error) if str(run) in str(error) else f"{run}: {error}")
             continue
-        except (KeyError, TypeError, ValueError):
-            problems.append(f"The setup in {run} is damaged, or from a later release.")
-            continue
-        if not result.finished:
-            problems.append(f"{run} is unfinished: it has scored {result.matrix.steps} steps.")
-        elif seeds[key]:
-            problems.append(f"{run} repeats seed {result.seed} of {result.label}, and is left out.")
+        if result.finished:
+            loaded.append(result)
         else:
-            seeds[key] += 1
-            results.append(result)
-    return Study(results, problems, baseline, trials)
+            problems.append(f"{run} is unfinished: it has scored {result.matrix.steps} steps.")
+    firsts: dict[tuple[str, int], Result] = {}
+    for key, result in zip(_row_keys(loaded), loaded, strict=True):
+        if firsts.setdefault((key, result.seed), result) is not result:
+            repeat = f"repeats seed {result.seed} of {result.label}"
+            problems.append(f"{result.folder} {repeat}, and is left out.")
+    return Study(list(firsts.values()), problems, baseline, trials)

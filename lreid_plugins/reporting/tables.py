@@ -9,9 +9,11 @@ from pathlib import Path
 from lreid_plugins._utils.errors import unknown
 from lreid_plugins._utils.files import write_bytes
 from lreid_plugins.reporting import published
-from lreid_plugins.reporting.study import Group, Study, Trial
+from lreid_plugins.reporting.study import Group, Study
 from lreid_plugins.reporting.table import Cell, Measure, Table, measure, percent
+from lreid_plugins.store.records import Trial
 from lreid_plugins.store.result import Result
+from lreid_plugins.store.study_folder import TABLES
 
 METRICS = {"mAP": "mAP", "rank1": "rank-1"}
 SUMMARY = {
@@ -31,27 +33,26 @@ def summary_of(metric: str, name: str, step: int | None, result: Result) -> floa
 
 
 def score_of(metric: str, domain: str, step: int | None, result: Result) -> float | None:
-    """A joint run's only step counts as the last."""
-    if step is None or (result.matrix.joint and step == len(result.seen)):
-        step = result.matrix.steps
-    elif result.matrix.joint and step:
-        return None
-    return result.matrix.score(step, domain, metric)
+    """At the step after which the run has learned `step` domains; by default, its last."""
+    matrix = result.matrix
+    steps = {len(matrix.learned_by(own)): own for own in range(matrix.steps + 1)}
+    found = matrix.steps if step is None else steps.get(step)
+    return None if found is None else matrix.score(found, domain, metric)
 
 
 def data_notes(result: Result) -> list[str]:
     """What a reader must know of the data before trusting a number."""
-    facts = result.setup["domains"]
+    facts = result.setup_record.domains
     notes = []
     if result.generated:
         notes.append("Generated data: no real people, and no guide to real scores.")
     if result.partial:
-        notes.append(f"Partial: every average lacks {', '.join(result.setup['missing'])}.")
-    if variants := [f"{name} ({f['variant']})" for name, f in facts.items() if f["variant"]]:
+        notes.append(f"Partial: every average lacks {', '.join(result.setup_record.missing)}.")
+    if variants := [f"{name} ({f.variant})" for name, f in facts.items() if f.variant]:
         notes.append(f"Variants: {', '.join(variants)}.")
-    if any(f["variant"] == "cut" for f in facts.values()):
+    if any(f.variant == "cut" for f in facts.values()):
         notes.append("Scores on cut sets cannot be compared with published ones.")
-    if no_rule := [name for name, f in facts.items() if not f["camera_rule"]]:
+    if no_rule := [name for name, f in facts.items() if not f.camera_rule]:
         notes.append(f"No cameras, so the same-camera rule is off: {', '.join(no_rule)}.")
     return notes
 
@@ -118,11 +119,11 @@ class SectionTables:
     def __init__(self, groups: Sequence[Group], incomplete: bool, with_published: bool) -> None:
         self.groups, self.first = groups, groups[0].first
         self.standard = (
-            self.first.setup["benchmark"] if with_published and not self.first.partial else None
+            self.first.setup_record.benchmark if with_published and not self.first.partial else None
         )
         if len(self.first.seen) != len(published.STEPS):  # It was extended.
             self.standard = None
-        recipes = ", ".join(dict.fromkeys(group.first.setup["recipe"] for group in groups))
+        recipes = ", ".join(dict.fromkeys(group.first.setup_record.recipe for group in groups))
         self.notes = [f"Recipe: {recipes}.", *data_notes(self.first)]
         if any(group.first.cost["stores_images"] for group in groups):
             self.notes.append("† keeps training images.")
@@ -269,7 +270,7 @@ def section_prefix(index: int) -> str:
 def write_tables(folder: Path, sections: Sequence[Sequence[Table]]) -> None:
     for index, tables in enumerate(sections):
         for table in tables:
-            stem = folder / "tables" / f"{section_prefix(index)}{table.name}"
+            stem = folder / TABLES / f"{section_prefix(index)}{table.name}"
             write_bytes(stem.with_suffix(".md"), table.markdown().encode())
             write_bytes(stem.with_suffix(".tex"), table.latex().encode())
             # The mark at the start makes spreadsheets read the file as UTF-8.

@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from avalanche.core import SupervisedPlugin
 
-from lreid_plugins.data.domain import Domain, identities
+from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.images import ImageCache
 from lreid_plugins.data.loading.streams import build_scenario
 from lreid_plugins.data.readers.standard.locate import only
+from lreid_plugins.data.record import identities
 from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.plan import Plan
+from lreid_plugins.training.plugin import learns_at_once
 from lreid_plugins.training.trainer import ReIDTrainer
 
 WARM_UP, TIMED = 1, 3
@@ -78,7 +80,7 @@ def estimate(plan: Plan, device: torch.device) -> Estimate:
     tested = sum(
         len(d.test) + len(d.validation.test if d.validation else ()) for d in plan.data.domains
     )
-    scorings = 2 if any(method.joint for method in plan.methods) else len(seen) + 1
+    scorings = 2 if learns_at_once(plan.methods) else len(seen) + 1
     capacity = ImageCache(settings.data.image_size, settings.data.cache_mb).capacity
     cached = min(capacity, tested) + min(capacity, max(len(domain.train) for domain in seen))
     return Estimate(

@@ -36,7 +36,7 @@ class Follower(RunProcess):
         self.launch.ranks.wait_for_all()
         if self.trainer.finished_steps not in self.scored:
             self.score()
-        self.walk(self.scenario)
+        self.train_remaining_steps(self.scenario)
         self.launch.ranks.wait_for_all()
 
     def save(self) -> None:

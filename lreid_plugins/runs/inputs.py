@@ -4,14 +4,14 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from lreid_plugins._utils.errors import UserError, refuse
 from lreid_plugins.config.settings import Settings
-from lreid_plugins.data.domain import Domain, identities
+from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.sampler import check_batch_fits
 from lreid_plugins.data.loading.streams import check_names
-from lreid_plugins.data.splitting import select_training
+from lreid_plugins.data.record import identities
+from lreid_plugins.data.selection import select_training
 from lreid_plugins.data.verify import CheckedDomain, check_domain, leaked_identities
 
 log = logging.getLogger(__name__)
@@ -27,20 +27,6 @@ class Data:
     @property
     def domains(self) -> list[Domain]:
         return [checked.domain for checked in (*self.seen, *self.unseen)]
-
-
-def describe_domain(checked: CheckedDomain) -> dict[str, Any]:
-    domain = checked.domain
-    chosen = identities(domain.train)
-    return {
-        "fingerprint": checked.fingerprint,
-        "variant": domain.variant,
-        "generated": domain.generated,
-        "camera_rule": domain.has_cameras,
-        "counts": domain.counts(),
-        # Results get passed around, so identities that may be people's names stay in the splits.
-        "train_identities": " ".join(chosen) if all(map(str.isdecimal, chosen)) else None,
-    }
 
 
 def check_data(

@@ -1,28 +1,31 @@
 """From a request to a checked plan. Every mistake is found here, before anything is written."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic_core import to_jsonable_python
 
 from lreid_plugins._utils.errors import UserError, unknown
 from lreid_plugins._utils.hashing import digest
+from lreid_plugins.config.layers import build_settings, over_recipe
 from lreid_plugins.config.options import describe_options, instantiate, option_values
 from lreid_plugins.config.request import Request
-from lreid_plugins.config.settings import (
-    SECTIONS,
-    Settings,
-    build_settings,
-    descriptions,
-    over_recipe,
-)
+from lreid_plugins.config.settings import SECTIONS, Settings, declared
 from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
-from lreid_plugins.models.factory import build_model, weights_digest
+from lreid_plugins.models.factory import build_model, find_backbone, weights_digest
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.plugins.registry import BUILT_IN, Registry
-from lreid_plugins.runs.inputs import Data, check_data, describe_domain
-from lreid_plugins.training.plugin import StrategyPlugin, check_stack, revision_of
+from lreid_plugins.runs.environment import environment
+from lreid_plugins.runs.inputs import Data, check_data
+from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.records import DomainFacts, RunRecord, Setup
+from lreid_plugins.store.splits import StoredSplit
+from lreid_plugins.store.staging import staged
+from lreid_plugins.training.checkpoint import write_checkpoint
+from lreid_plugins.training.plugin import StrategyPlugin, check_stack, learns_at_once, revision_of
 from lreid_plugins.training.trainer import ReIDTrainer
 
 
@@ -45,16 +48,21 @@ class Outline:
     def strategy(self) -> str:
         return "+".join(method.name for method in self.methods)
 
-    def setup(self) -> dict[str, Any]:
-        names = [method.name for method in self.methods]
-        return {
-            "benchmark": self.benchmark,
-            "recipe": self.recipe,
-            "settings": self.settings.model_dump(mode="json"),
-            "options": {m.name: to_jsonable_python(option_values(m)) for m in self.methods},
-            "revisions": {method.name: revision_of(method) for method in self.methods},
-            "sources": source_digests(self.registry, names, self.settings.model.backbone),
-        }
+    def setup(self) -> Setup:
+        methods, backbone = self.methods, self.settings.model.backbone
+        return Setup(
+            benchmark=self.benchmark,
+            recipe=self.recipe,
+            settings=self.settings.model_dump(mode="json"),
+            options={m.name: to_jsonable_python(option_values(m)) for m in methods},
+            terms={f"{m.name}.{o.name}": o.terms for m in methods for o in describe_options(m)},
+            revisions={method.name: revision_of(method) for method in methods},
+            sources=source_digests(self.registry, [method.name for method in methods], backbone),
+        )
+
+    def model(self, with_weights: bool = True) -> ReIDModel:
+        spec = find_backbone(self.registry, self.settings.model.backbone)
+        return build_model(spec, self.settings, self.seed, with_weights=with_weights)
 
 
 @dataclass(frozen=True)
@@ -63,32 +71,51 @@ class Plan(Outline):
     weights: str | None
     """A digest of the starting weights; None for a random start."""
 
-    def model(self) -> ReIDModel:
-        spec = self.registry.get("backbones", self.settings.model.backbone)
-        return build_model(spec, self.settings, self.seed)
+    def setup(self) -> Setup:
+        facts = {c.domain.name: DomainFacts.of(c) for c in (*self.data.seen, *self.data.unseen)}
+        more = {"weights": self.weights, "domains": facts, "missing": self.data.missing}
+        return super().setup().model_copy(update=more)
 
-    def check_methods_fit(self) -> None:
-        """A method refuses a network that it cannot work on when it is set up."""
-        spec = self.registry.get("backbones", self.settings.model.backbone)
-        model = build_model(spec, self.settings, self.seed, with_weights=False)
+    def create_folder(self, path: Path, device: torch.device) -> None:
+        """It appears whole, so it can be resumed as soon as it exists."""
+        # A method refuses a network that it cannot work on when it is set up.
         methods = [method.fresh() for method in self.methods]
-        ReIDTrainer(model=model, plugins=methods, settings=self.settings, device="cpu")
-
-    def setup(self) -> dict[str, Any]:
-        """All that decides the scores, apart from the seed."""
-        everything = [*self.data.seen, *self.data.unseen]
-        return super().setup() | {
-            "weights": self.weights,
-            "domains": {checked.domain.name: describe_domain(checked) for checked in everything},
-            "missing": self.data.missing,
-        }
+        ReIDTrainer(model=self.model(False), plugins=methods, settings=self.settings, device="cpu")
+        record = RunRecord(
+            strategy=self.strategy,
+            label=self.label,
+            seed=self.seed,
+            seen=[checked.domain.name for checked in self.data.seen],
+            unseen=[checked.domain.name for checked in self.data.unseen],
+            at_once=learns_at_once(methods),
+            own_network=[m.name for m in methods if {"network", "test-feature"} & set(m.replaces)],
+            setup=self.setup(),
+            data_root=str(self.data.root) if self.data.root else None,
+            plugin_files=[str(file) for file in self.registry.plugin_files],
+            environment=environment(device),
+        )
+        with staged(path) as stage:
+            folder = RunFolder(stage)
+            for checked in (*self.data.seen, *self.data.unseen):
+                folder.write_split(StoredSplit.of(checked, self.data.root, path))
+            write_checkpoint(folder.start, {"model": self.model().state_dict()})
+            folder.write_record(record)
 
 
 def source_digests(registry: Registry, methods: Sequence[str], backbone: str) -> dict[str, Any]:
     """Of the third-party code that a run trains with."""
-    used = {name: registry.entries("strategies")[name] for name in methods}
-    used[f"backbone {backbone}"] = registry.entry("backbones", backbone)
-    return {name: entry.source_digest() for name, entry in used.items() if entry.origin != BUILT_IN}
+    used = {name: registry.entries("strategies").get(name) for name in methods}
+    used[f"backbone {backbone}"] = registry.entries("backbones").get(backbone)
+    return {name: e.source_digest() for name, e in used.items() if e and e.origin != BUILT_IN}
+
+
+def named_method(name: str, options: Mapping[str, Any]) -> StrategyPlugin:
+    if "+" in name:
+        raise UserError(
+            f"{name!r} is a stack of several methods. Create or check each by its own name, and "
+            "give a trainer all of them as plugins=[...]."
+        )
+    return instantiate(Registry().get("strategies", name), options)
 
 
 def strategy_parts(strategy: Any) -> list[Any]:
@@ -138,9 +165,9 @@ class Planner:
         key = digest(settings.data.model_dump(), settings.train.identities_per_batch)
         if key not in self._data:
             listed = outline.loader.load_all(*outline.sources)
-            self._weights_digest(settings)  # Reading every image can take minutes; this cannot.
+            self._weights_digest(outline)  # Reading every image can take minutes; this cannot.
             self._data[key] = check_data(*listed, outline.loader.root, settings)
-        return Plan(**vars(outline), data=self._data[key], weights=self._weights_digest(settings))
+        return Plan(**vars(outline), data=self._data[key], weights=self._weights_digest(outline))
 
     def outline(self, request: Request, label: str | None = None) -> Outline:
         if request.benchmark and request.domains:
@@ -155,7 +182,7 @@ class Planner:
         settings = build_settings(flat)
         methods = [self._method(part, options) for part in strategy_parts(request.strategy)]
         check_stack(methods)
-        backbone = self.registry.get("backbones", settings.model.backbone)
+        backbone = find_backbone(self.registry, settings.model.backbone)
         settings = build_settings(flat, {"model.backbone": backbone.name})
 
         return Outline(
@@ -185,7 +212,7 @@ class Planner:
                     for strategy, entry in strategies.items()
                     for found in describe_options(entry.value)
                 ]
-                names = [*descriptions(), *known]
+                names = [*declared(), *known]
                 ending = [full for full in names if full.endswith(f".{name}")]
                 raise unknown("setting", name, ending or names)
             options.setdefault(owner, {})[option] = flat.pop(name)
@@ -196,11 +223,11 @@ class Planner:
         own = option_values(part) if isinstance(part, StrategyPlugin) else {}
         return instantiate(method_class, own | options.get(method_class.name, {}))
 
-    def _weights_digest(self, settings: Settings) -> str | None:
-        key = digest(settings.model.model_dump())
+    def _weights_digest(self, outline: Outline) -> str | None:
+        settings = outline.settings.model
+        key = digest(settings.model_dump())
         if key not in self._weights:
-            spec = self.registry.get("backbones", settings.model.backbone)
-            backbone = build_model(spec, settings, seed=0).backbone
-            random_start = settings.model.weights.lower() == "none"
+            backbone = replace(outline, seed=0).model().backbone
+            random_start = settings.weights.lower() == "none"
             self._weights[key] = None if random_start else weights_digest(backbone)
         return self._weights[key]

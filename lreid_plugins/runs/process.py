@@ -4,10 +4,10 @@ import logging
 import shlex
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any, Protocol, Self
 
 from avalanche.benchmarks import CLScenario
 
@@ -15,14 +15,24 @@ from lreid_plugins._utils.errors import Interrupted, TrainingError
 from lreid_plugins._utils.files import PathLike
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.streams import build_scenario
+from lreid_plugins.evaluation.matrix import Row
 from lreid_plugins.runs.memory import memory_advice
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
 from lreid_plugins.training.checkpoint import read_checkpoint
 from lreid_plugins.training.devices import resolve_device
+from lreid_plugins.training.plugin import in_steps
 from lreid_plugins.training.ranks import ALONE, Ranks
 from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)
+
+
+class SharedWork(Protocol):
+    """What a run can take from the other runs of a study, and leave for them."""
+
+    def offer_first_step(self, state: dict[str, Any]) -> None: ...
+    def take_first_step(self) -> bool: ...
+    def take_scores(self, step: int, model: str) -> Row | None: ...
 
 
 @dataclass(frozen=True)
@@ -36,8 +46,18 @@ class Launch:
     """A `time.time()` after which the next checkpoint is the last."""
     reuse_edited: bool = False
     bars: bool = True
-    study: Path | None = None
+    sharing: Callable[[StoredRun, ReIDTrainer], SharedWork] | None = None
     ranks: Ranks = ALONE
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """From the arguments of `run`, `resume`, `extend` or `compare`."""
+        given = {k: v for k, v in arguments.items() if k in cls.__dataclass_fields__}
+        if arguments["max_time"] is not None:
+            given["deadline"] = time.time() + arguments["max_time"]
+        if arguments.get("distributed"):
+            given["ranks"] = Ranks.join(resolve_device(arguments["device"], True))
+        return cls(**given)
 
 
 @contextmanager
@@ -59,9 +79,11 @@ def explained_stops(run: StoredRun) -> Iterator[None]:
 
 
 class RunProcess(ABC):
+    """One of the processes that carry a run out: its only one, or one of torchrun's."""
+
     def __init__(self, run: StoredRun, launch: Launch) -> None:
         self.run, self.launch = run, launch
-        self.folder, self.manifest = run.folder, run.manifest
+        self.folder, self.record = run.folder, run.record
         self.device = resolve_device(launch.device, launch.ranks.count > 1)
         run.check_sources(launch.reuse_edited)
         self.trainer = self._restore_trainer()
@@ -74,29 +96,29 @@ class RunProcess(ABC):
     def score(self) -> None:
         """After each domain."""
 
-    def walk(self, scenario: CLScenario) -> None:
-        stream = scenario.train_stream
-        steps = [stream] if self.manifest["joint"] and len(stream) else list(stream)
-        for experience in steps:
-            self.trainer.train(experience)
-            self.score()
-            if experience is not steps[-1]:
+    def train_remaining_steps(self, scenario: CLScenario) -> None:
+        for place, experience in enumerate(
+            in_steps(self.trainer.reid.methods, scenario.train_stream)
+        ):
+            if place:
                 self._stop_if_late()
+            self.trainer.train([experience])
+            self.score()
 
     def find_domains(self, scored_steps: Collection[int]) -> dict[str, Domain]:
         """Finished domains may be gone. Those still to be learned or first scored may not."""
-        seen, learned = self.manifest["seen"], self._learned_domains
+        seen, learned = self.record.seen, self._learned_domains
         scored = self.trainer.finished_steps in scored_steps
         tested = set(seen[learned if scored else max(0, learned - 1) :])
-        if not self.manifest["extended_after"]:
-            tested |= set(self.manifest["unseen"]) - set(self.manifest["purged"])
+        if not self.record.extended_after:
+            tested |= set(self.record.unseen) - set(self.record.purged)
         stored = StoredDomains(self.run, self.launch.data_root, self.launch.moved)
         return stored.usable(must_train=seen[learned:], must_test=tested)
 
     def build_scenario(self, domains: dict[str, Domain]) -> CLScenario:
         return build_scenario(
-            [domains[name] for name in self.manifest["seen"]],
-            [domains[name] for name in self.manifest["unseen"]],
+            [domains[name] for name in self.record.seen],
+            [domains[name] for name in self.record.unseen],
             self.run.settings.data,
             self.trainer.model.num_identities,
             already_learned=self._learned_domains,
@@ -104,8 +126,7 @@ class RunProcess(ABC):
 
     @property
     def _learned_domains(self) -> int:
-        steps = self.trainer.finished_steps
-        return len(self.manifest["seen"]) if self.manifest["joint"] and steps else steps
+        return len(self.record.matrix({}).learned_by(self.trainer.finished_steps))
 
     def _restore_trainer(self) -> ReIDTrainer:
         state, model = self.folder.newest_state(), self.run.blank_model()
@@ -115,7 +136,7 @@ class RunProcess(ABC):
             model=model,
             plugins=self.run.methods(),
             settings=self.run.settings,
-            seed=self.manifest["seed"],
+            seed=self.record.seed,
             device=self.device,
             on_checkpoint=self._checkpoint,
             distributed=self.launch.ranks.count > 1,

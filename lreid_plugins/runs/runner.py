@@ -1,26 +1,21 @@
 """Carrying a run on from wherever its folder stands. Starting, resuming and extending are one."""
 
-import csv
-import io
 import logging
 from collections.abc import Sequence
 from typing import Any
 
 from avalanche.logging import TensorboardLogger
 
-from lreid_plugins._utils.escaping import csv_text
-from lreid_plugins._utils.files import absolute, write_bytes
+from lreid_plugins._utils.files import absolute
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.evaluation.matrix import ScoreMatrix
+from lreid_plugins.runs.environment import environment
 from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.process import Launch, RunProcess, explained_stops
 from lreid_plugins.runs.progress import ProgressDisplay
 from lreid_plugins.runs.scorer import Scorer
 from lreid_plugins.runs.stored import StoredRun
-from lreid_plugins.store.folder import environment
+from lreid_plugins.store.records import Cost
 from lreid_plugins.store.result import Result, load_result
-from lreid_plugins.studies.sharing import Sharing
-from lreid_plugins.training import ledger
 from lreid_plugins.training.checkpoint import size_in_bytes, without_images, write_checkpoint
 
 log = logging.getLogger(__name__)
@@ -30,7 +25,7 @@ def finished_result(run: StoredRun) -> Result | None:
     if not run.folder.results.exists():
         return None
     result = load_result(run.folder.path)
-    return result if result.finished and result.seen == run.manifest["seen"] else None
+    return result if result.finished and result.seen == run.record.seen else None
 
 
 def finish(run: StoredRun, launch: Launch, checked: Sequence[Domain] = ()) -> Result:
@@ -57,19 +52,16 @@ class Runner(RunProcess):
         super().__init__(run, launch)
         run.note_revisions()
         earlier = load_result(self.folder.path) if self.folder.results.exists() else None
-        seen, unseen, joint = (self.manifest[key] for key in ("seen", "unseen", "joint"))
-        rows = earlier.matrix.rows if earlier else {}
-        self.matrix = ScoreMatrix(list(seen), list(unseen), rows, joint)
-        study = launch.study
-        self.sharing = Sharing(study, self.manifest, self.trainer) if study else None
+        self.matrix = self.record.matrix(earlier.matrix.rows if earlier else {})
+        self.sharing = launch.sharing(run, self.trainer) if launch.sharing else None
 
         domains = {domain.name: domain for domain in checked} or self.find_domains(self.matrix.rows)
         self.scenario = self.build_scenario(domains)
         self._brief_followers(domains)
         self.scorer = Scorer(run, self.scenario, self.matrix, self.sharing)
         self.scorer.connect(self.trainer)
-        title = f"{self.manifest['label']}, seed {self.manifest['seed']}"
-        if any(facts["generated"] for facts in run.setup["domains"].values()):
+        title = f"{self.record.label}, seed {self.record.seed}"
+        if any(facts.generated for facts in run.setup.domains.values()):
             title += " (generated data)"
         self.progress = ProgressDisplay(title, launch.bars)
         self.memory = PeakMemory(earlier.cost["peak_memory_bytes"] if earlier else 0)
@@ -77,7 +69,7 @@ class Runner(RunProcess):
 
     def finish(self) -> Result:
         trainer = self.trainer
-        board = TensorboardLogger(self.folder.path / "tensorboard")
+        board = TensorboardLogger(self.folder.tensorboard)
         trainer.evaluator.loggers = [board]
         with self.progress.bars, board.writer:
             if not self.folder.resume_points():
@@ -88,7 +80,7 @@ class Runner(RunProcess):
             if self.sharing and untouched and self.sharing.take_first_step():
                 log.info("%s: sharing the first domain's training.", self.progress.title)
             self.progress.expect(self._iterations_left())
-            self.walk(self.scenario)
+            self.train_remaining_steps(self.scenario)
         self.folder.prune(self.folder.resume_point(trainer.finished_steps, 0), 1, 0)
         self.launch.ranks.wait_for_all()
         return self._result()
@@ -123,20 +115,15 @@ class Runner(RunProcess):
         if self.sharing:
             self.sharing.offer_first_step(state)
         if not epochs:
-            plugins = {name: state["plugins"][name] for name in self.manifest["own_network"]}
+            plugins = {name: state["plugins"][name] for name in self.record.own_network}
             for method in self.trainer.reid.methods:
                 if method.stores_images and method.name in plugins:  # Purging keeps this file.
                     plugins[method.name] = without_images(plugins[method.name])
             for_use: dict[str, Any] = {"plugins": plugins, "optimizer": None, "losses": []}
             write_checkpoint(self.folder.model(steps), state | for_use)
-        text = io.StringIO()
-        rows = [(*row[:3], csv_text(row[3]), row[4]) for row in state["losses"]]
-        csv.writer(text).writerows([ledger.COLUMNS, *rows])
-        write_bytes(self.folder.losses, text.getvalue().encode())
+        self.folder.write_losses(state["losses"])
         write_checkpoint(self.folder.resume_point(steps, epochs), state)
-        self.folder.prune(
-            self.folder.resume_point(steps, epochs), 2, self.manifest["extended_after"]
-        )
+        self.folder.prune(self.folder.resume_point(steps, epochs), 2, self.record.extended_after)
 
     def score(self) -> None:
         self.scorer.score(self.trainer)
@@ -145,22 +132,15 @@ class Runner(RunProcess):
 
     def _result(self) -> Result:
         methods = self.trainer.reid.methods
-        cost: dict[str, Any] = {
-            "train_seconds": round(self.trainer.seconds["wall"], 1),
-            "train_cpu_seconds": round(self.trainer.seconds["cpu"], 1),
-            "peak_memory_bytes": self.memory.bytes,
-            "model_bytes": size_in_bytes(self.trainer.model.state_dict()),
-            "method_bytes": size_in_bytes([method.state_dict() for method in methods]),
-            "stores_images": any(method.stores_images for method in methods),
-        }
-        strategy, label, seed = (self.manifest[key] for key in ("strategy", "label", "seed"))
-        return Result(
-            self.folder.path,
-            strategy,
-            label,
-            seed,
-            self.matrix,
-            self.run.setup,
-            cost,
-            environment(self.device) | {"processes": self.launch.ranks.count},
+        cost = Cost(
+            train_seconds=round(self.trainer.seconds["wall"], 1),
+            train_cpu_seconds=round(self.trainer.seconds["cpu"], 1),
+            peak_memory_bytes=self.memory.bytes,
+            model_bytes=size_in_bytes(self.trainer.model.state_dict()),
+            method_bytes=size_in_bytes([method.state_dict() for method in methods]),
+            stores_images=any(method.stores_images for method in methods),
         )
+        names = self.record.strategy, self.record.label, self.record.seed
+        machine = environment(self.device) | {"processes": self.launch.ranks.count}
+        setup = self.record.setup.model_dump()
+        return Result(self.folder.path, *names, self.matrix, setup, cost.model_dump(), machine)

@@ -9,9 +9,9 @@ from lreid_plugins.data.domain import Domain
 from lreid_plugins.evaluation.matrix import ScoreMatrix
 from lreid_plugins.evaluation.scoring import Retrieval
 from lreid_plugins.models.factory import weights_digest
+from lreid_plugins.runs.process import SharedWork
 from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store import features
-from lreid_plugins.studies.sharing import Sharing
 from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)
@@ -25,20 +25,20 @@ def evaluate_streams(trainer: ReIDTrainer, scenario: CLScenario) -> None:
 
 class Scorer:
     def __init__(
-        self, run: StoredRun, scenario: CLScenario, matrix: ScoreMatrix, sharing: Sharing | None
+        self, run: StoredRun, scenario: CLScenario, matrix: ScoreMatrix, sharing: SharedWork | None
     ) -> None:
         self.run, self.scenario, self.matrix, self.sharing = run, scenario, matrix, sharing
 
-    def connect(self, trainer: ReIDTrainer, keep_features: bool = True) -> None:
+    def connect(self, trainer: ReIDTrainer) -> None:
         """Make the trainer's evaluation plugin work for this run."""
         metric = trainer.evaluator.retrieval
         metric.matrix, metric.specs = self.matrix, self.run.registry.values("metrics")
-        metric.listener = self._keep_features if keep_features else None
+        metric.listener = self._keep_features
 
     def score(self, trainer: ReIDTrainer) -> None:
         """The row of the step that the trainer has just finished."""
         step, model = trainer.finished_steps, weights_digest(trainer.reid.embedder())
-        if self.sharing and (row := self.sharing.take_scores(step, model, self.run.folder)):
+        if self.sharing and (row := self.sharing.take_scores(step, model)):
             self.matrix.rows[step] = row
         else:
             evaluate_streams(trainer, self.scenario)
@@ -50,7 +50,7 @@ class Scorer:
     def drop_outdated_samples(self) -> None:
         """Reports need only the first step's and the last's."""
         for step in range(2, self.matrix.steps):
-            for name in self.run.setup["domains"]:
+            for name in self.run.setup.domains:
                 self.run.folder.sample(step, name).unlink(missing_ok=True)
 
     def _score_added_domains(self, step: int, current: ReIDTrainer) -> None:
@@ -66,7 +66,7 @@ class Scorer:
             log.warning("%s The added domains score null at step %d.", error, step)
             row.scores |= dict.fromkeys(experience.name for experience in added)
             return
-        self.connect(trainer, keep_features=step == 1)
+        self.connect(trainer)
         trainer.eval([*added, *held_out])
 
     def _keep_features(self, step: int, stream: str, domain: Domain, retrieval: Retrieval) -> None:
@@ -74,5 +74,5 @@ class Scorer:
             return
         features.write_sample(self.run.folder.sample(step, domain.name), retrieval)
         features.write_precisions(self.run.folder.precisions(step, domain.name), retrieval)
-        if stream == "test" and (self.matrix.joint or self.matrix.seen[step - 1] == domain.name):
+        if stream == "test" and domain.name in self.matrix.stages[step - 1]:
             features.write_gallery(self.run.folder.gallery(domain.name), retrieval)

@@ -1,10 +1,7 @@
-"""Starting, resuming and extending a run."""
+"""Starting a run, and going on with one."""
 
 import itertools
 import logging
-import re
-import shutil
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +9,12 @@ from typing import Any
 
 from lreid_plugins._utils.errors import UserError, refuse
 from lreid_plugins._utils.files import PathLike
-from lreid_plugins.config.request import Request, make_request
+from lreid_plugins.config.request import Request
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.sources import DomainLike, DomainLoader
+from lreid_plugins.data.sources import DomainLike
 from lreid_plugins.plugins.registry import PluginLike
 from lreid_plugins.runs.estimate import Estimate, estimate
 from lreid_plugins.runs.follower import follow
-from lreid_plugins.runs.inputs import check_data, describe_domain
 from lreid_plugins.runs.plan import (
     Outline,
     Planner,
@@ -26,38 +22,18 @@ from lreid_plugins.runs.plan import (
     registry_for,
 )
 from lreid_plugins.runs.process import Launch
-from lreid_plugins.runs.runner import carry_on, finish
-from lreid_plugins.runs.stored import StoredDomains, StoredRun
-from lreid_plugins.store.folder import MANIFEST, RunFolder, check_free, is_free, staged
-from lreid_plugins.store.result import Result, load_result
-from lreid_plugins.store.setups import changes, differences
-from lreid_plugins.store.splits import write_split
-from lreid_plugins.training.checkpoint import read_checkpoint
+from lreid_plugins.runs.request import make_request
+from lreid_plugins.runs.runner import finish
+from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.result import Result
+from lreid_plugins.store.setups import changes
+from lreid_plugins.store.staging import check_free, is_free
+from lreid_plugins.store.study_folder import slug
 from lreid_plugins.training.compute import check_can_share
 from lreid_plugins.training.devices import resolve_device
-from lreid_plugins.training.ranks import ALONE, Ranks
 
 log = logging.getLogger(__name__)
-
-
-def deadline_in(seconds: float | None) -> float | None:
-    return None if seconds is None else time.time() + seconds
-
-
-def _launch(
-    distributed: bool,
-    device: str | None,
-    data_root: PathLike | None,
-    moved: Sequence[PathLike | Domain],
-    max_time: float | None,
-    reuse_edited: bool,
-) -> Launch:
-    ranks = Ranks.join(resolve_device(device, distributed)) if distributed else ALONE
-    return Launch(device, data_root, moved, deadline_in(max_time), reuse_edited, ranks=ranks)
-
-
-def slug(text: str) -> str:
-    return re.sub(r"[^a-z0-9+_-]+", "-", text.lower()).strip("-")[:60]
 
 
 def run(
@@ -81,26 +57,27 @@ def run(
 ) -> Result:
     """Learn the domains in turn, and score them all after each step.
 
-    `strategy` is a name, a stack such as "lwf+spd", a StrategyPlugin, or a list of those.
-    `settings` has dotted names, as after --set. After `max_time` seconds the run stops at its
-    next checkpoint and raises Interrupted. With `distributed`, every process of a torchrun launch
-    makes this call, and they carry the run out together.
+    Args:
+        strategy: a name, a stack such as "lwf+spd", a StrategyPlugin, or a list of those.
+        benchmark: a registered sequence of domains. Default: demo, unless `domains` are given.
+        domains: in training order: names of data sets, folders, manifests or `Domain` objects.
+        unseen: domains that are only tested.
+        data_root: where the named data sets are. Default: LREID_DATA_ROOT.
+        recipe: its name. Default: that of the stored work, the benchmark's, or cpu for `domains`.
+        config: a TOML file. Arguments win over it.
+        settings: dotted names of settings and of methods' options, as after --set.
+        seed: of the training. It does not change the splits. Default: 0.
+        output: the run's folder. Default: a new one under runs/.
+        resume: go on if the run's folder is already there.
+        device: auto, cpu, cuda or cuda:N.
+        plugins: plugin files, or classes of methods.
+        max_time: seconds, after which it stops at the next checkpoint and raises Interrupted.
+        reuse_edited: go on with the work of a plugin that was edited since.
+        distributed: every process of a torchrun launch makes this call, and they share the work.
     """
-    request = make_request(
-        config,
-        strategy=strategy,
-        benchmark=benchmark,
-        domains=domains,
-        unseen=unseen,
-        data_root=data_root,
-        recipe=recipe,
-        settings=settings,
-        seed=seed,
-        device=device,
-        output=output,
-        plugins=plugins,
-    )
-    launch = _launch(distributed, request.device, None, (), max_time, reuse_edited)
+    arguments = dict(locals())
+    request = make_request(**arguments)
+    launch = Launch.of(arguments | {"device": request.device})
     if not launch.ranks.is_first:
         registry = registry_for(request.plugins, [request.strategy])
         return follow(registry, launch, [*request.domains, *request.unseen])
@@ -111,14 +88,16 @@ def run(
     registry = planner.registry
     path = Path(request.output or _default_output(outline, resume))
     check_can_share(outline.settings.train, launch.ranks)
-    if resume and (path / MANIFEST).exists():
-        return _go_on(StoredRun(path, registry), outline, launch)
+    if resume and RunFolder(path).exists():
+        stored = StoredRun(path, registry)
+        outline = planner.outline(request.but(recipe=request.recipe or stored.setup.recipe))
+        return _go_on(stored, outline, launch)
 
     if outline.benchmark is None and request.recipe is None:
         better = "aka" if chosen_device.type == "cuda" else "compact"
         log.info("Using the recipe `cpu`. For better scores, pass --recipe %s.", better)
     plan = planner.plan(request)
-    RunFolder.create(path, plan, chosen_device)
+    plan.create_folder(path, chosen_device)
     log.info("The run's folder is %s.", path)
     launch = replace(launch, data_root=plan.data.root)
     return finish(StoredRun(path, registry), launch, plan.data.domains)
@@ -150,17 +129,17 @@ def _default_output(outline: Outline, resume: bool) -> Path:
 def _go_on(stored: StoredRun, outline: Outline, launch: Launch) -> Result:
     """The domains are not read anew: finished steps' images must stay unread, and may be gone."""
     seen, unseen = (dict(map(outline.loader.identify, part)) for part in outline.sources)
-    manifest, missing = stored.manifest, stored.setup["missing"]
-    was = {key: manifest[key] for key in ("seen", "unseen")}
-    was["model.weights"] = Path(stored.settings.model.weights).name
-    now = {
-        "seen": [name for name in seen if name not in missing],
-        "unseen": [name for name in unseen if name not in missing],
-        "model.weights": Path(outline.settings.model.weights).name,
+    record, kept = stored.record, {"weights", "domains", "missing"}
+    setup = outline.setup().model_copy(update={key: getattr(record.setup, key) for key in kept})
+    was, now = (Path(each.settings.model.weights).name for each in (stored, outline))
+    more = {
+        "seen": (record.seen, [name for name in seen if name not in setup.missing]),
+        "unseen": (record.unseen, [name for name in unseen if name not in setup.missing]),
+        "model.weights": (was, now),
     }
     refuse(
         f"{stored.folder.path} was started differently, so it is left as it is:",
-        changes(manifest, stored.setup | outline.setup(), outline.seed) + differences(was, now),
+        changes(record, setup, outline.seed, **more),
     )
     places = [place for place in (seen | unseen).values() if place]
     return finish(stored, replace(launch, data_root=outline.loader.root, moved=places))
@@ -179,98 +158,17 @@ def resume(
 ) -> Result:
     """Go on after the last finished epoch. A finished run is left as it is.
 
-    `moved` says where own domains are now, as NAME=PATH or as Domain objects.
+    Args:
+        run: its folder.
+        data_root: where the named data sets are now.
+        moved: where own domains are now, as NAME=PATH or as `Domain` objects.
+        device: auto, cpu, cuda or cuda:N.
+        plugins: plugin files, or classes of methods.
+        max_time: seconds, after which it stops at the next checkpoint and raises Interrupted.
+        reuse_edited: go on with the work of a plugin that was edited since.
+        distributed: every process of a torchrun launch makes this call, and they share the work.
     """
-    launch = _launch(distributed, device, data_root, moved, max_time, reuse_edited)
+    launch = Launch.of(locals())
     if not launch.ranks.is_first:
         return follow(registry_for(plugins, []), launch, moved)
     return finish(StoredRun(run, registry_for(plugins, [])), launch)
-
-
-def extend(
-    run: PathLike,
-    domains: DomainLike | Sequence[DomainLike],
-    *,
-    output: PathLike | None = None,
-    data_root: PathLike | None = None,
-    moved: Sequence[PathLike | Domain] = (),
-    device: str | None = None,
-    plugins: Sequence[PluginLike] = (),
-    max_time: float | None = None,
-    reuse_edited: bool = False,
-    distributed: bool = False,
-) -> Result:
-    """Add domains to a finished run, which needs none of the earlier training images.
-
-    With `output`, the run is copied there first and stays untouched.
-    """
-    registry = registry_for(plugins, [])
-    added = make_request(None, domains=domains).domains
-    launch = _launch(distributed, device, data_root, moved, max_time, reuse_edited)
-    if not launch.ranks.is_first:
-        return follow(registry, launch, [*moved, *added])
-    stored = StoredRun(run, registry)
-    _check_extendable(stored, reuse_edited)
-    check_can_share(stored.settings.train, launch.ranks)
-    resolve_device(device, distributed)
-    if output:
-        check_free(Path(output))
-    if not added:
-        raise UserError("Name the domain to add, with --domain.")
-    loader = DomainLoader(
-        registry, StoredDomains(stored, data_root, moved).root, stored.settings.data
-    )
-    data = check_data(*loader.load_all(added, ()), loader.root, stored.settings)
-    before = load_result(run)
-    for checked in data.seen:
-        if checked.domain.name in before.setup["domains"]:
-            raise UserError(
-                f"The run already has a domain named {checked.domain.name!r}. "
-                "Give the new one another name, with NAME=PATH."
-            )
-    if output:
-        with staged(Path(output)) as stage:
-            shutil.copytree(run, stage, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
-    folder = RunFolder(output or run)
-    with folder.locked():
-        manifest = folder.manifest()
-        if load_result(folder.path).seen != before.seen:
-            raise UserError(f"Another process has just extended {folder.path}. Try again.")
-        _drop_unfinished_extension(folder, manifest, before)
-        for checked in data.seen:
-            write_split(folder.split(checked.domain.name), checked, data.root, folder.path)
-        facts = before.setup["domains"]
-        new = {checked.domain.name: describe_domain(checked) for checked in data.seen}
-        seen = [*before.seen, *new]
-        ordered = {name: (facts | new)[name] for name in (*seen, *before.unseen)}
-        folder.write_manifest(
-            manifest
-            | {"seen": seen, "extended_after": len(before.seen)}
-            | {"setup": manifest["setup"] | {"domains": ordered}}
-        )
-        launch = replace(launch, moved=[*moved, *data.domains])
-        return carry_on(StoredRun(folder.path, registry), launch)
-
-
-def _check_extendable(stored: StoredRun, reuse_edited: bool) -> None:
-    path = stored.folder.path
-    if stored.manifest["joint"]:
-        raise UserError(
-            f"{path} is a joint run: it learns all domains at once from all their images, so "
-            "there is no step to add. Start a new run with every domain."
-        )
-    if not stored.folder.results.exists() or not (result := load_result(path)).finished:
-        raise UserError(f"{path} is unfinished. First run: lreid-bench resume {path}")
-    stored.check_sources(reuse_edited)
-    read_checkpoint(stored.folder.resume_point(len(result.seen), 0))
-
-
-def _drop_unfinished_extension(folder: RunFolder, manifest: dict[str, Any], kept: Result) -> None:
-    steps, abandoned = len(kept.seen), manifest["seen"][len(kept.seen) :]
-    if abandoned:
-        log.warning("Dropping the unfinished extension by %s.", ", ".join(abandoned))
-    folder.prune(folder.resume_point(steps, 0), 1, 0)
-    folder.model(steps + 1).unlink(missing_ok=True)
-    for name in abandoned:
-        for file in folder.files_of(name):
-            file.unlink()

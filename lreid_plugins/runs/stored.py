@@ -10,13 +10,14 @@ import torch
 
 from lreid_plugins._utils.errors import UserError, refuse, unknown
 from lreid_plugins._utils.files import PathLike
-from lreid_plugins.config.options import instantiate
-from lreid_plugins.config.settings import Settings
+from lreid_plugins.config.options import describe_options, instantiate
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLoader, find_data_root, named_place
 from lreid_plugins.models.factory import build_model
 from lreid_plugins.models.network import ReIDModel
-from lreid_plugins.plugins.registry import Registry
+from lreid_plugins.models.timm_backbones import timm_spec
+from lreid_plugins.plugins.registry import BUILT_IN, Registry
+from lreid_plugins.plugins.specs import BackboneSpec
 from lreid_plugins.runs.plan import source_digests
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.splits import StoredSplit
@@ -32,24 +33,21 @@ class StoredRun:
 
     def __init__(self, path: PathLike, registry: Registry) -> None:
         self.folder, self.registry = RunFolder(path), registry
-        self.manifest = self.folder.manifest()
-        try:
-            self.setup: dict[str, Any] = self.manifest["setup"]
-            self.settings = Settings.model_validate(self.setup["settings"])
-        except (KeyError, ValueError) as error:
-            raise UserError(
-                f"The settings in {path} are damaged, or from a later release: {error}"
-            ) from error
+        self.record = self.folder.record()
+        self.setup = self.record.setup
+        self.settings = self.setup.parsed_settings()
 
     def methods(self, names: Sequence[str] | None = None) -> list[StrategyPlugin]:
-        options = self.setup["options"]
-        chosen = options if names is None else names
-        return [instantiate(self._need("strategies", name), options[name]) for name in chosen]
+        methods = []
+        for name in self.setup.options if names is None else names:
+            method = self._need("strategies", name, name)
+            absent = {o.name: o.terms.absent for o in describe_options(method) if o.terms.added}
+            methods.append(instantiate(method, absent | self.setup.options[name]))
+        return methods
 
     def edited_sources(self) -> list[str]:
-        backbone = self._need("backbones", self.settings.model.backbone).name
-        now = source_digests(self.registry, [method.name for method in self.methods()], backbone)
-        return [name for name, source in self.setup["sources"].items() if now.get(name) != source]
+        now = source_digests(self.registry, [m.name for m in self.methods()], self._backbone().name)
+        return [name for name, source in self.setup.sources.items() if now.get(name) != source]
 
     def check_sources(self, reuse_edited: bool) -> None:
         edited = ", ".join(self.edited_sources())
@@ -63,7 +61,7 @@ class StoredRun:
 
     def note_revisions(self) -> None:
         """Before training goes on: a run of two revisions shares a row with neither."""
-        began = self.setup.setdefault("revisions", {})
+        began = self.setup.revisions
         for method in self.methods():
             was, now = str(began.get(method.name, 1)), str(revision_of(method))
             if was.rpartition("+")[2] != now:
@@ -73,30 +71,38 @@ class StoredRun:
                     method.name,
                 )
                 began[method.name] = f"{was}+{now}"
-                self.folder.write_manifest(self.manifest)
+                self.folder.write_record(self.record)
 
     def blank_model(self) -> ReIDModel:
-        spec = self._need("backbones", self.settings.model.backbone)
-        return build_model(spec, self.settings, self.manifest["seed"], with_weights=False)
+        return build_model(self._backbone(), self.settings, self.record.seed, with_weights=False)
 
     def trainer_at(self, step: int, device: torch.device) -> ReIDTrainer:
         """For using a step's model. It has only the methods that shape the test feature."""
         state = read_checkpoint(self.folder.model(step))
         trainer = ReIDTrainer(
             model=self.blank_model(),
-            plugins=self.methods(self.manifest["own_network"]),
+            plugins=self.methods(self.record.own_network),
             settings=self.settings,
             device=device,
         )
         trainer.load_state_dict(state)
         return trainer
 
-    def _need(self, kind: str, name: str) -> Any:
-        if name not in self.registry.entries(kind) and not name.startswith("timm/"):
-            files = " ".join(f"--plugin {file}" for file in self.manifest["plugin_files"])
+    def _backbone(self) -> BackboneSpec:
+        name = self.settings.model.backbone
+        return self._need("backbones", name, f"backbone {name}")
+
+    def _need(self, kind: str, name: str, source: str) -> Any:
+        """The built-in or the plugin's, as the run had it, whichever has the name now."""
+        if source not in self.setup.sources:
+            found = self.registry.built_in(kind, name)
+            return found or (timm_spec(name) if "/" in name else self.registry.get(kind, name))
+        entry = self.registry.entries(kind).get(name)
+        if entry is None or entry.origin == BUILT_IN:
+            files = " ".join(f"--plugin {file}" for file in self.record.plugin_files)
             how = f"If you trust it, pass {files}." if files else "Install it, or pass --plugin."
             raise UserError(f"This run needs {name!r}, from a plugin that is not loaded. {how}")
-        return self.registry.get(kind, name)
+        return entry.value
 
 
 class StoredDomains:
@@ -106,10 +112,10 @@ class StoredDomains:
         self, run: StoredRun, data_root: PathLike | None, moved: Sequence[PathLike | Domain]
     ) -> None:
         self.run = run
-        self.root = find_data_root(data_root) or find_data_root(run.manifest["data_root"])
+        self.root = find_data_root(data_root) or find_data_root(run.record.data_root)
         self.places = {place.name: place for place in map(named_place, moved)}
-        for name in self.places.keys() - run.setup["domains"].keys():
-            raise unknown("domain of this run", name, run.setup["domains"])
+        for name in self.places.keys() - run.setup.domains.keys():
+            raise unknown("domain of this run", name, run.setup.domains)
 
     def restore(self, name: str) -> tuple[StoredSplit, Domain]:
         split = StoredSplit.read(self.run.folder.split(name))
@@ -127,7 +133,7 @@ class StoredDomains:
     def usable(self, must_train: Collection[str], must_test: Collection[str]) -> dict[str, Domain]:
         """Every domain, checked. One that is in neither set scores null if its images are gone."""
         domains, problems = {}, []
-        for name in self.run.setup["domains"]:
+        for name in self.run.setup.domains:
             try:
                 split, domain = self.restore(name)
             except UserError as error:

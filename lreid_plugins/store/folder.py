@@ -1,89 +1,31 @@
 """Where a run keeps what, and the operations on the folder as a whole."""
 
+import csv
+import io
 import logging
-import platform
-import shutil
-import uuid
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import filelock
-import psutil
-import torch
 
-import lreid_plugins
-from lreid_plugins._utils.errors import TrainingError, UserError
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils.escaping import csv_text
 from lreid_plugins._utils.files import (
     PARTIAL_SUFFIX,
     NewerFormatError,
     PathLike,
-    read_json,
-    write_json,
+    write_bytes,
 )
 from lreid_plugins._utils.hashing import digest
-from lreid_plugins.runs.plan import Plan
-from lreid_plugins.store.splits import write_split
-from lreid_plugins.training.checkpoint import read_checkpoint, write_checkpoint
+from lreid_plugins.store.records import RunRecord
+from lreid_plugins.store.splits import StoredSplit
+from lreid_plugins.store.staging import RUN_FILE
+from lreid_plugins.training.checkpoint import read_checkpoint
 
 log = logging.getLogger(__name__)
-
-FORMAT = 1
-MANIFEST = "run.json"
-LIBRARIES = ("torch", "torchvision", "torchreid", "avalanche-lib", "numpy", "pillow")
-
-
-def environment(device: torch.device) -> dict[str, Any]:
-    return {
-        "versions": {
-            "lreid_plugins": lreid_plugins.__version__,
-            "python": platform.python_version(),
-            **{name: version(name) for name in LIBRARIES},
-        },
-        "system": f"{platform.system()} {platform.machine()}",
-        "cpu": f"{psutil.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}",
-        "threads": torch.get_num_threads(),
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
-    }
-
-
-def is_free(path: Path) -> bool:
-    if not path.exists():
-        return True
-    return path.is_dir() and all(child.name.endswith(PARTIAL_SUFFIX) for child in path.iterdir())
-
-
-def check_free(path: Path) -> None:
-    if not is_free(path):
-        advice = ", or pass --resume to go on with it" if (path / MANIFEST).exists() else ""
-        raise UserError(f"{path} already exists and is never overwritten. Choose another{advice}.")
-
-
-@contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """A hidden folder that becomes `path` once it is complete."""
-    check_free(path)
-    # An empty folder that is already there may be a mount point, which cannot be replaced.
-    in_place = path.exists()
-    stage = (path if in_place else path.parent) / f".{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
-    try:
-        stage.mkdir(parents=True)
-    except OSError as error:
-        raise UserError(f"Cannot create {path}: {error.strerror}. Choose another.") from error
-    try:
-        yield stage
-        check_free(path)
-        if in_place:
-            for child in sorted(stage.iterdir(), key=lambda child: child.name == MANIFEST):
-                child.rename(path / child.name)
-        else:
-            stage.rename(path)
-    except OSError as error:
-        raise TrainingError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
 
 
 class RunFolder:
@@ -91,47 +33,30 @@ class RunFolder:
         self.path = Path(path)
         self.results = self.path / "results.json"
         self.searches = self.path / "searches"
+        self.tensorboard = self.path / "tensorboard"
         self.losses = self.path / "losses.csv"
 
-    @classmethod
-    def create(cls, path: Path, plan: Plan, device: torch.device) -> "RunFolder":
-        """The folder appears whole, so it can be resumed as soon as it exists."""
-        plan.check_methods_fit()
-        with staged(path) as stage:
-            folder = cls(stage)
-            for checked in (*plan.data.seen, *plan.data.unseen):
-                write_split(folder.split(checked.domain.name), checked, plan.data.root, path)
-            write_checkpoint(folder.start, {"model": plan.model().state_dict()})
-            folder.write_manifest(
-                {
-                    "strategy": plan.strategy,
-                    "label": plan.label,
-                    "seed": plan.seed,
-                    "seen": [checked.domain.name for checked in plan.data.seen],
-                    "unseen": [checked.domain.name for checked in plan.data.unseen],
-                    "joint": any(method.joint for method in plan.methods),
-                    "own_network": [
-                        method.name
-                        for method in plan.methods
-                        if {"network", "test-feature"} & set(method.replaces)
-                    ],
-                    "setup": plan.setup(),
-                    "data_root": plan.data.root and str(plan.data.root),
-                    "plugin_files": [str(file) for file in plan.registry.plugin_files],
-                    "extended_after": 0,
-                    "purged": [],
-                    "environment": environment(device),
-                }
-            )
-        return cls(path)
+    def exists(self) -> bool:
+        return (self.path / RUN_FILE).is_file()
 
-    def manifest(self) -> dict[str, Any]:
-        if not (self.path / MANIFEST).is_file():
-            raise UserError(f"{self.path} is not a run: it has no {MANIFEST}. Check the path.")
-        return read_json(self.path / MANIFEST, "format", FORMAT)
+    def record(self) -> RunRecord:
+        if not self.exists():
+            raise UserError(f"{self.path} is not a run: it has no {RUN_FILE}. Check the path.")
+        return RunRecord.read(self.path / RUN_FILE)
 
-    def write_manifest(self, manifest: dict[str, Any]) -> None:
-        write_json(self.path / MANIFEST, {"format": FORMAT, **manifest})
+    def write_record(self, record: RunRecord) -> None:
+        record.write(self.path / RUN_FILE)
+
+    def write_split(self, split: StoredSplit) -> None:
+        split.write(self.split(split.name), indent=None)
+
+    def write_losses(self, history: Sequence[tuple[int, int, int, str, float]]) -> None:
+        text, rows = io.StringIO(), [(*row[:3], csv_text(row[3]), row[4]) for row in history]
+        csv.writer(text).writerows([("step", "epoch", "iteration", "loss", "value"), *rows])
+        write_bytes(self.losses, text.getvalue().encode())
+
+    def search(self, gallery: Path) -> Path:
+        return self.searches / f"{digest(str(gallery.resolve()))}.safetensors"
 
     # A domain's name may be any text, so its files are named by a digest of it.
 
@@ -196,10 +121,17 @@ class RunFolder:
         for path in {*self.resume_points(), self.start} - set(kept):
             path.unlink(missing_ok=True)
 
+    def set_aside(self) -> Path:
+        """Keep a run of a plugin that has since been edited, where no report finds it."""
+        with self.locked():
+            return self.path.rename(
+                self.path.with_name(f".edited-{self.path.name}-{time.time_ns()}")
+            )
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system drops this lock with the process, however that ends."""
-        self.manifest()
+        self.record()
         lock = filelock.FileLock(self.path / ".lock")
         try:
             lock.acquire(timeout=0)

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.files import PathLike, read_json, write_json
+from lreid_plugins._utils.files import PathLike
 from lreid_plugins.evaluation.matrix import ScoreMatrix
+from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.records import ResultsRecord, Setup
 
 if TYPE_CHECKING:
     import pandas as pd
-
-SCHEMA = 1
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ class Result:
     """The settings, options, starting weights and data that decided the scores."""
     cost: dict[str, Any] = field(repr=False)
     environment: dict[str, Any] = field(repr=False)
+
+    @property
+    def setup_record(self) -> Setup:
+        return Setup.model_validate(self.setup)
 
     @property
     def seen(self) -> list[str]:
@@ -49,16 +53,16 @@ class Result:
 
     @property
     def finished(self) -> bool:
-        return self.matrix.steps == (1 if self.matrix.joint else len(self.seen))
+        return self.matrix.steps == len(self.matrix.stages)
 
     @property
     def generated(self) -> bool:
-        return any(facts["generated"] for facts in self.setup["domains"].values())
+        return any(facts.generated for facts in self.setup_record.domains.values())
 
     @property
     def partial(self) -> bool:
         """True if some of the benchmark's data sets were left out."""
-        return bool(self.setup["missing"])
+        return bool(self.setup_record.missing)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each step and domain, and a column for each metric. Step 0 is untrained."""
@@ -81,38 +85,22 @@ class Result:
         )
 
     def write(self) -> None:
-        content = {
-            "schema": SCHEMA,
-            "strategy": self.strategy,
-            "label": self.label,
-            "seed": self.seed,
-            "finished": self.finished,
-            "generated": self.generated,
-            "partial": self.partial,
-            **self.matrix.to_dict(),
-            "cost": self.cost,
-            "setup": self.setup,
-            "environment": self.environment,
-        }
-        write_json(self.folder / "results.json", content)
+        own = {key: getattr(self, key) for key in ResultsRecord.model_fields}
+        flags = {key: getattr(self, key) for key in ("finished", "generated", "partial")}
+        ResultsRecord(**own | flags | self.matrix.to_dict()).write(RunFolder(self.folder).results)
 
 
 def load_result(path: PathLike) -> Result:
-    """From a run's folder, or its results.json."""
-    file = Path(path) if Path(path).is_file() else Path(path) / "results.json"
+    """The results at `path`, which is a run's folder or its results.json."""
+    file = Path(path) if Path(path).is_file() else RunFolder(path).results
     if not file.is_file():
         cause = "has not scored its first step" if Path(path).is_dir() else "does not exist"
         raise UserError(f"There are no results in {path}: it is not a run, or {cause}.")
-    content = read_json(file, "schema", SCHEMA)
+    content = ResultsRecord.read(file).model_dump(exclude_unset=True)
     try:
-        result = Result(
-            file.parent,
-            matrix=ScoreMatrix.from_dict(content),
-            **{
-                k: content[k] for k in ("strategy", "label", "seed", "setup", "cost", "environment")
-            },
-        )
-        _ = result.summary, result.generated, result.partial
+        own = {key: content[key] for key in ResultsRecord.model_fields}
+        result = Result(file.parent, matrix=ScoreMatrix.from_dict(content), **own)
+        _ = result.summary
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{file} is damaged ({error!r}). Restore it from a copy.") from error
     return result

@@ -1,52 +1,51 @@
-"""Telling whether two runs were set up alike."""
+"""Telling whether two runs were set up alike, whichever releases stored them."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
-from lreid_plugins.config.settings import NO_EFFECT_ON_SCORES, Settings, flatten
-
-# Trials and shared first steps are filed under a digest of `deciding`. So a new setting is left out
-# of it while it has the value that earlier releases behaved by.
-ADDED_SETTINGS = {
-    "model.unit_filters": False,
-    "model.drop_path": 0.0,
-    "model.test_feature": "embedding",
-    "data.validation_cameras": "mixed",
-    "augment.colour": 0.0,
-    "train.even_repeats": False,
-    "train.mix_domains": True,
-    "train.clip": None,
-}
+from lreid_plugins.config.layers import flatten
+from lreid_plugins.config.settings import setting_terms
+from lreid_plugins.config.terms import Terms
+from lreid_plugins.store.records import RunRecord, Setup
 
 
-def deciding(setup: Mapping[str, Any]) -> dict[str, Any]:
-    """What decides a run's scores, as flat names. Paths and names of recipes do not."""
-    # Validating fills in the defaults of settings that an older release did not have.
-    settings = flatten(Settings.model_validate(setup["settings"]).model_dump(mode="json"))
-    as_before = [name for name, value in ADDED_SETTINGS.items() if settings[name] == value]
-    ignored = (*NO_EFFECT_ON_SCORES, "model.weights", *as_before)
+def deciding(setup: Setup, peers: Sequence[Setup] = (), *, filing: bool = False) -> dict[str, Any]:
+    """What decides a run's scores, as flat names. Paths and names of recipes do not.
+
+    An option that only its `peers` know gets the value that they say its absence means. For
+    `filing`, what was added since format 1 is left out while it has that value, so that the names
+    of stored trials and first steps stay the same.
+    """
+    terms = setting_terms() | {k: v for each in (setup, *peers) for k, v in each.terms.items()}
+    values = setup.parsed_settings().dotted()
+    for method, options in setup.options.items():
+        values |= {k: v.absent for k, v in terms.items() if k.startswith(f"{method}.")}
+        values |= {f"{method}.{name}": value for name, value in options.items()}
+        values[f"revision of {method}"] = setup.revisions.get(method, 1)
+        terms[f"revision of {method}"] = Terms.of(1, absent=1)
+    known = ((name, value, terms.get(name, Terms())) for name, value in values.items())
     return {
-        "strategy": "+".join(setup["options"]),
-        "starting weights": setup["weights"],
-        "domains": list(setup["domains"]),
-        **{name: value for name, value in settings.items() if not name.startswith(ignored)},
-        **flatten(setup["options"]),
-        **{f"data of {name}": facts["fingerprint"] for name, facts in setup["domains"].items()},
-        **{f"revision of {n}": r for n, r in setup.get("revisions", {}).items() if r != 1},
-        **{f"source of {name}": source for name, source in setup["sources"].items()},
+        "strategy": "+".join(setup.options),
+        "starting weights": setup.weights,
+        "domains": list(setup.domains),
+        **flatten({k: v for k, v, t in known if (t.is_filed(v) if filing else t.affects_scores)}),
+        **{f"data of {name}": facts.fingerprint for name, facts in setup.domains.items()},
+        **{f"source of {name}": source for name, source in setup.sources.items()},
     }
 
 
-def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
+def changes(record: RunRecord, setup: Setup, seed: int, **more: tuple[Any, Any]) -> list[str]:
+    """How a setup, and `more` pairs, differ from a stored run's. Changed code is judged apart."""
+
+    def compared(own: Setup, side: int) -> dict[str, Any]:
+        plain = own.model_copy(update={"sources": {}, "revisions": {}})
+        pairs = {"seed": (record.seed, seed), **more}
+        values = deciding(plain, [record.setup, setup]) | {"from plugins": sorted(own.sources)}
+        return values | {name: pair[side] for name, pair in pairs.items()}
+
+    stored, asked = compared(record.setup, 0), compared(setup, 1)
     return [
         f"{name}: {stored.get(name, 'unset')} in the run, {asked.get(name, 'unset')} now"
-        for name in {**stored, **asked}
+        for name in stored | asked
         if stored.get(name) != asked.get(name)
     ]
-
-
-def changes(manifest: Mapping[str, Any], setup: Mapping[str, Any], seed: int) -> list[str]:
-    """How a setup differs from a stored run's. Changed code is judged apart."""
-    code: dict[str, Any] = {"sources": {}, "revisions": {}}
-    stored = deciding({**manifest["setup"], **code}) | {"seed": manifest["seed"]}
-    return differences(stored, deciding({**setup, **code}) | {"seed": seed})

@@ -3,68 +3,51 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
-from lreid_plugins._utils.files import read_json, write_json
-from lreid_plugins.data.domain import SPLITS, Domain, Record
+from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.record import SPLITS, Record
 from lreid_plugins.data.verify import CheckedDomain, read_contents
+from lreid_plugins.store.records import StoredFile
 
-FORMAT = 1
-
-
-def write_split(path: Path, checked: CheckedDomain, data_root: Path | None, run: Path) -> None:
-    domain, root = checked.domain, None
-    if domain.root and not domain.reader:
-        inside = data_root is not None and domain.root.is_relative_to(data_root)
-        root = {
-            "absolute": str(domain.root),
-            "in_data_root": domain.root.relative_to(data_root or "").as_posix()
-            if inside
-            else domain.root.name,
-        }
-        with suppress(ValueError):  # There is no way from one Windows drive to another.
-            root["from_run"] = Path(os.path.relpath(domain.root, run.resolve())).as_posix()
-    content = {
-        "format": FORMAT,
-        "name": domain.name,
-        "root": root,
-        "variant": domain.variant,
-        "generated": domain.generated,
-        "cross_camera": domain.cross_camera,
-        "columns": [*Record._fields, "content"],
-        "splits": {
-            name: [[*record, checked.contents[record.path]] for record in records]
-            for name, records in domain.parts().items()
-        },
-    }
-    write_json(path, content, indent=None)
+OF_DOMAIN = ("name", "variant", "generated", "cross_camera")
 
 
-@dataclass(frozen=True)
-class StoredSplit:
+class StoredSplit(StoredFile):
     name: str
     root: dict[str, str] | None
     """Ways to the images' folder; None if they did not come from files."""
     variant: str
     generated: bool
-    cross_camera: bool
-    parts: dict[str, list[Record]]
-    contents: dict[str, str]
+    cross_camera: bool = False
+    columns: tuple[str, ...] = (*Record._fields, "content")
+    splits: dict[str, list[Any]]
 
     @classmethod
-    def read(cls, path: Path) -> "StoredSplit":
-        content = read_json(path, "format", FORMAT)
-        splits = content["splits"]
-        return cls(
-            content["name"],
-            content["root"],
-            content["variant"],
-            content["generated"],
-            content.get("cross_camera", False),
-            {name: [Record(*row[:-1]) for row in rows] for name, rows in splits.items()},
-            {row[0]: row[-1] for rows in splits.values() for row in rows},
-        )
+    def of(cls, checked: CheckedDomain, data_root: Path | None, run: Path) -> Self:
+        domain, root = checked.domain, None
+        if domain.root and not domain.reader:
+            inside = data_root is not None and domain.root.is_relative_to(data_root)
+            place = domain.root.relative_to(data_root or "") if inside else Path(domain.root.name)
+            root = {"absolute": str(domain.root), "in_data_root": place.as_posix()}
+            with suppress(ValueError):  # There is no way from one Windows drive to another.
+                root["from_run"] = Path(os.path.relpath(domain.root, run.resolve())).as_posix()
+        splits = {
+            name: [[*record, checked.contents[record.path]] for record in records]
+            for name, records in domain.parts().items()
+        }
+        return cls(root=root, splits=splits, **{key: getattr(domain, key) for key in OF_DOMAIN})
+
+    @cached_property
+    def parts(self) -> dict[str, list[Record]]:
+        return {name: [Record(*row[:-1]) for row in rows] for name, rows in self.splits.items()}
+
+    @cached_property
+    def contents(self) -> dict[str, str]:
+        return {row[0]: row[-1] for rows in self.splits.values() for row in rows}
 
     def find_root(self, run: Path, data_root: Path | None) -> Path:
         """Under the data root, where it was, or moved along with the run.
@@ -80,15 +63,9 @@ class StoredSplit:
 
     def on(self, place: Domain) -> Domain:
         """The stored split, with its images read from where `place` has its own."""
-        domain = replace(
-            place,
-            name=self.name,
-            variant=self.variant,
-            generated=self.generated,
-            cross_camera=self.cross_camera,
-            validation=None,
-            **{split: self.parts[split] for split in SPLITS},  # type: ignore[arg-type]
-        )
+        own: dict[str, Any] = {split: self.parts[split] for split in SPLITS}
+        own |= {key: getattr(self, key) for key in OF_DOMAIN}
+        domain = replace(place, validation=None, **own)
         if "validation_query" not in self.parts:
             return domain
         query, gallery = self.parts["validation_query"], self.parts["validation_gallery"]

@@ -1,22 +1,9 @@
 """Weight fusion after a step."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, nn
-
-from lreid_plugins import StrategyPlugin, option
-
-
-def fuse(new: nn.Module, old: Mapping[str, Tensor], share: float) -> None:
-    """`new` becomes share·new + (1 − share)·old, BatchNorm's statistics included.
-
-    What `old` lacks, such as the newest classifier, stays as it is.
-    """
-    for name, tensor in new.state_dict().items():
-        if name in old and tensor.is_floating_point():
-            tensor.lerp_(old[name], 1 - share)
+from lreid_plugins import StrategyPlugin, fuse, option
 
 
 @dataclass(eq=False)

@@ -7,9 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import ReIDModel, StrategyPlugin, TrainStep, option
+from lreid_plugins import ReIDModel, StrategyPlugin, TrainStep, fuse, option
 from lreid_plugins.losses import divergence, hardest_distances, triplet
-from lreid_plugins.strategies.fuse import fuse
 from lreid_plugins.strategies.parts import copy_of
 
 KEPT_EACH = 2

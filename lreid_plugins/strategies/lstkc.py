@@ -7,10 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import ReIDModel, StrategyPlugin, TrainStep, option
+from lreid_plugins import PooledFeature, ReIDModel, StrategyPlugin, TrainStep, fuse, option
 from lreid_plugins.losses import affinity, divergence, triplet
-from lreid_plugins.strategies.fuse import fuse
-from lreid_plugins.strategies.parts import PooledFeature, affinity_blocks
+from lreid_plugins.strategies.parts import affinity_blocks
 
 
 class Verdict(NamedTuple):

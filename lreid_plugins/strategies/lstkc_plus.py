@@ -7,11 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lreid_plugins import ReIDModel, StrategyPlugin, TrainStep, evaluate_retrieval, option
+from lreid_plugins import (
+    PooledFeature,
+    ReIDModel,
+    StrategyPlugin,
+    TrainStep,
+    evaluate_retrieval,
+    fuse,
+    option,
+)
 from lreid_plugins.losses import affinity, divergence, triplet
-from lreid_plugins.strategies.fuse import fuse
 from lreid_plugins.strategies.lstkc import judge, rectified
-from lreid_plugins.strategies.parts import PooledFeature, affinity_blocks, copy_of
+from lreid_plugins.strategies.parts import affinity_blocks, copy_of
 from lreid_plugins.strategies.sft import SFTTriplet
 
 

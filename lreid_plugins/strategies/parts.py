@@ -5,23 +5,11 @@ from copy import deepcopy
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from lreid_plugins import ReIDModel
 
 BLOCK_ROWS = 1024
-
-
-class PooledFeature(nn.Module):
-    """The test feature from before the neck."""
-
-    def __init__(self, model: ReIDModel, unit: bool = False) -> None:
-        super().__init__()
-        self.model, self.unit = model, unit
-
-    def forward(self, images: Tensor) -> Tensor:
-        pooled = self.model.outputs(images).pooled
-        return F.normalize(pooled) if self.unit else pooled
 
 
 def copy_of(model: ReIDModel) -> ReIDModel:

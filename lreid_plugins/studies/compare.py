@@ -2,27 +2,28 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from lreid_plugins._utils.errors import Interrupted, UserError, unknown
-from lreid_plugins._utils.files import PathLike, read_json, write_json
-from lreid_plugins._utils.hashing import digest
-from lreid_plugins.config.request import Request, Variant, make_request
-from lreid_plugins.config.settings import flatten, merge
+from lreid_plugins._utils.files import PathLike
+from lreid_plugins.config.layers import flatten, merge
+from lreid_plugins.config.request import Request, Variant
 from lreid_plugins.data.sources import DomainLike
 from lreid_plugins.plugins.registry import PluginLike
-from lreid_plugins.reporting.study import STUDY_FILE, STUDY_FORMAT, Study, Trial, load_study
+from lreid_plugins.reporting.study import Study, load_study
 from lreid_plugins.reporting.tables import study_tables, write_tables
 from lreid_plugins.runs.plan import Plan, Planner, check_options_apply, registry_for
 from lreid_plugins.runs.process import Launch
-from lreid_plugins.runs.start import deadline_in, slug
-from lreid_plugins.store.folder import is_free
+from lreid_plugins.runs.request import make_request
+from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.records import Trial
+from lreid_plugins.store.staging import is_free
+from lreid_plugins.store.study_folder import StudyFolder
 from lreid_plugins.studies.local_workers import LocalWorkers
 from lreid_plugins.studies.pending import unfinished
 from lreid_plugins.studies.ray_workers import RayWorkers
-from lreid_plugins.studies.sharing import SHARED
 from lreid_plugins.studies.tuning import Candidate, check_can_choose, points, read_grid, tune
 from lreid_plugins.studies.workers import Task, Workers, carry_out
 from lreid_plugins.training.devices import resolve_device
@@ -53,53 +54,56 @@ def compare(
 ) -> Study:
     """Run each strategy, and each variant, with each seed. Run again, it goes on where it was.
 
-    `strategy` is a list, or names joined by commas. A variant has a `label`, a `strategy` and
-    optionally a `recipe` and `settings`. With `jobs` above 0, that many runs go at once, each in
-    a process of its own. `ray` is the address of a running Ray cluster to send them to.
-    `shard=(i, n)` does every nth run, so that n calls with i from 0 (or from 1) fill one folder.
-    `grid` maps settings to lists of values, of which each row gets the best on the validation
-    stream. A run that fails is named in the result's `problems`.
+    A run that fails is named in the result's `problems`.
+
+    Args:
+        strategy: a list of methods, or their names joined by commas.
+        seeds: each row is run with each of them. Default: 0.
+        variants: further rows: a `label`, a `strategy`, and optionally a `recipe` and `settings`.
+        benchmark: a registered sequence of domains. Default: demo, unless `domains` are given.
+        domains: in training order: names of data sets, folders, manifests or `Domain` objects.
+        unseen: domains that are only tested.
+        data_root: where the named data sets are. Default: LREID_DATA_ROOT.
+        recipe: its name. Default: that of the stored work, the benchmark's, or cpu for `domains`.
+        config: a TOML file. Arguments win over it.
+        settings: dotted names of settings and of methods' options, as after --set.
+        grid: settings with lists of values. Each row gets the best on the validation stream.
+        baseline: the label of the row that differences are taken from. Default: sft.
+        output: the study's folder. Default: runs/study.
+        jobs: runs at once, each in a process of its own. With 0 they run in this one.
+        ray: the address of a running Ray cluster to send the runs to.
+        shard: (i, n) does every nth run, so that n calls with i from 0 or from 1 fill one folder.
+        device: auto, cpu, cuda or cuda:N.
+        plugins: plugin files, or classes of methods.
+        max_time: seconds, after which it stops at the next checkpoint and raises Interrupted.
+        reuse_edited: go on with the work of a plugin that was edited since.
     """
-    deadline = deadline_in(max_time)
-    request = make_request(
-        config,
-        strategy=strategy,
-        seeds=tuple(seeds),
-        variants=tuple(Variant(**variant) for variant in variants),
-        benchmark=benchmark,
-        domains=domains,
-        unseen=unseen,
-        data_root=data_root,
-        recipe=recipe,
-        settings=settings,
-        grid=grid or None,
-        baseline=baseline,
-        device=device,
-        output=output,
-        plugins=plugins,
-    )
+    arguments: dict[str, Any] = dict(locals()) | {"seeds": tuple(seeds), "grid": grid or None}
+    arguments["variants"] = tuple(Variant(**variant) for variant in variants)
+    request = make_request(**arguments)
+    launch = Launch.of(arguments | {"device": request.device, "data_root": None})
     workers = _workers(jobs, ray, request.device)
-    folder = Path(request.output or "runs/study")
+    folder = StudyFolder(request.output or "runs/study")
     # In this order, because another shard may be starting the study at this moment.
-    if not is_free(folder) and not (folder / STUDY_FILE).exists():
-        raise UserError(f"{folder} already exists and is not a study. Choose another.")
+    if not is_free(folder.path) and not folder.file.exists():
+        raise UserError(f"{folder.path} already exists and is not a study. Choose another.")
+    request = request.but(recipe=request.recipe or _stored_recipe(folder, request))
     index, shards = shard or (0, 1)
     if not 0 <= index <= shards or shards < 1:
         raise UserError(f"There is no shard {index} of {shards}. Count them from 0 or from 1.")
     if request.grid and shards > 1:
         raise UserError("A grid is chosen from all its trials at once. Use --jobs or --ray for it.")
     rows, seeds = _plan_rows(request), list(dict.fromkeys(request.seeds or [request.seed or 0]))
-    launch = Launch(request.device, deadline=deadline, reuse_edited=reuse_edited, study=folder)
 
     def tasks_of(plans: Sequence[Plan]) -> list[Task]:
         seeded = (replace(plan, seed=seed) for seed in seeds for plan in plans)
-        return [Task(plan, _run_path(folder, plan), folder) for plan in seeded]
+        return [Task(plan, folder.run(plan.label, plan.seed)) for plan in seeded]
 
     plans = [row[0].plan for row in rows]
     try:
-        trials = None
+        trials: list[Trial] = []
         if request.grid:
-            _record(folder, tasks_of(plans), request.baseline, None)
+            _record(folder, tasks_of(plans), request.baseline)
             plans, trials = tune(rows, seeds[0], folder, launch, workers)
         planned = tasks_of(plans)
         tasks = planned[index % shards :: shards]
@@ -111,9 +115,9 @@ def compare(
     study = load_study(*(task.path for task in tasks if task.path not in failures))
     failed = [f"{path} failed: {message}" for path, message in failures.items()]
     problems = [*failed, *study.problems]
-    study = replace(study, problems=problems, baseline=request.baseline, trials=trials or [])
+    study = replace(study, problems=problems, baseline=request.baseline, trials=trials)
     if shards == 1:
-        write_tables(folder, study_tables(study))
+        write_tables(folder.path, study_tables(study))
     return study
 
 
@@ -126,7 +130,7 @@ def _workers(jobs: int, ray: str | None, device: str | None) -> Workers | None:
 
 def _plan_rows(request: Request) -> list[list[Candidate]]:
     """For each row of the tables, a plan for each point of the grid that applies to it."""
-    listed = request.strategy or ()
+    listed: Any = request.strategy or ()
     if not isinstance(listed, Sequence):
         listed = [listed]
     strategies = [s for s in listed.split(",") if s.strip()] if isinstance(listed, str) else listed
@@ -155,8 +159,7 @@ def _candidates(
     """The grid leaves out other methods' options, and what the variant sets itself."""
 
     def asked(point: Mapping[str, Any]) -> Request:
-        return replace(
-            request,
+        return request.but(
             strategy=variant.strategy,
             recipe=variant.recipe or request.recipe,
             settings=merge(request.settings, variant.settings, point),
@@ -169,25 +172,23 @@ def _candidates(
     return [Candidate(point, planner.plan(asked(point), variant.label)) for point in points(free)]
 
 
-def _run_path(folder: Path, plan: Plan) -> Path:
-    name = slug(plan.label)
-    if name != plan.label or name in (SHARED, "figures", "tables"):
-        name = f"{name}-{digest(plan.label)[:6]}"
-    return folder / name / f"seed-{plan.seed}"
+def _stored_recipe(folder: StudyFolder, request: Request) -> str | None:
+    """A study keeps the recipe that it began with, if a benchmark's default has changed since."""
+    benchmark = None if request.domains else request.benchmark or "demo"
+    own = [variant.label for variant in request.variants if variant.recipe]
+    for run in folder.record().runs:
+        with suppress(UserError):
+            record = RunFolder(folder.path / run).record()
+            if benchmark and record.setup.benchmark == benchmark and record.label not in own:
+                return record.setup.recipe
+    return None
 
 
 def _record(
-    folder: Path, tasks: Sequence[Task], baseline: str | None, trials: list[Trial] | None
+    folder: StudyFolder, tasks: Sequence[Task], baseline: str | None, trials: Sequence[Trial] = ()
 ) -> None:
-    """What was planned, so that a report can name the runs that are missing."""
-    file = folder / STUDY_FILE
-    earlier = read_json(file, "format", STUDY_FORMAT) if file.exists() else {}
-    runs = [*earlier.get("runs", ()), *(task.path.relative_to(folder).as_posix() for task in tasks)]
-    tuned = {trial["label"] for trial in trials or ()}
-    kept = [trial for trial in earlier.get("trials", ()) if trial["label"] not in tuned]
-    content = {
-        "baseline": baseline or earlier.get("baseline"),
-        "runs": list(dict.fromkeys(runs)),
-        "trials": [*kept, *(trials or ())],
-    }
-    write_json(file, {"format": STUDY_FORMAT, **content})
+    record, tuned = folder.record(), {trial["label"] for trial in trials}
+    runs = [*record.runs, *(task.path.relative_to(folder.path).as_posix() for task in tasks)]
+    record.baseline, record.runs = baseline or record.baseline, list(dict.fromkeys(runs))
+    record.trials = [*(trial for trial in record.trials if trial["label"] not in tuned), *trials]
+    record.write(folder.file)

@@ -1,7 +1,6 @@
 """Which of a study's runs still have work to do."""
 
 import logging
-import time
 from collections.abc import Sequence
 
 from lreid_plugins._utils.errors import UserError, refuse
@@ -27,7 +26,7 @@ def unfinished(tasks: Sequence[Task], reuse_edited: bool) -> list[Task]:
             f"{t.path}: {c}"
             for t in tasks
             if t.path in started
-            for c in changes(started[t.path].manifest, t.plan.setup(), t.plan.seed)
+            for c in changes(started[t.path].record, t.plan.setup(), t.plan.seed)
         ],
     )
     pending = []
@@ -35,9 +34,7 @@ def unfinished(tasks: Sequence[Task], reuse_edited: bool) -> list[Task]:
         stored = started.get(task.path)
         edited = ", ".join(stored.edited_sources()) if stored else ""
         if edited and not reuse_edited:
-            aside = task.path.with_name(f".edited-{task.path.name}-{time.time_ns()}")
-            with RunFolder(task.path).locked():
-                task.path.rename(aside)
+            aside = RunFolder(task.path).set_aside()
             log.warning("%s was edited, so it runs again. Its old run is now %s.", edited, aside)
         elif stored and _is_finished(stored):
             note = f", although {edited} was edited" if edited else ""

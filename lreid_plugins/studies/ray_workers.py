@@ -35,8 +35,7 @@ class RayWorkers:
         self._running: list[Any] = []
 
     def start(self, job: Job) -> Any:
-        study = job.launch.study and job.launch.study.absolute()
-        launch = replace(job.launch, device=self._device, study=study, bars=False)
+        launch = replace(job.launch, device=self._device, bars=False)
         job = replace(job, path=job.path.absolute(), launch=launch)
         self._running.append(self._task.remote(job, self._threads))
         return self._running[-1]

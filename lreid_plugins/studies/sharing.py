@@ -10,44 +10,44 @@ from pydantic_core import to_jsonable_python
 
 from lreid_plugins._utils.errors import UserError
 from lreid_plugins._utils.hashing import digest
-from lreid_plugins.config.options import option_values
+from lreid_plugins.config.options import describe_options, option_values
 from lreid_plugins.evaluation.matrix import Row
-from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.store.records import Setup
 from lreid_plugins.store.result import load_result
 from lreid_plugins.store.setups import deciding
+from lreid_plugins.store.study_folder import StudyFolder
 from lreid_plugins.training.checkpoint import read_checkpoint, write_checkpoint
 from lreid_plugins.training.plugin import StrategyPlugin, revision_of
 from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)
 
-SHARED = "shared"
 
-
-def _without_methods(setup: dict[str, Any]) -> dict[str, Any]:
-    sources = {k: v for k, v in setup["sources"].items() if k not in setup["options"]}
-    return deciding(setup | {"options": {}, "revisions": {}, "sources": sources})
+def _without_methods(setup: Setup) -> dict[str, Any]:
+    sources = {name: source for name, source in setup.sources.items() if name not in setup.options}
+    return deciding(setup.model_copy(update={"options": {}, "sources": sources}), filing=True)
 
 
 def first_step_file(
-    study: Path, setup: dict[str, Any], seed: int, methods: Sequence[StrategyPlugin]
+    study: StudyFolder, setup: Setup, seed: int, methods: Sequence[StrategyPlugin]
 ) -> Path:
     """Runs get the same file exactly if their first domain's epochs are the same."""
-    active = [
-        [twin.name, to_jsonable_python(option_values(twin)), setup["sources"].get(method.name)]
-        + [revision_of(twin)] * (revision_of(twin) != 1)
-        for method in methods
-        for twin in method.first_domain_methods()
-    ]
-    return study / SHARED / f"first-step-{digest(_without_methods(setup), seed, active)}.pt"
+    active = []
+    for method in methods:
+        for twin in method.first_domain_methods():
+            values = to_jsonable_python(option_values(twin))
+            filed = [o.name for o in describe_options(twin) if o.terms.is_filed(values[o.name])]
+            later = [revision_of(twin)] if revision_of(twin) != 1 else []
+            options = {name: values[name] for name in filed}
+            active.append((twin.name, options, setup.sources.get(method.name), *later))
+    return study.first_step(digest(_without_methods(setup), seed, active))
 
 
 class Sharing:
-    def __init__(self, study: Path, manifest: dict[str, Any], trainer: ReIDTrainer) -> None:
-        self.study, self.manifest, self.trainer = study, manifest, trainer
-        self.file = first_step_file(
-            study, manifest["setup"], manifest["seed"], trainer.reid.methods
-        )
+    def __init__(self, study: Path, run: StoredRun, trainer: ReIDTrainer) -> None:
+        self.study, self.run, self.trainer = StudyFolder(study), run, trainer
+        self.file = first_step_file(self.study, run.setup, run.record.seed, trainer.reid.methods)
 
     def offer_first_step(self, state: dict[str, Any]) -> None:
         """Keep the state after the first domain's last epoch, before any end-of-domain work."""
@@ -72,27 +72,25 @@ class Sharing:
         self.trainer.load_state_dict(shared | {"plugins": plugins, "start": start})
         return True
 
-    def take_scores(self, step: int, model: str, folder: RunFolder) -> Row | None:
+    def take_scores(self, step: int, model: str) -> Row | None:
         """Another run's row for the same model on the same data, with its feature files."""
-        if self.manifest["own_network"]:
-            return None
-        wanted = _without_methods(self.manifest["setup"])
+        folder, wanted = self.run.folder, _without_methods(self.run.setup)
         metrics = [spec.name for spec in self.trainer.evaluator.retrieval.specs]
-        for path in sorted(self.study.glob("*/seed-*/results.json")):
+        for donor in () if self.run.record.own_network else self.study.runs():
             try:
-                other, donor = load_result(path), RunFolder(path.parent)
+                other = load_result(donor.path)
                 row = other.matrix.rows.get(step)
                 if (
                     row is None
                     or row.model != model
                     or not all(row.scores.values())
                     or other.matrix.metrics != metrics
-                    or donor.manifest()["own_network"]
-                    or _without_methods(other.setup) != wanted
+                    or donor.record().own_network
+                    or _without_methods(other.setup_record) != wanted
                 ):
                     continue
                 names = [*other.seen, *other.unseen] if step else []
-                own = other.seen if other.matrix.joint else other.seen[step - 1 : step]
+                own = other.matrix.stages[step - 1]
                 files = [(donor.sample(step, name), folder.sample(step, name)) for name in names]
                 files += [(donor.precisions(step, n), folder.precisions(step, n)) for n in names]
                 files += [(donor.gallery(name), folder.gallery(name)) for name in own if step]

@@ -11,18 +11,15 @@ from typing import Any, NamedTuple
 from pydantic_core import to_jsonable_python
 
 from lreid_plugins._utils.errors import TrainingError, UserError
-from lreid_plugins._utils.hashing import digest
-from lreid_plugins.config.settings import flatten
-from lreid_plugins.reporting.study import Trial
+from lreid_plugins.config.layers import flatten
 from lreid_plugins.runs.plan import Plan
 from lreid_plugins.runs.process import Launch
-from lreid_plugins.runs.start import slug
+from lreid_plugins.store.records import Trial
 from lreid_plugins.store.result import load_result
-from lreid_plugins.store.setups import deciding
+from lreid_plugins.store.study_folder import StudyFolder
 from lreid_plugins.studies.pending import unfinished
 from lreid_plugins.studies.workers import Task, Workers, carry_out
 
-TRIALS = "grid.trials"  # No label gives a folder with a dot.
 MAX_POINTS = 256
 
 
@@ -64,18 +61,15 @@ def check_can_choose(rows: Sequence[Sequence[Candidate]]) -> None:
 def tune(
     rows: Sequence[Sequence[Candidate]],
     seed: int,
-    study: Path,
+    study: StudyFolder,
     launch: Launch,
     workers: Workers | None,
 ) -> tuple[list[Plan], list[Trial]]:
     """Each row's best plan, and the record of all trials. A tie goes to the earlier point."""
-    folder = study / TRIALS
-    tasks = [
-        [trial_task(c.plan, seed, folder) for c in row] if len(row) > 1 else [] for row in rows
-    ]
+    tasks = [[trial_task(c.plan, seed, study) for c in row] if len(row) > 1 else [] for row in rows]
     distinct = list({task.path: task for row in tasks for task in row}.values())
     pending = unfinished(distinct, launch.reuse_edited)
-    failures = carry_out(pending, replace(launch, study=folder), workers)
+    failures = carry_out(pending, launch, workers)
     plans, trials = [], []
     for row, own in zip(rows, tasks, strict=True):
         scores = [None if task.path in failures else _validation_map(task.path) for task in own]
@@ -97,12 +91,11 @@ def tune(
     return plans, trials
 
 
-def trial_task(plan: Plan, seed: int, folder: Path) -> Task:
-    """The plan without its test images, filed under what decides its scores."""
+def trial_task(plan: Plan, seed: int, study: StudyFolder) -> Task:
+    """The plan without its test images."""
     seen = [replace(c, domain=replace(c.domain, query=(), gallery=())) for c in plan.data.seen]
     plan = replace(plan, seed=seed, data=replace(plan.data, seen=seen, unseen=[]))
-    name = f"{slug(plan.strategy)}-{digest(deciding(plan.setup() | {'sources': {}}))}"
-    return Task(plan, folder / name / f"seed-{seed}", folder)
+    return Task(plan, study.trial(plan.setup(), seed))
 
 
 def _validation_map(run: Path) -> float:

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Hashable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,8 +19,9 @@ from lreid_plugins.runs.plan import Plan
 from lreid_plugins.runs.process import Launch
 from lreid_plugins.runs.runner import finish
 from lreid_plugins.runs.stored import StoredRun
-from lreid_plugins.store.folder import MANIFEST, RunFolder
-from lreid_plugins.studies.sharing import first_step_file
+from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.study_folder import StudyFolder
+from lreid_plugins.studies.sharing import Sharing, first_step_file
 from lreid_plugins.training.devices import resolve_device
 
 log = logging.getLogger(__name__)
@@ -33,18 +34,19 @@ STOPPED = "stopped"
 class Task:
     plan: Plan
     path: Path
-    study: Path
     attempts: int = 0
 
     @cached_property
     def first_step(self) -> Path:
-        return first_step_file(self.study, self.plan.setup(), self.plan.seed, self.plan.methods)
+        return first_step_file(
+            StudyFolder(self.path.parents[1]), self.plan.setup(), self.plan.seed, self.plan.methods
+        )
 
     def create(self, device: str | None) -> str | None:
         """Why the folder cannot be made, if it cannot."""
         try:
-            if not (self.path / MANIFEST).exists():
-                RunFolder.create(self.path, self.plan, resolve_device(device))
+            if not RunFolder(self.path).exists():
+                self.plan.create_folder(self.path, resolve_device(device))
         except (UserError, TrainingError) as error:
             return str(error)
         return None
@@ -52,6 +54,8 @@ class Task:
 
 def _attempt(path: Path, registry: Registry, launch: Launch, domains: Any) -> str | None:
     """Why the run failed, if it did."""
+    # A study's runs lie two levels below it, and a grid's trials below their own folder.
+    launch = replace(launch, sharing=partial(Sharing, path.parents[1]))
     try:
         finish(StoredRun(path, registry), launch, domains)
     except (UserError, TrainingError) as error:

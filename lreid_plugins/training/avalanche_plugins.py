@@ -11,6 +11,7 @@ from avalanche.training.utils import ParamData, zerolike_params_dict
 from torch.optim import lr_scheduler
 
 from lreid_plugins._utils.errors import UserError
+from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.training.plugin import StrategyPlugin
 
 REFUSED = {
@@ -55,13 +56,11 @@ def _refuse(plugin: Any, reason: str) -> None:
 
 def _replay(plugin: Any) -> StrategyPlugin:
     """Avalanche's would replace the P×K loader, and read old images from their folders."""
-    from lreid_plugins.strategies.replay import Replay
-
     if type(plugin.storage_policy) is not ExperienceBalancedBuffer:
         _refuse(plugin, "its storage policy keeps references to old images. Leave the default.")
     if plugin.batch_size or plugin.batch_size_mem or plugin.task_balanced_dataloader:
         _refuse(plugin, "batches must stay P×K. Give it mem_size alone.")
-    return Replay(images=plugin.mem_size)
+    return Registry().built_in("strategies", "replay")(images=plugin.mem_size)
 
 
 def _mas_importance(strategy: Any) -> dict[str, Any]:

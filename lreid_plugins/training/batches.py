@@ -6,7 +6,6 @@ from typing import Any
 
 from torch import Tensor
 
-from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.loading.sampler import IdentitySampler, check_batch_fits
 from lreid_plugins.data.loading.streams import RAW, DomainExperience, load_batch
 from lreid_plugins.evaluation.scoring import numbered
@@ -24,7 +23,8 @@ def _cameras(experience: DomainExperience, labels: list[int]) -> list[int]:
 class IdentityBatches:
     """One epoch of P×K batches, wherever the strategy's clock stands."""
 
-    def __init__(self, strategy: Any, settings: Settings, seed: int) -> None:
+    def __init__(self, strategy: Any) -> None:
+        settings, seed = strategy.reid.settings, strategy.reid.seed
         labels = list(strategy.adapted_dataset.targets)
         check_batch_fits(strategy.experience.name, len(set(labels)), settings.train)
         self.clock, self.dataset = strategy.clock, strategy.adapted_dataset.with_transforms(RAW)

@@ -1,9 +1,7 @@
-"""What turns an Avalanche strategy into a re-identification one, ours or a stock one."""
+"""What a strategy needs around its batches: the methods, heads and teacher of each step."""
 
-from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
-from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,30 +10,34 @@ from torch import Tensor, nn
 
 from lreid_plugins._utils.errors import UserError
 from lreid_plugins._utils.randomness import keyed
-from lreid_plugins.config.settings import Settings, build_settings, over_recipe
-from lreid_plugins.data.loading.augment import augment, normalise
-from lreid_plugins.data.loading.streams import DomainExperience, OrderedBatches
+from lreid_plugins.config.settings import Settings
+from lreid_plugins.data.loading.streams import DomainExperience
 from lreid_plugins.losses import identity_loss
-from lreid_plugins.models.network import Embedding, ModelOutput, ReIDModel, evaluating
-from lreid_plugins.plugins.registry import Registry
+from lreid_plugins.models.network import Embedding, ReIDModel, evaluating
 from lreid_plugins.training.avalanche_plugins import adapt_plugin
 from lreid_plugins.training.batches import IdentityBatches
 from lreid_plugins.training.compute import Compute
 from lreid_plugins.training.current_domain import CurrentDomain
-from lreid_plugins.training.iteration import Teacher, TeacherMode, TrainStep
+from lreid_plugins.training.iteration import Iteration
 from lreid_plugins.training.ledger import LossLedger
 from lreid_plugins.training.optimisation import NETWORK, admit
-from lreid_plugins.training.plugin import StrategyPlugin, check_stack, state_attributes
+from lreid_plugins.training.plugin import (
+    StrategyPlugin,
+    check_stack,
+    check_takes_more_steps,
+    state_attributes,
+)
 from lreid_plugins.training.ranks import ALONE, Ranks
-
-StrategyT = TypeVar("StrategyT")
+from lreid_plugins.training.teacher import Teacher
 
 
 class Coordinator(SupervisedPlugin):
     """The strategy's first plugin, kept as `strategy.reid`.
 
-    It supplies the batches, the heads, the teacher and the identity loss, and calls the methods.
+    It sets the methods up, grows the heads, keeps the teacher, and begins each iteration.
     """
+
+    batches: IdentityBatches
 
     def __init__(self, strategy: Any, settings: Settings, seed: int, ranks: Ranks = ALONE) -> None:
         super().__init__()
@@ -65,8 +67,6 @@ class Coordinator(SupervisedPlugin):
         strategy.train_mb_size = settings.train.batch_size
         strategy.eval_mb_size = settings.eval.batch_size
         strategy._criterion = self.identity_loss
-        for name in ("make_train_dataloader", "make_eval_dataloader", "forward", "criterion"):
-            setattr(strategy, name, getattr(self, name))
 
     @property
     def model(self) -> ReIDModel:
@@ -81,7 +81,7 @@ class Coordinator(SupervisedPlugin):
     @property
     def iterations(self) -> int:
         """Of the current domain."""
-        return self.strategy.train_epochs * len(self._batches)
+        return self.strategy.train_epochs * len(self.batches)
 
     def keyed(self, *purpose: str) -> AbstractContextManager[None]:
         clock = self.strategy.clock
@@ -119,32 +119,6 @@ class Coordinator(SupervisedPlugin):
                 return method.embedder(self.model)
         return Embedding(self.model)
 
-    # These four take the place of the strategy's own methods.
-
-    def make_train_dataloader(self, **kwargs: Any) -> None:
-        self._batches = IdentityBatches(self.strategy, self.settings, self.seed)
-        self.strategy.dataloader = self._batches
-
-    def make_eval_dataloader(self, **kwargs: Any) -> None:
-        strategy = self.strategy
-        strategy.dataloader = OrderedBatches(strategy.adapted_dataset, strategy.eval_mb_size)
-
-    def forward(self) -> Tensor:
-        """Logits in training, and test features in evaluation."""
-        if not self.strategy.is_training:
-            return self.compute.embed(self._embedder, normalise(self.strategy.mb_x))
-        with self.keyed("forward"):
-            self._output = self._outputs(self.strategy.mb_x)
-        return self._output.logits
-
-    def criterion(self) -> Tensor:
-        """0 in evaluation, where the identities are new and no classifier knows them."""
-        strategy = self.strategy
-        if not strategy.is_training or any("identity-loss" in m.replaces for m in self.methods):
-            return torch.zeros((), device=strategy.device)
-        loss = self.identity_loss(strategy.mb_output, strategy.mb_y)
-        return torch.as_tensor(self.losses.add("the trainer", {"identity": loss}, self._progress))
-
     def identity_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         train, domain_of = self.settings.train, self.model.heads.domain_of
         return identity_loss(
@@ -177,7 +151,7 @@ class Coordinator(SupervisedPlugin):
             self.model.heads.classifiers[-1].weight.detach().copy_(centres)
 
     def before_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
-        if strategy.dataloader is not self._batches:
+        if strategy.dataloader is not self.batches:
             raise UserError(
                 "A plugin replaced the P×K loader, so batches would lack positives. Add images "
                 "to strategy.adapted_dataset in after_train_dataset_adaptation instead."
@@ -187,29 +161,7 @@ class Coordinator(SupervisedPlugin):
         getattr(strategy, "collect_parameters", self.admit_new_parameters)()
 
     def before_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
-        self._raw_images = strategy.mb_x
-        pipeline: Callable[[Tensor], Tensor] = self._standard_augmentation
-        for method in self.methods:
-            if type(method).augment is not StrategyPlugin.augment:
-                pipeline = partial(self._method_augmentation, method, pipeline)
-        self._augmentations = 0
-        strategy.mbatch[0] = pipeline(strategy.mb_x)
-
-    def before_backward(self, strategy: Any, **kwargs: Any) -> None:
-        teacher_output = cache(partial(self._teacher_outputs, strategy.mb_x))
-        for method in self.methods:
-            step = TrainStep(
-                strategy.mb_x,
-                self._raw_images,
-                strategy.mb_y,
-                self._output,
-                self._outputs,
-                partial(self._teacher_outputs, mode=method.teacher_mode),
-                partial(teacher_output, method.teacher_mode),
-            )
-            with self.keyed(method.name, "losses"):
-                losses = method.losses(step)
-            strategy.loss = strategy.loss + self.losses.add(method.name, losses, self._progress)
+        self.iteration = Iteration(strategy)
 
     def after_backward(self, strategy: Any, **kwargs: Any) -> None:
         iteration = strategy.clock.train_exp_iterations
@@ -226,22 +178,18 @@ class Coordinator(SupervisedPlugin):
         self._release_domain()
 
     def before_eval(self, strategy: Any, **kwargs: Any) -> None:
-        self._embedder = self.embedder()
+        self.test_module = self.embedder()
         self._evaluating = ExitStack()
-        self._evaluating.enter_context(evaluating(self._embedder))
+        self._evaluating.enter_context(evaluating(self.test_module))
 
     def after_eval(self, strategy: Any, **kwargs: Any) -> None:
         self._evaluating.close()
 
-    @property
-    def _progress(self) -> float:
-        return self.strategy.clock.train_exp_iterations / self.iterations
-
     def _check_is_next(self, experience: Any) -> None:
         if not isinstance(experience, DomainExperience) or experience.is_test:
             raise UserError("Train on a benchmark's train_stream: see make_benchmark().")
-        if any(method.joint for method in self.methods) and self.learned:
-            raise UserError("Joint training is one step. Pass the whole train_stream to train().")
+        if self.learned:
+            check_takes_more_steps(self.methods)
         first, known = experience.classes_in_this_experience[0], self.model.num_identities
         if first != known:
             raise UserError(
@@ -265,48 +213,5 @@ class Coordinator(SupervisedPlugin):
         for image_cache in self._caches:
             image_cache.clear()
         self.teacher = self._current_domain = None
-        for name in ("_raw_images", "_output", "_batches"):
+        for name in ("iteration", "batches"):
             self.__dict__.pop(name, None)
-
-    def _standard_augmentation(self, images: Tensor) -> Tensor:
-        self._augmentations += 1  # A method that asks for two views gets two different ones.
-        with self.keyed("augmentation", str(self._augmentations)):
-            return augment(images, self.settings.augment)
-
-    def _method_augmentation(
-        self, method: StrategyPlugin, standard: Callable[[Tensor], Tensor], images: Tensor
-    ) -> Tensor:
-        with self.keyed(method.name, "augment"):
-            return method.augment(images, standard)
-
-    def _outputs(self, images: Tensor, model: ReIDModel | None = None) -> ModelOutput:
-        with self.compute.training():
-            return (model or self.model).outputs(images)
-
-    def _teacher_outputs(self, images: Tensor, mode: TeacherMode) -> ModelOutput | None:
-        with self.compute.training():
-            return self.teacher.outputs(images, mode) if self.teacher else None
-
-
-def resolve_settings(recipe: str, settings: Settings | Mapping[str, Any] | None) -> Settings:
-    if isinstance(settings, Settings):
-        return settings
-    return build_settings(over_recipe(Registry().get("recipes", recipe).settings, settings))
-
-
-def adapt_strategy(
-    strategy: StrategyT,
-    *,
-    recipe: str = "cpu",
-    settings: Mapping[str, Any] | None = None,
-    seed: int = 0,
-) -> StrategyT:
-    """Prepare a stock Avalanche strategy for re-identification, in place.
-
-    It gets P×K batches with the recipe's augmentation, heads that grow, a criterion that is safe
-    in evaluation, and test features as its output there. Its optimiser and epochs stay its own.
-    """
-    if hasattr(strategy, "reid"):
-        raise UserError("This strategy is already adapted.")
-    Coordinator(strategy, resolve_settings(recipe, settings), seed)
-    return strategy

@@ -1,41 +1,20 @@
-"""What a method is shown of one training iteration."""
+"""One training iteration: a batch, from its raw images to its named losses."""
 
-from collections.abc import Callable
-from copy import deepcopy
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cache, partial
+from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from lreid_plugins.data.loading.augment import augment
 from lreid_plugins.models.network import ModelOutput, ReIDModel
-
-TeacherMode = Literal["eval", "batch", "batch-necks"]
-
-
-class Teacher:
-    """A frozen copy of the model. Its BatchNorm can use batch statistics, and never learns them."""
-
-    def __init__(self, model: ReIDModel) -> None:
-        self.model = deepcopy(model).requires_grad_(False).eval()
-
-    @torch.no_grad()
-    def outputs(self, images: Tensor, mode: TeacherMode) -> ModelOutput:
-        scope = {"eval": nn.Identity(), "batch": self.model, "batch-necks": self.model.heads}[mode]
-        norms = [m for m in scope.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
-        tracked = [norm for norm in norms if norm.track_running_stats]
-        for norm in tracked:
-            norm.training, norm.track_running_stats = True, False
-        try:
-            return self.model.outputs(images)
-        finally:
-            for norm in tracked:
-                norm.training, norm.track_running_stats = False, True
+from lreid_plugins.training.teacher import TeacherMode
 
 
 @dataclass(frozen=True, eq=False)
 class TrainStep:
-    """One P×K batch."""
+    """What a method is shown of one iteration: one P×K batch."""
 
     images: Tensor
     """Augmented and normalised: what the model saw."""
@@ -57,3 +36,56 @@ class TrainStep:
         It is computed on first use, and once for all methods of one `teacher_mode`.
         """
         return self._teacher()
+
+
+class Iteration:
+    """Made from the strategy's raw batch, which it augments in place."""
+
+    def __init__(self, strategy: Any) -> None:
+        self.strategy, self.reid = strategy, strategy.reid
+        self.raw_images, self._views = strategy.mb_x, 0
+        pipeline: Callable[[Tensor], Tensor] = self._standard_augmentation
+        for method in self.reid.methods:
+            pipeline = partial(self._method_augmentation, method, pipeline)
+        strategy.mbatch[0] = pipeline(self.raw_images)
+
+    def forward(self) -> Tensor:
+        with self.reid.keyed("forward"):
+            self.output = self._outputs(self.strategy.mb_x)
+        return self.output.logits
+
+    def named_losses(self) -> Iterator[tuple[str, Any]]:
+        """Each owner's losses: the identity loss, and then each method's."""
+        reid, images, labels = self.reid, self.strategy.mb_x, self.strategy.mb_y
+        if not any("identity-loss" in method.replaces for method in reid.methods):
+            yield "the trainer", {"identity": reid.identity_loss(self.strategy.mb_output, labels)}
+        teacher = cache(partial(self._teacher_outputs, images))
+        for method in reid.methods:
+            mode = method.teacher_mode
+            passes = (
+                self._outputs,
+                partial(self._teacher_outputs, mode=mode),
+                partial(teacher, mode),
+            )
+            with reid.keyed(method.name, "losses"):
+                losses = method.losses(
+                    TrainStep(images, self.raw_images, labels, self.output, *passes)
+                )
+            yield method.name, losses
+
+    def _standard_augmentation(self, images: Tensor) -> Tensor:
+        self._views += 1  # A method that asks for two views gets two different ones.
+        with self.reid.keyed("augmentation", str(self._views)):
+            return augment(images, self.reid.settings.augment)
+
+    def _method_augmentation(self, method: Any, standard: Any, images: Tensor) -> Tensor:
+        with self.reid.keyed(method.name, "augment"):
+            return method.augment(images, standard)
+
+    def _outputs(self, images: Tensor, model: ReIDModel | None = None) -> ModelOutput:
+        with self.reid.compute.training():
+            return (model or self.reid.model).outputs(images)
+
+    def _teacher_outputs(self, images: Tensor, mode: TeacherMode) -> ModelOutput | None:
+        with self.reid.compute.training():
+            return self.reid.teacher.outputs(images, mode) if self.reid.teacher else None

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from torch import Tensor
@@ -12,14 +12,13 @@ from lreid_plugins.training.schedule import ramp_weight
 
 TOTAL = "total"
 LOG_EVERY = 10
-COLUMNS = ("step", "epoch", "iteration", "loss", "value")
 
 
 class LossLedger:
     def __init__(self, ramps: Mapping[str, tuple[float, float]]) -> None:
         self.ramps = ramps
         self.history: list[tuple[int, int, int, str, float]] = []
-        """Rows of COLUMNS: means over up to LOG_EVERY iterations, before any ramp."""
+        """Step, epoch, iteration, loss and its mean over LOG_EVERY iterations, before any ramp."""
         self.epoch_means: dict[str, float] = {}
         self._owners: dict[str, str] = {}
         self._current: dict[str, Tensor] = {}
@@ -28,18 +27,19 @@ class LossLedger:
     def begin_epoch(self) -> None:
         self._owners, self._current, self._pending = {}, {}, []
 
-    def add(self, owner: str, losses: Any, progress: float) -> Tensor | float:
-        """The sum of one method's losses, `progress` of the way through the domain."""
-        if not isinstance(losses, Mapping):
-            raise UserError(
-                f"{owner}.losses() returned a {type(losses).__name__}. "
-                'Return a dict, such as {"my-loss": value}, or {} for none.'
-            )
+    def total(self, owners: Iterable[tuple[str, Any]], progress: float) -> Tensor | float:
+        """The sum of each owner's losses, `progress` of the way through the domain."""
         total: Tensor | float = 0.0
-        for name, value in losses.items():
-            self._check(owner, name, value)
-            self._owners[name], self._current[name] = owner, value.detach().reshape(())
-            total = total + ramp_weight(self.ramps.get(name), progress) * value.reshape(())
+        for owner, losses in owners:
+            if not isinstance(losses, Mapping):
+                raise UserError(
+                    f"{owner}.losses() returned a {type(losses).__name__}. "
+                    'Return a dict, such as {"my-loss": value}, or {} for none.'
+                )
+            for name, value in losses.items():
+                self._check(owner, name, value)
+                self._owners[name], self._current[name] = owner, value.detach().reshape(())
+                total = total + ramp_weight(self.ramps.get(name), progress) * value.reshape(())
         return total
 
     def _check(self, owner: str, name: Any, value: Any) -> None:

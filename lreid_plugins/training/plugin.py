@@ -3,19 +3,22 @@
 import copy
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self, get_args
 
+from avalanche.benchmarks import EagerCLStream
 from avalanche.core import SupervisedPlugin
 from torch import Tensor, nn
 
 from lreid_plugins._utils.errors import UserError, unknown
 from lreid_plugins.config.options import option_values
 from lreid_plugins.config.settings import SECTIONS
+from lreid_plugins.data.loading.streams import DomainExperience
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.training.checkpoint import to_device
 from lreid_plugins.training.current_domain import CurrentDomain
-from lreid_plugins.training.iteration import TeacherMode, TrainStep
+from lreid_plugins.training.iteration import TrainStep
+from lreid_plugins.training.teacher import TeacherMode
 
 CALLBACKS = [name for name in dir(SupervisedPlugin) if name.startswith(("before_", "after_"))]
 PARTS = ("identity-loss", "network", "test-feature")
@@ -125,6 +128,11 @@ class StrategyPlugin(SupervisedPlugin):
         """A copy with the same options and no state."""
         return type(self)(**copy.deepcopy(option_values(self)))
 
+    @classmethod
+    def _check_class(cls) -> None:
+        """For the registry, which cannot import this module."""
+        check_class(cls)
+
     @_keyed_callback
     def before_training(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
         """Does nothing but meet the wrapper's check that the strategy was adapted."""
@@ -181,3 +189,25 @@ def check_stack(methods: Sequence[StrategyPlugin]) -> None:
                     "Leave one of them out."
                 )
             owners[key] = method
+
+
+def learns_at_once(methods: Sequence[StrategyPlugin]) -> bool:
+    return any(method.joint for method in methods)
+
+
+def in_steps(methods: Sequence[StrategyPlugin], experiences: Any) -> Any:
+    """What is trained in turn: each experience or, in joint training, all of them as one."""
+    if not learns_at_once(methods):
+        return experiences
+    if not isinstance(experiences, Iterable):
+        raise UserError("Joint training is one step. Pass the whole train_stream.")
+    parts = [part for experience in experiences for part in experience.parts]
+    return EagerCLStream("train", [DomainExperience(parts, is_test=False)] if parts else [])
+
+
+def check_takes_more_steps(methods: Sequence[StrategyPlugin]) -> None:
+    if learns_at_once(methods):
+        raise UserError(
+            "Joint training is one step: it learns all domains at once from all their images, so "
+            "there is no step to add. Start anew with every domain, or the whole train_stream."
+        )

@@ -2,40 +2,47 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from avalanche.benchmarks import EagerCLStream
-from avalanche.training.templates import SupervisedTemplate
 from torch.optim import Optimizer
 
 from lreid_plugins._utils.errors import UserError
 from lreid_plugins._utils.files import PathLike
 from lreid_plugins.config.settings import Settings
-from lreid_plugins.data.loading.streams import DomainExperience
 from lreid_plugins.evaluation.plugin import ReIDEvaluationPlugin
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.training import optimisation
 from lreid_plugins.training.avalanche_plugins import load_plugin_state, plugin_state
 from lreid_plugins.training.checkpoint import read_checkpoint, snapshot, write_checkpoint
-from lreid_plugins.training.coordinator import Coordinator, resolve_settings
+from lreid_plugins.training.coordinator import Coordinator
 from lreid_plugins.training.devices import resolve_device
+from lreid_plugins.training.plugin import in_steps
 from lreid_plugins.training.ranks import ALONE, Ranks
+from lreid_plugins.training.route import ReIDRoute, resolve_settings
 from lreid_plugins.training.schedule import rate_and_momentum
 
 
-class ReIDTrainer(SupervisedTemplate):
-    """Trains one domain at a time, by a recipe and any `settings` over it.
+class ReIDTrainer(ReIDRoute):
+    """An Avalanche template that trains one domain at a time, by a recipe.
 
-    A given `optimizer` takes the place of the recipe's optimiser and schedule, and lasts for all
-    domains. `on_checkpoint(trainer)` is called after each epoch and each domain: the moments at
-    which `save` works. With `distributed`, the processes of a torchrun launch share each batch:
-    all make the same calls, and all get the whole result.
+    Args:
+        model: from `create_model`.
+        plugins: methods, and Avalanche's own plugins.
+        evaluator: by default a `ReIDEvaluationPlugin`.
+        recipe: its name.
+        settings: dotted settings over the recipe.
+        seed: of the batches, the augmentation, new heads and the methods' draws.
+        device: auto, cpu, cuda or cuda:N.
+        optimizer: takes the place of the recipe's optimiser and schedule, for all domains.
+        eval_every: Avalanche's: evaluate after this many epochs, or with -1 never.
+        on_checkpoint: called with the trainer after each epoch and each domain, when `save` works.
+        distributed: the processes of a torchrun launch share each batch. All make the same calls,
+            and all get the whole result.
     """
 
-    reid: Coordinator
     _stop_training: bool
 
     def __init__(
@@ -88,13 +95,8 @@ class ReIDTrainer(SupervisedTemplate):
     def train(self, experiences: Any, eval_streams: Any = None, **kwargs: Any) -> dict[str, Any]:
         if kwargs:  # Avalanche would ignore them silently.
             raise UserError(f"train() takes no {', '.join(kwargs)}. Pass the trainer settings=.")
-        if any(method.joint for method in self.reid.methods):
-            if not isinstance(experiences, Iterable):
-                raise UserError("Joint training is one step. Pass the whole train_stream.")
-            parts = [part for experience in experiences for part in experience.parts]
-            experiences = EagerCLStream("train", [DomainExperience(parts, is_test=False)])
         with self.reid.compute.algorithms():
-            return super().train(experiences, eval_streams)
+            return super().train(in_steps(self.reid.methods, experiences), eval_streams)
 
     def eval(self, exp_list: Any, **kwargs: Any) -> dict[str, Any]:
         self._agree_on_weights()
@@ -189,7 +191,7 @@ class ReIDTrainer(SupervisedTemplate):
         self._agree_on_weights()
         self._domain_start, self._can_save = self._core_state(), False
         self._timer = time.perf_counter(), time.process_time()
-        # Joint training gets the epochs of all the domains that it stands for.
+        # A step of several domains gets the epochs of them all.
         parts = range(len(getattr(self.experience, "parts", ())))
         self.train_epochs = sum(
             self.settings.train.epochs_at(self.finished_steps + p) for p in parts

@@ -3,9 +3,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import lreid_plugins as lp
+from lreid_plugins.config.layers import build_settings, parse_assignment
 from lreid_plugins.config.recipes import CPU
-from lreid_plugins.config.request import make_request, read_config
-from lreid_plugins.config.settings import build_settings, parse_assignment
+from lreid_plugins.runs.request import make_request
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -22,7 +22,7 @@ def test_configs_as_people_save_them(tmp_path, encoding, line_end, case, table, 
     body = table.format(train=case("train"), epochs=case("epochs"), n=epochs)
     text = f"# Étude\n{case('strategy')} = 'aka'\n{case('data-root')} = 'données\\sets'\n{body}\n"
     (tmp_path / "c.toml").write_bytes(text.replace("\n", line_end).encode(encoding))
-    request = read_config(tmp_path / "c.toml")
+    request = make_request(tmp_path / "c.toml")
     assert (request.strategy, request.data_root) == ("aka", tmp_path / "données/sets")
     assert build_settings(request.file_settings).train.epochs == epochs
 
@@ -44,7 +44,7 @@ def test_domains_in_a_file_start_from_it_unless_they_are_data_sets(tmp_path):
         (tmp_path / "project" / folder).mkdir(parents=True)
     (tmp_path / "project/c.toml").write_text("domains = ['a=site', 'site', 'viper']")
     site = tmp_path / "project/site"
-    assert read_config(tmp_path / "project/c.toml").domains == [f"a={site}", str(site), "viper"]
+    assert make_request(tmp_path / "project/c.toml").domains == [f"a={site}", str(site), "viper"]
 
 
 def test_setting_epochs_holds_for_every_domain():
@@ -77,4 +77,4 @@ def test_values_as_typed():
 def test_bad_configs(tmp_path, text, cause):
     (tmp_path / "c.toml").write_text(text)
     with pytest.raises(lp.UserError, match=cause):
-        read_config(tmp_path / "c.toml")
+        make_request(tmp_path / "c.toml")

@@ -14,12 +14,8 @@ from lreid_plugins.config.settings import AugmentSettings, DataSettings, TrainSe
 from lreid_plugins.data.loading import images
 from lreid_plugins.data.loading.augment import MEAN, augment, normalise, recolour
 from lreid_plugins.data.loading.sampler import IdentitySampler
-from lreid_plugins.data.splitting import (
-    select_training,
-    split_identities,
-    split_queries,
-    thin_tracklets,
-)
+from lreid_plugins.data.selection import select_training
+from lreid_plugins.data.splitting import split_identities, split_queries, thin_tracklets
 from lreid_plugins.data.verify import unmatched_queries
 from lreid_plugins.evaluation.scoring import domain_retrieval, pool
 from tests.helpers import tiny_domains

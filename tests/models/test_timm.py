@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 
 import lreid_plugins as lp
 from lreid_plugins.testing import check_strategy
-from lreid_plugins.training.coordinator import resolve_settings
+from lreid_plugins.training.route import resolve_settings
 from tests.helpers import bench, scores
 
 PIXELS = torch.randint(256, (2, 3, 64, 32), dtype=torch.uint8, generator=torch.manual_seed(0))

@@ -70,7 +70,10 @@ def test_a_broken_package_is_named_and_stops_no_other(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("source", "advice"),
     [
-        (SOURCE.replace('"feature-anchor"', '"lwf"'), "Two strategies are named 'lwf'"),
+        (
+            SOURCE.replace("[FeatureAnchor]", "[FeatureAnchor, type('B', (FeatureAnchor,), {})]"),
+            "Two strategies are named",
+        ),
         (SOURCE.replace("lreid_strategies", "lreid_strategys"), "Did you mean lreid_strategies"),
         (SOURCE.replace("@hookimpl", ""), "write @hookimpl"),
         (SOURCE.replace("[FeatureAnchor]", "[FeatureAnchor()]"), "not instances"),
@@ -222,10 +225,13 @@ def test_torchreid_is_imported_once_and_in_the_form_that_both_its_layouts_have()
     assert statements == [("torchreid_parts.py", "from torchreid import data, models")]
 
 
-def test_a_plugin_keeps_a_name_that_was_built_in_after_it(tiny, caplog):
+@pytest.mark.parametrize("taken", ["ewc", "lwf"])
+def test_a_plugin_may_take_any_built_in_name(tiny, caplog, taken):
     class Own(lp.StrategyPlugin):
-        name = "ewc"
+        name = taken
 
-    result = lp.run(Own, **tiny)
-    assert result.setup["options"] == {"ewc": {}}
-    assert "takes the place of the built-in 'ewc'" in caplog.text
+    result = lp.run(Own, **tiny, output="run")
+    assert result.setup["options"] == {taken: {}}
+    assert f"takes the place of the built-in '{taken}'" in caplog.text
+    with pytest.raises(lp.UserError, match="from a plugin that is not loaded"):
+        lp.extend("run", tiny["unseen"])

@@ -2,14 +2,25 @@
 
 import json
 import shutil
+from dataclasses import make_dataclass
 
 import numpy as np
+import pydantic
 import pytest
+from safetensors.numpy import save_file
 
 import lreid_plugins as lp
-from lreid_plugins._utils.hashing import digest
+from lreid_plugins import strategies
+from lreid_plugins._utils.hashing import digest, seed_for
+from lreid_plugins.config import layers, settings
+from lreid_plugins.plugins.registry import Registry
+from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.store import records
 from lreid_plugins.store.setups import deciding
-from tests.helpers import REPOSITORY, bench
+from lreid_plugins.store.study_folder import StudyFolder
+from lreid_plugins.strategies.aka import AKA
+from lreid_plugins.studies.sharing import first_step_file
+from tests.helpers import REPOSITORY, bench, contents, picture
 
 
 @pytest.fixture
@@ -39,7 +50,8 @@ def test_a_stored_model_keeps_its_fingerprint(stored):
 
 
 def test_a_stored_setup_keeps_the_digest_that_its_trials_are_filed_under(stored):
-    assert digest(deciding(lp.load_result(stored / "study/aka/seed-0").setup)) == "6b1b1addc16b8ba1"
+    setup = lp.load_result(stored / "study/aka/seed-0").setup_record
+    assert digest(deciding(setup, filing=True)) == "6b1b1addc16b8ba1"
 
 
 def test_a_finished_run_extends_and_a_stopped_one_resumes(stored):
@@ -63,3 +75,75 @@ def test_the_built_in_networks_keep_their_tensors_names():
         for backbone in ("resnet-mini", "resnet18")
     ]
     assert digest(shapes) == "515dae9e80982da9"
+
+
+def add_an_option_and_a_setting(monkeypatch, **terms):
+    """As a later release would: `aka.spice` and `eval.salt`."""
+    more = make_dataclass(
+        "AKA", [("spice", float, lp.option(0.5, "", **terms))], bases=(AKA,), eq=False
+    )
+    monkeypatch.setattr(strategies, "STRATEGIES", [more, *set(strategies.STRATEGIES) - {AKA}])
+    salt = settings._setting(3, "", absent=3)
+    section = pydantic.create_model("Eval", __base__=settings.EvalSettings, salt=(int, salt))
+    grown = pydantic.create_model("Settings", __base__=settings.Settings, eval=(section, section()))
+    for module in (settings, layers, records):
+        monkeypatch.setattr(module, "Settings", grown)
+
+
+def go_on_with_the_study(stored, **more):
+    setup = lp.load_result(stored / "study/aka/seed-0").setup
+    return lp.compare(
+        "aka",
+        seeds=[0, 1],
+        domains=["site0", "site1"],
+        unseen=["site2"],
+        recipe="demo",
+        settings=setup["settings"] | setup["options"] | more,
+        plugins=[stored / "plugin.py"],
+        output=stored / "study",
+    )
+
+
+@pytest.mark.parametrize("terms", [{}, {"absent": 0.5}, {"affects_scores": False}])
+def test_stored_work_goes_on_after_an_option_and_a_setting_are_added(stored, monkeypatch, terms):
+    before = contents(stored / "study/aka/seed-0")
+    add_an_option_and_a_setting(monkeypatch, **terms)
+    old, new = go_on_with_the_study(stored).results
+    assert (new.setup["options"]["aka"]["spice"], new.setup["settings"]["eval"]["salt"]) == (0.5, 3)
+    assert contents(old.folder) == before
+    assert [len(group.results) for group in lp.load_study(stored / "study").sections()[0]] == [2]
+    assert lp.resume(stored / "stopped", plugins=[stored / "plugin.py"]).finished
+    assert lp.extend(old.folder, "site3", plugins=[stored / "plugin.py"]).finished
+
+
+def test_an_added_option_counts_as_it_declares(stored, monkeypatch):
+    add_an_option_and_a_setting(monkeypatch, absent=0.0)
+    run = StoredRun(stored / "stopped", Registry([stored / "plugin.py"]))
+    assert run.methods()[0].spice == 0
+    with pytest.raises(lp.UserError, match=r"aka.spice: 0.0 in the run, 0.5 now"):
+        go_on_with_the_study(stored)
+    with pytest.raises(lp.UserError, match=r"eval.salt: 3 in the run, 4 now"):
+        go_on_with_the_study(stored, **{"aka.spice": 0, "eval.salt": 4})
+    shared = first_step_file(StudyFolder(stored / "study"), run.setup, 0, run.methods())
+    assert shared.name == "first-step-5fce500bf3574e60.pt"  # As format 1's release files it.
+
+
+def test_a_stored_run_keeps_the_built_in_whose_name_a_plugin_has_taken(stored):
+    class Own(lp.StrategyPlugin):
+        name = "aka"
+
+    lp.resume(stored / "stopped", plugins=[stored / "plugin.py", Own])
+    assert (stored / "stopped/losses.csv").read_text().count("2,2,4,stability") == 1
+
+
+def test_a_searched_gallery_is_not_embedded_again(stored):
+    run, flags = stored / "study/aka/seed-0", ["--plugin", stored / "plugin.py", "--json"]
+    images = [picture(stored / f"gallery/{n}.png") for n in range(2)]
+    keys = [seed_for(str(p.absolute()), p.stat().st_size, p.stat().st_mtime_ns) for p in images]
+    # Its name and keys hold paths and times, so it is written here as format 1 wrote it.
+    arrays = {"model": [seed_for("70c0d7af541a1ffa")], "keys": keys, "format": [1]}
+    arrays = {k: np.array(v) for k, v in arrays.items()} | {"features": np.ones((2, 6), "float32")}
+    (run / "searches").mkdir()
+    save_file(arrays, run / f"searches/{digest(str(images[0].parent.resolve()))}.safetensors")
+    found = bench("search", run, images[0], images[0].parent, *flags)
+    assert "0 images embedded, 2 reused" in found.stderr

@@ -5,7 +5,7 @@ import torch
 from avalanche.core import SupervisedPlugin
 
 import lreid_plugins as lp
-from lreid_plugins.config.settings import build_settings
+from lreid_plugins.config.layers import build_settings
 from lreid_plugins.models import winograd
 from lreid_plugins.runs.memory import memory_advice
 from lreid_plugins.training.compute import Compute

@@ -6,7 +6,7 @@ from torch import nn
 
 import lreid_plugins as lp
 from lreid_plugins.models.factory import weights_digest
-from lreid_plugins.training.iteration import Teacher
+from lreid_plugins.training.teacher import Teacher
 from tests.helpers import tiny_benchmark, tiny_trainer, trained_digest
 
 

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lreid_plugins as lp
-from lreid_plugins.config.request import make_request
 from lreid_plugins.config.settings import TrainSettings
 from lreid_plugins.data.loading.sampler import IdentitySampler
 from lreid_plugins.runs.plan import Planner, registry_for
-from lreid_plugins.training.coordinator import resolve_settings
+from lreid_plugins.runs.request import make_request
+from lreid_plugins.training.route import resolve_settings
 from tests.helpers import REPOSITORY, tiny_benchmark, tiny_trainer
 
 

@@ -8,7 +8,7 @@ from torch.optim.lr_scheduler import OneCycleLR
 
 import lreid_plugins as lp
 from lreid_plugins.models.factory import weights_digest
-from lreid_plugins.training.coordinator import resolve_settings
+from lreid_plugins.training.route import resolve_settings
 from lreid_plugins.training.schedule import one_cycle, ramp_weight, rate_and_momentum
 from tests.helpers import tiny_benchmark, tiny_domains, tiny_trainer, trained_digest
 

@@ -20,7 +20,7 @@ def _per_channel(values: tuple[float, ...], like: Tensor) -> Tensor:
 
 
 def normalise(images: Tensor) -> Tensor:
-    """From RGB values of 0 to 255 to the network's input, by ImageNet's mean and deviation."""
+    """From `images` of RGB values 0 to 255 to the network's input, by ImageNet's statistics."""
     return (images.float() / 255 - _per_channel(MEAN, images)) / _per_channel(STD, images)
 
 

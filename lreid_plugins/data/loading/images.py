@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Lock
-from typing import IO, TypeVar
+from typing import IO, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -22,6 +22,14 @@ MAX_PIXELS = 50_000_000
 MAX_FILE_BYTES = 256 << 20
 SLAB_BYTES = 64 << 20
 _CACHE_LOCK = Lock()  # Not in the cache itself, which a DataLoader may have to pickle.
+
+
+class Tile(NamedTuple):
+    """A picture to show among ranked matches."""
+
+    image: Image.Image
+    caption: str
+    correct: bool | None = None
 
 
 def open_image(path: Path, content: IO[bytes] | None = None) -> Image.Image:

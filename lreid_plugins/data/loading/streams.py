@@ -14,9 +14,10 @@ from torch.utils.data import Dataset
 
 from lreid_plugins._utils.errors import UserError
 from lreid_plugins.config.settings import DataSettings
-from lreid_plugins.data.domain import Domain, Record, identities
+from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.data.loading.images import ImageCache, in_threads
+from lreid_plugins.data.record import Record, identities
 
 RAW = "raw"
 """The transform group that leaves images as uint8. `train` and `eval` normalise them."""

@@ -4,16 +4,15 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lreid_plugins._utils.errors import UserError, refuse
 from lreid_plugins._utils.files import absolute
 from lreid_plugins.config.settings import DataSettings
-from lreid_plugins.data.domain import Domain, Record
-from lreid_plugins.data.generated import GENERATED_MARK
 from lreid_plugins.data.readers.labels import SPLIT_NAMES, UNSPLIT, assemble, squash
 from lreid_plugins.data.readers.listing import image_names, subfolders, walk_images
+from lreid_plugins.data.record import Record
 
 log = logging.getLogger(__name__)
 
@@ -21,11 +20,12 @@ MARKET_NAME = re.compile(r"(?P<id>-1|[^\W_]+)_c(?P<camera>\d+)", re.IGNORECASE)
 CAMERA_FOLDER = re.compile(r"cam(era)?[ _-]?\d+|cam(era)?[ _-][a-z]", re.IGNORECASE)
 TRACKLET_FOLDER = re.compile(r"(tracklet|track|trk)[ _-]?\d+", re.IGNORECASE)
 LAYOUTS = "PERSON/x.jpg, PERSON/CAMERA/x.jpg, PERSON/CAMERA/TRACKLET/x.jpg or 0001_c1_x.jpg"
+GENERATED_MARK = ".generated"
 MAX_DEPTH = 4
 MAX_WRAPPERS = 3
 
 
-def read_folder(path: Path, name: str | None, settings: DataSettings) -> Domain:
+def read_folder(path: Path, name: str | None, settings: DataSettings) -> dict[str, Any]:
     root = absolute(path)
     if not root.is_dir():
         raise UserError(f"There is no folder {path}. Check the path.")
@@ -45,7 +45,7 @@ def read_folder(path: Path, name: str | None, settings: DataSettings) -> Domain:
     if len({record.camera is None for records in parts.values() for record in records}) > 1:
         raise UserError(f"In {root}, only some splits show their cameras. Lay them all out alike.")
     domain = assemble(root.name if name is None else name, root, parts, settings)
-    return replace(domain, generated=(inner / GENERATED_MARK).exists())
+    return domain | {"generated": (inner / GENERATED_MARK).exists()}
 
 
 def _split_folders(folder: Path) -> list[tuple[str, Path]]:

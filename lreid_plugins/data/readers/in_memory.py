@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from lreid_plugins._utils.errors import UserError
-from lreid_plugins.data.domain import Domain, Record
+from lreid_plugins.data.record import Record
 
 
 def as_image(image: Any) -> Image.Image:
@@ -51,9 +51,9 @@ def _record(split: str, index: int, item: Any) -> Record:
     return Record(f"{split}/{index}", *labels)
 
 
-def read_datasets(name: str, datasets: Mapping[str, Any]) -> Domain:
-    train, query, gallery = (
-        [_record(split, index, dataset[index]) for index in range(len(dataset))]
+def read_datasets(datasets: Mapping[str, Any]) -> dict[str, Any]:
+    """A Domain's splits and reader."""
+    return {"reader": partial(_read, datasets)} | {
+        split: [_record(split, index, dataset[index]) for index in range(len(dataset))]
         for split, dataset in datasets.items()
-    )
-    return Domain(name, train, query, gallery, reader=partial(_read, datasets))
+    }

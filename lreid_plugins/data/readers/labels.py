@@ -6,9 +6,10 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from lreid_plugins.config.settings import DataSettings
-from lreid_plugins.data.domain import Domain, Record
+from lreid_plugins.data.record import SPLITS, Record
 from lreid_plugins.data.splitting import split_identities, split_queries, thin_tracklets
 
 log = logging.getLogger(__name__)
@@ -30,8 +31,8 @@ def squash(text: str) -> str:
 
 def assemble(
     name: str, root: Path, parts: Mapping[str, Sequence[Record]], settings: DataSettings
-) -> Domain:
-    """`parts` has UNSPLIT alone, or any of train, query, gallery and test."""
+) -> dict[str, Any]:
+    """A Domain's fields. `parts` has UNSPLIT alone, or any of train, query, gallery and test."""
     everything = [record for records in parts.values() for record in records]
     _warn_about_labels(name, "identities", {record.identity for record in everything})
     _warn_about_labels(name, "cameras", {r.camera for r in everything if r.camera is not None})
@@ -46,7 +47,7 @@ def assemble(
     elif split["test"]:
         split["query"], rest = split_queries(split["test"], settings.split_seed)
         split["gallery"] = [*split["gallery"], *rest]
-    return Domain(name, split["train"], split["query"], split["gallery"], root=root)
+    return {"name": name, "root": root, **{part: split[part] for part in SPLITS}}
 
 
 def _warn_about_labels(domain: str, kind: str, labels: Iterable[str]) -> None:

@@ -9,15 +9,15 @@ import sys
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from lreid_plugins._utils.errors import UserError, refuse
 from lreid_plugins._utils.files import absolute, read_text
 from lreid_plugins.config.settings import DataSettings
-from lreid_plugins.data.domain import Domain, Record
 from lreid_plugins.data.readers.labels import SPLIT_NAMES, UNSPLIT, assemble, squash
+from lreid_plugins.data.record import Record
 
 log = logging.getLogger(__name__)
 
@@ -41,14 +41,14 @@ LITTER = re.compile(r"(^|/)(thumbs\.db|desktop\.ini|\.ds_store|\._[^/]*)$", re.I
 ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
 
-def read_manifest(path: Path, name: str | None, settings: DataSettings) -> Domain:
+def read_manifest(path: Path, name: str | None, settings: DataSettings) -> dict[str, Any]:
     path = absolute(path)
     listing = _Listing(path)
     for line, cells in _rows(path):
         listing.add(line, *cells)
     parts = listing.finish()
     domain = assemble(path.stem if name is None else name, path.parent, parts, settings)
-    return replace(domain, listed_in=(path, listing.lines))
+    return domain | {"listed_in": (path, listing.lines)}
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:

@@ -10,18 +10,18 @@ from torch import Tensor, nn
 
 from lreid_plugins import (
     ModelOutput,
+    PooledFeature,
     ReIDModel,
     StrategyPlugin,
     TrainingError,
     TrainStep,
     UserError,
+    fuse,
     load_weights,
     option,
 )
 from lreid_plugins.losses import affinity, divergence, triplet
 from lreid_plugins.strategies.dask.style import StyleNetwork
-from lreid_plugins.strategies.fuse import fuse
-from lreid_plugins.strategies.parts import PooledFeature
 from lreid_plugins.strategies.sft import SFTTriplet
 
 log = logging.getLogger(__name__)

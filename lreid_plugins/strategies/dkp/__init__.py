@@ -8,11 +8,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import ReIDModel, StrategyPlugin, TrainStep, UserError, option
+from lreid_plugins import (
+    PooledFeature,
+    ReIDModel,
+    StrategyPlugin,
+    TrainStep,
+    UserError,
+    fuse,
+    option,
+)
 from lreid_plugins.losses import affinity, divergence
 from lreid_plugins.strategies.dkp.network import Mean, Spread, draw
-from lreid_plugins.strategies.fuse import fuse
-from lreid_plugins.strategies.parts import PooledFeature
 
 PUBLISHED_KERNEL = 8
 

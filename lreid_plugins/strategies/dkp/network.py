@@ -4,11 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lreid_plugins import gem
+
 EPSILON = 1e-4
-
-
-def gem(feature_map: Tensor) -> Tensor:
-    return feature_map.clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3)
 
 
 def unit(vectors: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torchreid import data as torchreid_data
 import lreid_plugins as lp
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.readers.standard import PREPARERS
-from lreid_plugins.data.splitting import select_training
+from lreid_plugins.data.selection import select_training
 from tests.data.readers import trees
 from tests.helpers import TINY, bench, contents, picture
 

@@ -7,10 +7,11 @@ from PIL import Image
 
 from lreid_plugins._utils.files import write_bytes
 from lreid_plugins.config.settings import DataSettings
-from lreid_plugins.data.domain import SPLITS, Domain, Record
+from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.listing import find
 from lreid_plugins.data.readers.standard import market_style, matlab
 from lreid_plugins.data.readers.standard.locate import Layout, inside
+from lreid_plugins.data.record import SPLITS, Record
 
 LAYOUT = Layout(
     "cuhk03",

@@ -5,9 +5,10 @@ from pathlib import Path
 from lreid_plugins._utils.errors import refuse
 from lreid_plugins._utils.files import read_text
 from lreid_plugins.config.settings import DataSettings
-from lreid_plugins.data.domain import SPLITS, Domain, Record
+from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.standard.locate import Layout, inside, only, read_names, without
 from lreid_plugins.data.readers.standard.matlab import matlab_file
+from lreid_plugins.data.record import SPLITS, Record
 
 MSMT17 = Layout(
     "msmt17", "msmt", "msmt17/MSMT17_V1/{train/,test/,list_train.txt,...} or MSMT17_V2/"

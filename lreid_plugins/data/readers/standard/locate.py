@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lreid_plugins._utils.errors import UserError, refuse
-from lreid_plugins.data.domain import Record
 from lreid_plugins.data.readers.listing import find, image_names, subfolders
+from lreid_plugins.data.record import Record
 
 MAX_DEPTH = 3
 

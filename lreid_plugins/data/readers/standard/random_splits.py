@@ -13,9 +13,10 @@ from lreid_plugins._utils.errors import UserError
 from lreid_plugins._utils.files import read_text
 from lreid_plugins._utils.hashing import shuffled
 from lreid_plugins.config.settings import DataSettings
-from lreid_plugins.data.domain import SPLITS, Domain, Record, identities
+from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.listing import image_names
 from lreid_plugins.data.readers.standard.locate import Layout, only, read_names, without
+from lreid_plugins.data.record import SPLITS, Record, identities
 from lreid_plugins.data.splitting import by_identity
 
 VIPER = Layout("viper", "viper", "viper/VIPeR/{cam_a,cam_b}/*.bmp")

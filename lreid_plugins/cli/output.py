@@ -1,0 +1,38 @@
+"""What several commands print."""
+
+import inspect
+import json
+from typing import Any
+
+import click
+
+import lreid_plugins as lp
+from lreid_plugins.cli.launch import torchrun_rank
+
+
+def show_result(result: "lp.Result") -> None:
+    from lreid_plugins.reporting.tables import run_tables
+
+    if torchrun_rank():
+        return
+    for table in run_tables(result):
+        table.print()
+    click.echo(f"Results: {result.folder / 'results.json'}")
+
+
+def summary_line(value: Any) -> str:
+    if not isinstance(value, type):
+        return value.description
+    docstring = inspect.cleandoc(vars(value).get("__doc__") or "")
+    # A dataclass without a docstring gets its signature as one.
+    return "" if docstring.startswith(f"{value.__name__}(") else docstring.partition("\n")[0]
+
+
+def as_text(value: Any) -> str:
+    return (
+        "none"
+        if value is None
+        else value
+        if isinstance(value, str)
+        else json.dumps(value, default=str)
+    )

@@ -1,0 +1,31 @@
+"""`lreid-bench report`."""
+
+from typing import Any
+
+import click
+
+import lreid_plugins as lp
+from lreid_plugins.cli import options
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True)
+@click.option("--output", metavar="DIR", help="Default: the folder that holds the runs.")
+@click.option("--baseline", help="The row that differences are taken from. Default: sft.")
+@click.option("--published", is_flag=True, help="Add the published rows of order1 or order2.")
+@click.option(
+    "--pictures", is_flag=True, help="Add ranked matches. They show people, and need the data."
+)
+@options.data_root
+@options.plugins
+def command(runs: tuple[str, ...], **arguments: Any) -> None:
+    """Write one HTML page, with its figures and tables, for runs or a study."""
+    from lreid_plugins.reporting.tables import study_tables
+
+    page, study = lp.report(*runs, **arguments), lp.load_study(*runs)
+    for tables in study_tables(study, arguments["baseline"], arguments["published"]):
+        for table in tables:
+            table.print()
+    for problem in study.problems:
+        click.echo(f"Warning: partial report. {problem}", err=True)
+    click.echo(f"Report: {page}")

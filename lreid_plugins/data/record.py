@@ -1,0 +1,38 @@
+"""One labelled image, and the order of labels."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+SPLITS = ("train", "query", "gallery")
+
+
+class Record(NamedTuple):
+    """One image. Identities, cameras and tracklets are text, and belong to their domain."""
+
+    path: str
+    identity: str
+    camera: str | None = None
+    tracklet: str | None = None
+
+    @property
+    def view(self) -> tuple[str, str]:
+        """Images of one identity that share this are too alike to count as a match."""
+        if self.camera is not None:
+            return "camera", self.camera
+        return ("image", self.path) if self.tracklet is None else ("tracklet", self.tracklet)
+
+    def is_dropped_for(self, query: "Record", cross_camera: bool = False) -> bool:
+        """The camera rule: this gallery image is left out of that query's ranking."""
+        return self.view == query.view and (cross_camera or self.identity == query.identity)
+
+
+def natural_key(text: str) -> tuple[list[str | int], str]:
+    """Sorts numbers inside text by value: 2 comes before 10."""
+    parts = re.split(r"([0-9]{1,18})", text)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
+
+
+def identities(records: Iterable[Record]) -> list[str]:
+    """The records' identities, smallest first."""
+    return sorted({record.identity for record in records}, key=natural_key)

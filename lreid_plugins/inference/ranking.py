@@ -1,0 +1,27 @@
+"""A few queries' ranked matches, with their pictures."""
+
+from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils.hashing import shuffled
+from lreid_plugins.data.loading.images import Tile, read_image
+from lreid_plugins.inference.assessment import find_domain
+from lreid_plugins.inference.embedder import Embedder
+
+QUERIES, RANKS = 5, 10
+
+
+def ranked_matches(embedder: Embedder, name: str, data_root: PathLike | None) -> list[list[Tile]]:
+    domain = find_domain(embedder.run, name, data_root)
+    queries = shuffled(domain.query, "pictures")[:QUERIES]
+    features = [embedder.embed_records(domain, records) for records in (queries, domain.gallery)]
+    rows = []
+    for query, distances in zip(queries, embedder.distances(features[0], features[1]), strict=True):
+        ranked = (domain.gallery[index] for index in distances.argsort(stable=True).tolist())
+        kept = [r for r in ranked if not r.is_dropped_for(query, domain.cross_camera)][:RANKS]
+        row = [Tile(read_image(domain, query.path), "query")]
+        for rank, record in enumerate(kept, start=1):
+            correct = record.identity == query.identity
+            row.append(
+                Tile(read_image(domain, record.path), f"{rank} {'✓' if correct else '✗'}", correct)
+            )
+        rows.append(row)
+    return rows

@@ -1,0 +1,26 @@
+"""The versions and hardware that a run records."""
+
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import psutil
+import torch
+
+import lreid_plugins
+
+LIBRARIES = ("torch", "torchvision", "torchreid", "avalanche-lib", "numpy", "pillow")
+
+
+def environment(device: torch.device) -> dict[str, Any]:
+    return {
+        "versions": {
+            "lreid_plugins": lreid_plugins.__version__,
+            "python": platform.python_version(),
+            **{name: version(name) for name in LIBRARIES},
+        },
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpu": f"{psutil.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}",
+        "threads": torch.get_num_threads(),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+    }

@@ -1,0 +1,121 @@
+"""Adding domains to a finished run."""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils.files import PathLike
+from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.sources import DomainLike, DomainLoader
+from lreid_plugins.plugins.registry import PluginLike
+from lreid_plugins.runs.follower import follow
+from lreid_plugins.runs.inputs import check_data
+from lreid_plugins.runs.plan import registry_for
+from lreid_plugins.runs.process import Launch
+from lreid_plugins.runs.request import make_request
+from lreid_plugins.runs.runner import carry_on
+from lreid_plugins.runs.stored import StoredDomains, StoredRun
+from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.records import DomainFacts
+from lreid_plugins.store.result import Result, load_result
+from lreid_plugins.store.splits import StoredSplit
+from lreid_plugins.store.staging import check_free, staged
+from lreid_plugins.training.checkpoint import read_checkpoint
+from lreid_plugins.training.compute import check_can_share
+from lreid_plugins.training.devices import resolve_device
+from lreid_plugins.training.plugin import check_takes_more_steps
+
+log = logging.getLogger(__name__)
+
+
+def extend(
+    run: PathLike,
+    domains: DomainLike | Sequence[DomainLike],
+    *,
+    output: PathLike | None = None,
+    data_root: PathLike | None = None,
+    moved: Sequence[PathLike | Domain] = (),
+    device: str | None = None,
+    plugins: Sequence[PluginLike] = (),
+    max_time: float | None = None,
+    reuse_edited: bool = False,
+    distributed: bool = False,
+) -> Result:
+    """Add domains to a finished run, which needs none of the earlier training images.
+
+    Args:
+        run: its folder.
+        domains: one or several, named as for `run`.
+        output: the run is copied there first, and stays untouched.
+        data_root: where the named data sets are now.
+        moved: where own domains are now, as NAME=PATH or as `Domain` objects.
+        device: auto, cpu, cuda or cuda:N.
+        plugins: plugin files, or classes of methods.
+        max_time: seconds, after which it stops at the next checkpoint and raises Interrupted.
+        reuse_edited: go on with the work of a plugin that was edited since.
+        distributed: every process of a torchrun launch makes this call, and they share the work.
+    """
+    launch = Launch.of(locals())
+    registry, added = registry_for(plugins, []), make_request(domains=domains).domains
+    if not launch.ranks.is_first:
+        return follow(registry, launch, [*moved, *added])
+    stored = StoredRun(run, registry)
+    _check_extendable(stored, reuse_edited)
+    check_can_share(stored.settings.train, launch.ranks)
+    resolve_device(device, distributed)
+    if output:
+        check_free(Path(output))
+    if not added:
+        raise UserError("Name the domain to add, with --domain.")
+    loader = DomainLoader(
+        registry, StoredDomains(stored, data_root, moved).root, stored.settings.data
+    )
+    data = check_data(*loader.load_all(added, ()), loader.root, stored.settings)
+    before = load_result(run)
+    for checked in data.seen:
+        if checked.domain.name in before.setup_record.domains:
+            raise UserError(
+                f"The run already has a domain named {checked.domain.name!r}. "
+                "Give the new one another name, with NAME=PATH."
+            )
+    if output:
+        with staged(Path(output)) as stage:
+            shutil.copytree(run, stage, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
+    folder = RunFolder(output or run)
+    with folder.locked():
+        record = folder.record()
+        if load_result(folder.path).seen != before.seen:
+            raise UserError(f"Another process has just extended {folder.path}. Try again.")
+        _drop_unfinished_extension(folder, record.seen[len(before.seen) :], len(before.seen))
+        facts = before.setup_record.domains
+        for checked in data.seen:
+            folder.write_split(StoredSplit.of(checked, data.root, folder.path))
+            facts[checked.domain.name] = DomainFacts.of(checked)
+        record.seen = [*before.seen, *(domain.name for domain in data.domains)]
+        record.extended_after = len(before.seen)
+        record.setup.domains = {name: facts[name] for name in (*record.seen, *record.unseen)}
+        folder.write_record(record)
+        launch = replace(launch, moved=[*moved, *data.domains])
+        return carry_on(StoredRun(folder.path, registry), launch)
+
+
+def _check_extendable(stored: StoredRun, reuse_edited: bool) -> None:
+    path = stored.folder.path
+    check_takes_more_steps(stored.methods())
+    if not stored.folder.results.exists() or not (result := load_result(path)).finished:
+        raise UserError(f"{path} is unfinished. First run: lreid-bench resume {path}")
+    stored.check_sources(reuse_edited)
+    read_checkpoint(stored.folder.resume_point(len(result.seen), 0))
+
+
+def _drop_unfinished_extension(folder: RunFolder, abandoned: Sequence[str], steps: int) -> None:
+    if abandoned:
+        log.warning("Dropping the unfinished extension by %s.", ", ".join(abandoned))
+    folder.prune(folder.resume_point(steps, 0), 1, 0)
+    folder.model(steps + 1).unlink(missing_ok=True)
+    for name in abandoned:
+        for file in folder.files_of(name):
+            file.unlink()

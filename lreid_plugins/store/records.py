@@ -1,0 +1,154 @@
+"""The JSON files of a run and of a study, as typed records."""
+
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from typing_extensions import TypedDict
+
+from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils.files import read_json, write_json
+from lreid_plugins.config.layers import explain
+from lreid_plugins.config.settings import Settings, setting_terms
+from lreid_plugins.config.terms import Terms
+from lreid_plugins.data.record import identities
+from lreid_plugins.data.verify import CheckedDomain
+from lreid_plugins.evaluation.matrix import Row, ScoreMatrix
+
+ONNX_FORMAT = 1
+"""Of the metadata in an exported model."""
+
+
+class Stored(BaseModel):
+    """A key that is added later has a default, which is what a file without it means."""
+
+    model_config = ConfigDict(extra="allow", populate_by_name=True)
+
+
+class StoredFile(Stored):
+    VERSION: ClassVar[tuple[str, int]] = ("format", 1)
+    """The key of its version, and the newest."""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        content = read_json(path, *cls.VERSION)
+        del content[cls.VERSION[0]]
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            problem = explain(error)[0]
+            raise UserError(f"{path} is damaged ({problem}). Restore it from a copy.") from error
+
+    def write(self, path: Path, indent: int | None = 1) -> None:
+        write_json(path, dict([self.VERSION]) | self.model_dump(by_alias=True), indent)
+
+
+class DomainFacts(Stored):
+    fingerprint: str
+    variant: str
+    generated: bool
+    camera_rule: bool
+    counts: dict[str, dict[str, int]]
+    train_identities: str | None
+    """Results get passed around, so identities that may be people's names stay in the splits."""
+
+    @classmethod
+    def of(cls, checked: CheckedDomain) -> Self:
+        domain, chosen = checked.domain, identities(checked.domain.train)
+        return cls(
+            fingerprint=checked.fingerprint,
+            variant=domain.variant,
+            generated=domain.generated,
+            camera_rule=domain.has_cameras,
+            counts=domain.counts(),
+            train_identities=" ".join(chosen) if all(map(str.isdecimal, chosen)) else None,
+        )
+
+
+class Setup(Stored):
+    """All that decides a run's scores, apart from its seed."""
+
+    benchmark: str | None
+    recipe: str
+    settings: dict[str, dict[str, Any]]
+    options: dict[str, dict[str, Any]]
+    terms: dict[str, Terms] = {}
+    """Of each option, by its dotted name, so that comparing runs needs none of their plugins."""
+    revisions: dict[str, int | str] = {}
+    """Such as "1+2" for a run that went on after its method was corrected."""
+    sources: dict[str, str | None]
+    """A digest of each third-party method and backbone. The others are built in."""
+    weights: str | None = None
+    domains: dict[str, DomainFacts] = {}
+    missing: list[str] = []
+
+    def parsed_settings(self) -> Settings:
+        sections = {section: dict(values) for section, values in self.settings.items()}
+        for name, terms in setting_terms().items():
+            section, _, key = name.partition(".")
+            sections.setdefault(section, {}).setdefault(key, terms.absent)
+        try:
+            return Settings.model_validate(sections)
+        except ValidationError as error:
+            cause = explain(error)[0]
+            raise UserError(
+                f"Its settings are damaged, or from a later release: {cause}"
+            ) from error
+
+
+class RunRecord(StoredFile):
+    strategy: str
+    label: str
+    seed: int
+    seen: list[str]
+    unseen: list[str]
+    at_once: bool = Field(validation_alias="joint", serialization_alias="joint")
+    own_network: list[str]
+    """The methods without which a step's model cannot be used."""
+    setup: Setup
+    data_root: str | None
+    plugin_files: list[str]
+    extended_after: int = 0
+    purged: list[str] = []
+    environment: dict[str, Any]
+
+    def matrix(self, rows: dict[int, Row]) -> ScoreMatrix:
+        return ScoreMatrix(list(self.seen), list(self.unseen), rows, self.at_once)
+
+
+class Cost(Stored):
+    train_seconds: float
+    train_cpu_seconds: float
+    peak_memory_bytes: int
+    model_bytes: int
+    method_bytes: int
+    stores_images: bool
+
+
+class ResultsRecord(StoredFile):
+    """Its further keys are the score matrix's, and what follows from the rest."""
+
+    VERSION = ("schema", 1)
+    strategy: str
+    label: str
+    seed: int
+    cost: Cost
+    setup: Setup
+    environment: dict[str, Any]
+
+
+class Trial(TypedDict):
+    """One point of a grid, for one row."""
+
+    label: str
+    settings: dict[str, Any]
+    validation_mAP: float | None
+    """None if its run failed."""
+    chosen: bool
+
+
+class StudyRecord(StoredFile):
+    baseline: str | None = None
+    runs: list[str] = []
+    """What was planned, so that a report can name the runs that are missing."""
+    trials: list[Trial] = []

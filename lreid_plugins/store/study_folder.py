@@ -1,0 +1,51 @@
+"""Where a study keeps what."""
+
+import re
+from pathlib import Path
+
+from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils.hashing import digest
+from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.records import Setup, StudyRecord
+from lreid_plugins.store.setups import deciding
+
+SHARED = "shared"
+REPORT_PAGE, FIGURES, TABLES = "report.html", "figures", "tables"
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9+_-]+", "-", text.lower()).strip("-")[:60]
+
+
+class StudyFolder:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self.file = self.path / "study.json"
+        self.trials = self.path / "grid.trials"  # No label gives a folder with a dot.
+
+    def record(self) -> StudyRecord:
+        return StudyRecord.read(self.file) if self.file.exists() else StudyRecord()
+
+    def run(self, label: str, seed: int) -> Path:
+        name = slug(label)
+        if name != label or name in (SHARED, FIGURES, TABLES):
+            name = f"{name}-{digest(label)[:6]}"
+        return self.path / name / f"seed-{seed}"
+
+    def trial(self, setup: Setup, seed: int) -> Path:
+        """Filed under what decides its scores."""
+        key = digest(deciding(setup.model_copy(update={"sources": {}}), filing=True))
+        return self.trials / f"{slug('+'.join(setup.options))}-{key}" / f"seed-{seed}"
+
+    def first_step(self, key: str) -> Path:
+        return self.path / SHARED / f"first-step-{key}.pt"
+
+    def runs(self) -> list[RunFolder]:
+        """Whatever runs are here, or two levels down, whether or not a study planned them."""
+        own = RunFolder(self.path)
+        if own.exists() or own.results.exists():
+            return [own]
+        below = [*self.path.glob("[!.]*/"), *self.path.glob("[!.]*/[!.]*/")]
+        return [
+            run for run in map(RunFolder, sorted(below)) if run.exists() or run.results.exists()
+        ]
