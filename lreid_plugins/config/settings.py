@@ -2,16 +2,10 @@
 
 import re
 from dataclasses import MISSING
+from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from lreid_plugins.config.terms import Terms
 
@@ -82,12 +76,21 @@ def _setting(
     fingerprint: Literal["always", "never", "if changed"] = "if changed",
     **limits: Any,
 ) -> Any:
-    """A new setting gives `absent`: the value by which earlier releases behaved.
+    """`absent` is what a file without it means.
 
     `fingerprint` says when one under `model` is part of `Embedder.fingerprint`.
     """
     notes: Any = dict(Terms.of(default, affects_scores, absent), fingerprint=fingerprint)
     return Field(default, description=description, json_schema_extra=notes, **limits)
+
+
+def _added(default: Any, description: str, **more: Any) -> Any:
+    """One that came after format 1, and whose default is how earlier releases behaved."""
+    return _setting(default, description, absent=default, **more)
+
+
+_no_effect = partial(_setting, affects_scores=False)
+_fingerprinted = partial(_setting, fingerprint="always")
 
 
 class Section(BaseModel):
@@ -105,15 +108,11 @@ class DataSettings(Section):
     validation_identities: int = _setting(
         0, "hold each domain's last N training identities out as a validation stream", ge=0
     )
-    validation_cameras: Choice[Literal["mixed", "apart"]] = _setting(
-        "mixed",
-        "apart: where there are two cameras, one gives all the validation queries",
-        absent="mixed",
+    validation_cameras: Choice[Literal["mixed", "apart"]] = _added(
+        "mixed", "apart: where there are two cameras, one gives all the validation queries"
     )
     split_seed: int = _setting(0, "seed of the splits; the run's seed does not change them")
-    split_files: dict[str, str] = _setting(
-        {}, "data set name -> an existing splits.json to use", affects_scores=False
-    )
+    split_files: dict[str, str] = _no_effect({}, "data set name -> an existing splits.json to use")
     test_fraction: float = _setting(
         0.5, "share of the identities that test, for own data without a split", gt=0, lt=1
     )
@@ -122,53 +121,39 @@ class DataSettings(Section):
         "detected", "which of CUHK03's boxes to use"
     )
     msmt17: Choice[Literal["any", "v1", "v2"]] = _setting("any", "MSMT17's release; any: V1 first")
-    partial: bool = _setting(
-        False, "run a benchmark without its missing sets, labelled partial", affects_scores=False
-    )
-    cache_mb: int = _setting(
-        2048,
-        "memory for decoded training images, and as much again for test images",
-        affects_scores=False,
-        ge=0,
+    partial: bool = _no_effect(False, "run a benchmark without its missing sets, labelled partial")
+    cache_mb: int = _no_effect(
+        2048, "memory for decoded training images, and as much again for test images", ge=0
     )
 
 
 class ModelSettings(Section):
-    backbone: str = _setting(
-        "resnet18", "see `lreid-bench list backbones`, or timm/NAME", fingerprint="always"
-    )
+    backbone: str = _fingerprinted("resnet18", "see `lreid-bench list backbones`, or timm/NAME")
     # Runs are compared by a digest of the weights themselves, as they are by one of their data.
-    weights: str = _setting(
-        "imagenet", "a hub id, a file, imagenet or none", affects_scores=False, fingerprint="never"
+    weights: str = _no_effect("imagenet", "a hub id, a file, imagenet or none", fingerprint="never")
+    last_stride: Annotated[int, Field(ge=1, le=2)] = _fingerprinted(
+        2, "stride of a ResNet's last stage"
     )
-    last_stride: Annotated[int, Field(ge=1, le=2)] = _setting(
-        2, "stride of a ResNet's last stage", fingerprint="always"
-    )
-    stem_relu: bool = _setting(
-        True, "keep the ReLU after a ResNet's first BatchNorm", fingerprint="always"
-    )
+    stem_relu: bool = _fingerprinted(True, "keep the ReLU after a ResNet's first BatchNorm")
     stem_pool: Choice[Literal["padded", "ceil"]] = _setting(
         "padded", "a ResNet's max-pool: with padding 1, or with none and rounding up"
     )
-    unit_filters: bool = _setting(
+    unit_filters: bool = _added(
         False,
         "scale a ResNet's starting filters to a mean length of 1, which SGD may need",
-        absent=False,
         fingerprint="never",
     )
-    drop_path: float = _setting(
-        0.0, "stochastic depth of a timm backbone", absent=0.0, fingerprint="never", ge=0, lt=1
+    drop_path: float = _added(
+        0.0, "stochastic depth of a timm backbone", fingerprint="never", ge=0, lt=1
     )
-    pooling: Choice[Literal["average", "gem", "token"]] = _setting(
-        "average", "gem has a fixed p of 3; token is a ViT's class token", fingerprint="always"
+    pooling: Choice[Literal["average", "gem", "token"]] = _fingerprinted(
+        "average", "gem has a fixed p of 3; token is a ViT's class token"
     )
-    test_feature: Choice[Literal["embedding", "pooled"]] = _setting(
-        "embedding", "what is scored: the newest BN neck's output, or its input", absent="embedding"
+    test_feature: Choice[Literal["embedding", "pooled"]] = _added(
+        "embedding", "what is scored: the newest BN neck's output, or its input"
     )
-    heads: Choice[Literal["per-domain", "growing"]] = _setting(
-        "per-domain",
-        "a BN neck and classifier for each domain, or one that grows",
-        fingerprint="always",
+    heads: Choice[Literal["per-domain", "growing"]] = _fingerprinted(
+        "per-domain", "a BN neck and classifier for each domain, or one that grows"
     )
 
     def fingerprinted(self) -> dict[str, Any]:
@@ -186,12 +171,8 @@ class AugmentSettings(Section):
     flip: Fraction = _setting(0.5, "chance of a horizontal flip")
     pad: int = _setting(5, "black border, in pixels, before the random crop", ge=0, le=256)
     erase: Fraction = _setting(0.0, "chance of random erasing")
-    colour: Annotated[float, BeforeValidator(_switch)] = _setting(
-        0.0,
-        "strength of random exposure, tint, gamma and saturation; 1 is usual",
-        absent=0.0,
-        ge=0,
-        le=4,
+    colour: Annotated[float, BeforeValidator(_switch)] = _added(
+        0.0, "strength of random exposure, tint, gamma and saturation; 1 is usual", ge=0, le=4
     )
 
 
@@ -217,15 +198,11 @@ class TrainSettings(Section):
     sampler: Choice[Literal["identity", "cameras"]] = _setting(
         "identity", "a person's K images: any, or one and then K−1 from other cameras"
     )
-    even_repeats: bool = _setting(
-        False,
-        "a person with fewer than K images gives each of them before any comes twice",
-        absent=False,
+    even_repeats: bool = _added(
+        False, "a person with fewer than K images gives each of them before any comes twice"
     )
-    mix_domains: bool = _setting(
-        True,
-        "false: where several domains train at once, each batch is of one of them",
-        absent=True,
+    mix_domains: bool = _added(
+        True, "false: where several domains train at once, each batch is of one of them"
     )
     new_rows: Choice[Literal["random", "centres"]] = _setting(
         "random", "a later domain's classifier starts near 0, or at its people's mean features"
@@ -235,7 +212,7 @@ class TrainSettings(Section):
     weight_decay: float = _setting(
         0.0, "on every trained parameter: an L2 term or, with adamw, decoupled", ge=0
     )
-    clip: Maybe[Positive] = _setting(None, "largest length of the whole gradient", absent=None)
+    clip: Maybe[Positive] = _added(None, "largest length of the whole gradient")
     schedule: Choice[Literal["one-cycle", "step", "cosine"]] = _setting(
         "one-cycle", "learning-rate schedule"
     )

@@ -14,34 +14,28 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 @hookspec
 def lreid_strategies() -> list[type[lp.StrategyPlugin]]:
     """Methods, for --strategy."""
-    raise NotImplementedError
 
 
 @hookspec
 def lreid_datasets() -> list[lp.DatasetSpec]:
     """Data sets, for --domain and --unseen."""
-    raise NotImplementedError
 
 
 @hookspec
 def lreid_backbones() -> list[lp.BackboneSpec]:
     """Networks, for model.backbone."""
-    raise NotImplementedError
 
 
 @hookspec
 def lreid_benchmarks() -> list[lp.BenchmarkSpec]:
     """Sequences of domains, for --benchmark."""
-    raise NotImplementedError
 
 
 @hookspec
 def lreid_recipes() -> list[lp.Recipe]:
     """Named settings, for --recipe."""
-    raise NotImplementedError
 
 
 @hookspec
 def lreid_metrics() -> list[lp.MetricSpec]:
     """Scores that every domain gets after every step."""
-    raise NotImplementedError

@@ -12,14 +12,13 @@ from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLike, DomainLoader
 from lreid_plugins.plugins.registry import PluginLike
 from lreid_plugins.runs.follower import follow
-from lreid_plugins.runs.inputs import check_data
+from lreid_plugins.runs.inputs import check_data, facts_of
 from lreid_plugins.runs.plan import registry_for
 from lreid_plugins.runs.process import Launch
 from lreid_plugins.runs.request import make_request
 from lreid_plugins.runs.runner import carry_on
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
 from lreid_plugins.store.folder import RunFolder
-from lreid_plugins.store.records import DomainFacts
 from lreid_plugins.store.result import Result, load_result
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.staging import check_free, staged
@@ -92,8 +91,8 @@ def extend(
         _drop_unfinished_extension(folder, record.seen[len(before.seen) :], len(before.seen))
         facts = before.setup_record.domains
         for checked in data.seen:
-            folder.write_split(StoredSplit.of(checked, data.root, folder.path))
-            facts[checked.domain.name] = DomainFacts.of(checked)
+            StoredSplit.save(checked, data.root, folder.path, folder)
+            facts[checked.domain.name] = facts_of(checked)
         record.seen = [*before.seen, *(domain.name for domain in data.domains)]
         record.extended_after = len(before.seen)
         record.setup.domains = {name: facts[name] for name in (*record.seen, *record.unseen)}

@@ -13,6 +13,7 @@ from lreid_plugins.data.loading.streams import check_names
 from lreid_plugins.data.record import identities
 from lreid_plugins.data.selection import select_training
 from lreid_plugins.data.verify import CheckedDomain, check_domain, leaked_identities
+from lreid_plugins.store.records import DomainFacts
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,18 @@ class Data:
     @property
     def domains(self) -> list[Domain]:
         return [checked.domain for checked in (*self.seen, *self.unseen)]
+
+
+def facts_of(checked: CheckedDomain) -> DomainFacts:
+    domain, chosen = checked.domain, identities(checked.domain.train)
+    return DomainFacts(
+        fingerprint=checked.fingerprint,
+        variant=domain.variant,
+        generated=domain.generated,
+        camera_rule=domain.has_cameras,
+        counts=domain.counts(),
+        train_identities=" ".join(chosen) if all(map(str.isdecimal, chosen)) else None,
+    )
 
 
 def check_data(

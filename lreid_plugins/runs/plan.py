@@ -19,9 +19,9 @@ from lreid_plugins.models.factory import build_model, find_backbone, weights_dig
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.plugins.registry import BUILT_IN, Registry
 from lreid_plugins.runs.environment import environment
-from lreid_plugins.runs.inputs import Data, check_data
+from lreid_plugins.runs.inputs import Data, check_data, facts_of
 from lreid_plugins.store.folder import RunFolder
-from lreid_plugins.store.records import DomainFacts, RunRecord, Setup
+from lreid_plugins.store.records import RunRecord, Setup
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.staging import staged
 from lreid_plugins.training.checkpoint import write_checkpoint
@@ -72,7 +72,7 @@ class Plan(Outline):
     """A digest of the starting weights; None for a random start."""
 
     def setup(self) -> Setup:
-        facts = {c.domain.name: DomainFacts.of(c) for c in (*self.data.seen, *self.data.unseen)}
+        facts = {c.domain.name: facts_of(c) for c in (*self.data.seen, *self.data.unseen)}
         more = {"weights": self.weights, "domains": facts, "missing": self.data.missing}
         return super().setup().model_copy(update=more)
 
@@ -97,7 +97,7 @@ class Plan(Outline):
         with staged(path) as stage:
             folder = RunFolder(stage)
             for checked in (*self.data.seen, *self.data.unseen):
-                folder.write_split(StoredSplit.of(checked, self.data.root, path))
+                StoredSplit.save(checked, self.data.root, path, folder)
             write_checkpoint(folder.start, {"model": self.model().state_dict()})
             folder.write_record(record)
 

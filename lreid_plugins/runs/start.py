@@ -15,12 +15,7 @@ from lreid_plugins.data.sources import DomainLike
 from lreid_plugins.plugins.registry import PluginLike
 from lreid_plugins.runs.estimate import Estimate, estimate
 from lreid_plugins.runs.follower import follow
-from lreid_plugins.runs.plan import (
-    Outline,
-    Planner,
-    check_options_apply,
-    registry_for,
-)
+from lreid_plugins.runs.plan import Outline, Planner, check_options_apply, registry_for
 from lreid_plugins.runs.process import Launch
 from lreid_plugins.runs.request import make_request
 from lreid_plugins.runs.runner import finish

@@ -13,17 +13,10 @@ import filelock
 
 from lreid_plugins._utils.errors import UserError
 from lreid_plugins._utils.escaping import csv_text
-from lreid_plugins._utils.files import (
-    PARTIAL_SUFFIX,
-    NewerFormatError,
-    PathLike,
-    write_bytes,
-)
+from lreid_plugins._utils.files import PARTIAL_SUFFIX, NewerFormatError, PathLike, write_bytes
 from lreid_plugins._utils.hashing import digest
 from lreid_plugins.store.records import RunRecord
-from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.staging import RUN_FILE
-from lreid_plugins.training.checkpoint import read_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +39,6 @@ class RunFolder:
 
     def write_record(self, record: RunRecord) -> None:
         record.write(self.path / RUN_FILE)
-
-    def write_split(self, split: StoredSplit) -> None:
-        split.write(self.split(split.name), indent=None)
 
     def write_losses(self, history: Sequence[tuple[int, int, int, str, float]]) -> None:
         text, rows = io.StringIO(), [(*row[:3], csv_text(row[3]), row[4]) for row in history]
@@ -96,6 +86,8 @@ class RunFolder:
 
     def newest_state(self) -> dict[str, Any] | None:
         """The newest checkpoint that opens; None if training has not begun."""
+        from lreid_plugins.training.checkpoint import read_checkpoint  # Results need no torch.
+
         errors = []
         for path in self.resume_points():
             try:

@@ -11,8 +11,6 @@ from lreid_plugins._utils.files import read_json, write_json
 from lreid_plugins.config.layers import explain
 from lreid_plugins.config.settings import Settings, setting_terms
 from lreid_plugins.config.terms import Terms
-from lreid_plugins.data.record import identities
-from lreid_plugins.data.verify import CheckedDomain
 from lreid_plugins.evaluation.matrix import Row, ScoreMatrix
 
 ONNX_FORMAT = 1
@@ -51,18 +49,6 @@ class DomainFacts(Stored):
     counts: dict[str, dict[str, int]]
     train_identities: str | None
     """Results get passed around, so identities that may be people's names stay in the splits."""
-
-    @classmethod
-    def of(cls, checked: CheckedDomain) -> Self:
-        domain, chosen = checked.domain, identities(checked.domain.train)
-        return cls(
-            fingerprint=checked.fingerprint,
-            variant=domain.variant,
-            generated=domain.generated,
-            camera_rule=domain.has_cameras,
-            counts=domain.counts(),
-            train_identities=" ".join(chosen) if all(map(str.isdecimal, chosen)) else None,
-        )
 
 
 class Setup(Stored):

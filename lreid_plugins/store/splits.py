@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.record import SPLITS, Record
 from lreid_plugins.data.verify import CheckedDomain, read_contents
+from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import StoredFile
 
 OF_DOMAIN = ("name", "variant", "generated", "cross_camera")
@@ -27,7 +28,10 @@ class StoredSplit(StoredFile):
     splits: dict[str, list[Any]]
 
     @classmethod
-    def of(cls, checked: CheckedDomain, data_root: Path | None, run: Path) -> Self:
+    def save(
+        cls, checked: CheckedDomain, data_root: Path | None, run: Path, into: RunFolder
+    ) -> None:
+        """`into` is the folder `run`, or the stage that is going to become it."""
         domain, root = checked.domain, None
         if domain.root and not domain.reader:
             inside = data_root is not None and domain.root.is_relative_to(data_root)
@@ -39,7 +43,8 @@ class StoredSplit(StoredFile):
             name: [[*record, checked.contents[record.path]] for record in records]
             for name, records in domain.parts().items()
         }
-        return cls(root=root, splits=splits, **{key: getattr(domain, key) for key in OF_DOMAIN})
+        split = cls(root=root, splits=splits, **{key: getattr(domain, key) for key in OF_DOMAIN})
+        split.write(into.split(domain.name), indent=None)
 
     @cached_property
     def parts(self) -> dict[str, list[Record]]:
