@@ -7,7 +7,7 @@ from typing import Any
 from avalanche.benchmarks import CLScenario
 from torch import nn
 
-from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils import PathLike
 from lreid_plugins.config.layers import build_settings, over_recipe
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.streams import build_scenario

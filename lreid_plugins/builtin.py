@@ -38,7 +38,7 @@ def lreid_benchmarks() -> list[lp.BenchmarkSpec]:
 def lreid_recipes() -> list[lp.Recipe]:
     from lreid_plugins.config.recipes import RECIPES
 
-    return RECIPES
+    return list(RECIPES.values())
 
 
 @hookimpl

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from PIL.Image import Image
 
-from lreid_plugins._utils.errors import TrainingError, UserError
+from lreid_plugins._utils import TrainingError, UserError
 from lreid_plugins.config.layers import build_settings
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.domain import Domain

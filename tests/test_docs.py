@@ -10,7 +10,7 @@ import pytest
 
 import lreid_plugins as lp
 from lreid_plugins import losses, testing
-from lreid_plugins.config.recipes import DEMO_GN
+from lreid_plugins.config.recipes import RECIPES
 from lreid_plugins.data import generated
 from lreid_plugins.plugins import hookspecs
 from tests.helpers import REPOSITORY, bench
@@ -32,8 +32,9 @@ PUBLIC = """
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
 def test_the_code_runs(page, monkeypatch, tmp_path):
-    monkeypatch.setitem(DEMO_GN.settings, "train.epochs", 1)
-    monkeypatch.setitem(DEMO_GN.settings, "train.steps_per_epoch", 2)
+    for name in ("demo", "demo-gn"):
+        monkeypatch.setitem(RECIPES[name].settings, "train.epochs", 1)
+        monkeypatch.setitem(RECIPES[name].settings, "train.steps_per_epoch", 2)
     monkeypatch.setattr(generated.generate, "__defaults__", (10, 4, 1))
     monkeypatch.syspath_prepend(tmp_path)
     for language, code in BLOCK.findall(page.read_text()):

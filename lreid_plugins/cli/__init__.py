@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 import lreid_plugins
-from lreid_plugins._utils.errors import Interrupted, TrainingError, UserError
+from lreid_plugins._utils import Interrupted, TrainingError, UserError
 from lreid_plugins.cli.launch import torchrun_rank
 
 UNFINISHED = 75  # EX_TEMPFAIL: try again.

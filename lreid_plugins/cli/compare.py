@@ -8,6 +8,7 @@ import click
 import lreid_plugins as lp
 from lreid_plugins.cli import options
 from lreid_plugins.cli.launch import refuse_torchrun
+from lreid_plugins.cli.output import show_study
 
 
 def _seeds(ctx: click.Context, param: click.Parameter, given: str | None) -> list[int]:
@@ -49,15 +50,11 @@ def _shard(ctx: click.Context, param: click.Parameter, given: str | None) -> tup
 @options.execution
 def command(jobs: int | None, **arguments: Any) -> None:
     """Run several methods and seeds on the same data, and print the tables."""
-    from lreid_plugins.reporting.tables import study_tables
-
     refuse_torchrun("torchrun shares out one run. For a study, use --jobs, --shard or --ray.")
     if jobs is None:
         jobs = 0 if arguments["ray"] else 1
     study = lp.compare(**arguments, jobs=jobs)
-    for tables in study_tables(study):
-        for table in tables:
-            table.print()
+    show_study(study)
     for problem in study.problems:
         click.echo(f"Error: {problem}", err=True)
     if study.results:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from lreid_plugins._utils.errors import UserError, refuse
+from lreid_plugins._utils import UserError, refuse
 from lreid_plugins.cli import options
 
 

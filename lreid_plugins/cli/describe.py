@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from lreid_plugins._utils.errors import unknown
+from lreid_plugins._utils import unknown
 from lreid_plugins.cli import options
 from lreid_plugins.cli.output import as_text, summary_line
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import lreid_plugins as lp
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins.cli import options
 
 if TYPE_CHECKING:

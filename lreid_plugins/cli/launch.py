@@ -2,7 +2,7 @@
 
 import os
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 
 
 def torchrun_rank() -> int | None:

@@ -7,8 +7,7 @@ from string import Template
 
 import click
 
-from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.files import write_bytes
+from lreid_plugins._utils import UserError, write_bytes
 
 
 @click.command()

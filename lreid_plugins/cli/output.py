@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from itertools import chain
 from typing import Any
 
 import click
@@ -36,3 +37,10 @@ def as_text(value: Any) -> str:
         if isinstance(value, str)
         else json.dumps(value, default=str)
     )
+
+
+def show_study(study: "lp.Study", baseline: str | None = None, published: bool = False) -> None:
+    from lreid_plugins.reporting.tables import study_tables
+
+    for table in chain.from_iterable(study_tables(study, baseline, published)):
+        table.print()

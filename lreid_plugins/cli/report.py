@@ -6,6 +6,7 @@ import click
 
 import lreid_plugins as lp
 from lreid_plugins.cli import options
+from lreid_plugins.cli.output import show_study
 
 
 @click.command()
@@ -20,12 +21,8 @@ from lreid_plugins.cli import options
 @options.plugins
 def command(runs: tuple[str, ...], **arguments: Any) -> None:
     """Write one HTML page, with its figures and tables, for runs or a study."""
-    from lreid_plugins.reporting.tables import study_tables
-
     page, study = lp.report(*runs, **arguments), lp.load_study(*runs)
-    for tables in study_tables(study, arguments["baseline"], arguments["published"]):
-        for table in tables:
-            table.print()
+    show_study(study, arguments["baseline"], arguments["published"])
     for problem in study.problems:
         click.echo(f"Warning: partial report. {problem}", err=True)
     click.echo(f"Report: {page}")

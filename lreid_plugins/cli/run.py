@@ -28,8 +28,7 @@ def command(dry_run: bool, **arguments: Any) -> None:
     from lreid_plugins.runs import start
 
     refuse_torchrun("--dry-run times one process. Start it without torchrun.")
-    ignored = ("resume", "max_time", "reuse_edited")
-    cost = start.dry_run(**{k: v for k, v in arguments.items() if k not in ignored})
+    cost = start.dry_run(**arguments)
     training, scoring = (
         timedelta(seconds=round(s)) for s in (cost.training_seconds, cost.scoring_seconds)
     )

@@ -27,7 +27,7 @@ def command(
     query: Path, gallery: Path, top: int, picture: Path | None, as_json: bool, **arguments: Any
 ) -> None:
     """Rank the images in the folder GALLERY for the image, or folder of images, QUERY."""
-    from lreid_plugins._utils.files import write_bytes
+    from lreid_plugins._utils import write_bytes
     from lreid_plugins.data.loading.images import Tile, open_image
     from lreid_plugins.inference.search import search as find_matches
     from lreid_plugins.reporting.matches import contact_sheet

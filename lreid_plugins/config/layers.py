@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from lreid_plugins._utils.errors import UserError, refuse, unknown
+from lreid_plugins._utils import UserError, refuse, unknown
 from lreid_plugins.config.settings import ModelSettings, Settings, declared, lower
 
 

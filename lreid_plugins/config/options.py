@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 
 from pydantic import ConfigDict, Field, PydanticSchemaGenerationError, TypeAdapter, ValidationError
 
-from lreid_plugins._utils.errors import refuse, unknown
+from lreid_plugins._utils import refuse, unknown
 from lreid_plugins.config.layers import explain
 from lreid_plugins.config.terms import Terms
 

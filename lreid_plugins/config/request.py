@@ -7,8 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
-from lreid_plugins._utils.errors import UserError, refuse, unknown
-from lreid_plugins._utils.files import read_text
+from lreid_plugins._utils import UserError, read_text, refuse, unknown
 from lreid_plugins.config.layers import explain, flatten
 
 MAX_CONFIG_BYTES = 1 << 20

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins.config.settings import TrainSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.images import in_threads, read_image

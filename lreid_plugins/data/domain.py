@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils import PathLike, UserError
 from lreid_plugins.config.layers import build_settings
 from lreid_plugins.data.readers.folder import read_folder
 from lreid_plugins.data.readers.in_memory import read_datasets

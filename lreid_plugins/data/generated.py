@@ -13,8 +13,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from lreid_plugins._utils.files import write_bytes
-from lreid_plugins._utils.hashing import seed_for
+from lreid_plugins._utils import seed_for, write_bytes
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.folder import GENERATED_MARK

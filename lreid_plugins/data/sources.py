@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lreid_plugins._utils.errors import UserError, refuse, unknown
-from lreid_plugins._utils.files import PathLike, absolute
+from lreid_plugins._utils import PathLike, UserError, absolute, refuse, unknown
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.folder import read_folder

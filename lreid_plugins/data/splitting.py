@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from lreid_plugins._utils.hashing import digest, shuffled
+from lreid_plugins._utils import digest, shuffled
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.record import Record, natural_key
 

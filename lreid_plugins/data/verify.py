@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.hashing import digest
+from lreid_plugins._utils import UserError, digest
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.images import MAX_FILE_BYTES, in_threads, open_image, read_image
 from lreid_plugins.data.record import Record

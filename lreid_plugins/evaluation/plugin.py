@@ -10,7 +10,7 @@ from avalanche.evaluation.metric_results import MetricValue
 from avalanche.logging import CSVLogger
 from avalanche.training.plugins import EvaluationPlugin
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.streams import DomainExperience
 from lreid_plugins.evaluation.matrix import NOT_METRICS, Cell, Row, ScoreMatrix

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 
 CHUNK_ELEMENTS = 1 << 24
 COUNTED_MATCHES = 3

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lreid_plugins._utils.errors import UserError, refuse
-from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils import PathLike, UserError, refuse
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLoader, named_place
 from lreid_plugins.data.verify import check_domain

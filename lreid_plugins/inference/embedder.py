@@ -10,9 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.files import PathLike
-from lreid_plugins._utils.hashing import digest
+from lreid_plugins._utils import PathLike, UserError, digest
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.data.loading.images import in_threads, open_image, read_image, to_rgb, to_tensor

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from lreid_plugins._utils.errors import TrainingError, UserError
-from lreid_plugins._utils.files import atomic, write_bytes
+from lreid_plugins._utils import TrainingError, UserError, write_bytes
+from lreid_plugins._utils.files import atomic
 from lreid_plugins.config.settings import ModelSettings
 from lreid_plugins.data.loading.augment import MEAN, STD
 from lreid_plugins.inference.embedder import Embedder

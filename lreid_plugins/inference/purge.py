@@ -4,8 +4,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from lreid_plugins._utils.errors import UserError, unknown
-from lreid_plugins._utils.files import PathLike, cache_folder
+from lreid_plugins._utils import PathLike, UserError, unknown
+from lreid_plugins._utils.files import cache_folder
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.result import load_result
 from lreid_plugins.store.splits import StoredSplit

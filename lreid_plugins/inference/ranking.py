@@ -1,7 +1,6 @@
 """A few queries' ranked matches, with their pictures."""
 
-from lreid_plugins._utils.files import PathLike
-from lreid_plugins._utils.hashing import shuffled
+from lreid_plugins._utils import PathLike, shuffled
 from lreid_plugins.data.loading.images import Tile, read_image
 from lreid_plugins.inference.assessment import find_domain
 from lreid_plugins.inference.embedder import Embedder

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lreid_plugins._utils.errors import TrainingError, UserError
-from lreid_plugins._utils.hashing import seed_for
+from lreid_plugins._utils import TrainingError, UserError, seed_for
 from lreid_plugins.data.readers.listing import walk_images
 from lreid_plugins.inference.embedder import Embedder
 from lreid_plugins.store.features import read_arrays, write_arrays

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins.evaluation.retrieval import as_features, label_codes
 from lreid_plugins.inference.embedder import pairwise_distances
 

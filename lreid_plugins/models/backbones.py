@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lreid_plugins._utils import torchreid_parts
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError, torchreid_parts
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.models.timm_backbones import TimmBackbone
 from lreid_plugins.plugins.specs import BackboneSpec

@@ -5,7 +5,7 @@ import hashlib
 import torch
 from torch import nn
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins._utils.randomness import keyed
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.models.backbones import build_backbone, scale_to_unit_filters

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lreid_plugins._utils.errors import UserError, unknown
+from lreid_plugins._utils import UserError, unknown
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.loading.augment import MEAN, STD
 from lreid_plugins.plugins.specs import BackboneSpec

@@ -17,7 +17,7 @@ from huggingface_hub import (
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins.models.timm_backbones import TimmBackbone
 
 HUB_FILE = "model.safetensors"

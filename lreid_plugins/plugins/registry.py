@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 
 import pluggy
 
-from lreid_plugins._utils.errors import UserError, unknown
-from lreid_plugins._utils.files import PathLike
-from lreid_plugins._utils.hashing import digest
+from lreid_plugins._utils import PathLike, UserError, digest, unknown
 from lreid_plugins.config.recipes import Recipe
 from lreid_plugins.plugins import hookspecs, specs
 

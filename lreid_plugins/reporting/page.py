@@ -14,8 +14,7 @@ import pandas as pd
 from jinja2 import Environment
 from matplotlib.figure import Figure
 
-from lreid_plugins._utils.errors import UserError, refuse
-from lreid_plugins._utils.files import PathLike, write_bytes
+from lreid_plugins._utils import PathLike, UserError, refuse, write_bytes
 from lreid_plugins.data.loading.images import Tile
 from lreid_plugins.reporting import feature_figures, matches, score_figures
 from lreid_plugins.reporting.study import Group, load_study

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.files import PathLike
-from lreid_plugins._utils.hashing import digest
+from lreid_plugins._utils import PathLike, UserError, digest
 from lreid_plugins.store.records import StudyRecord, Trial
 from lreid_plugins.store.result import Result, load_result
 from lreid_plugins.store.setups import deciding

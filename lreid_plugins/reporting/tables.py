@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from lreid_plugins._utils.errors import unknown
-from lreid_plugins._utils.files import write_bytes
+from lreid_plugins._utils import unknown, write_bytes
 from lreid_plugins.reporting import published
 from lreid_plugins.reporting.study import Group, Study
 from lreid_plugins.reporting.table import Cell, Measure, Table, measure, percent

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils import PathLike, UserError
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLike, DomainLoader
 from lreid_plugins.plugins.registry import PluginLike

@@ -8,7 +8,6 @@ from typing import Any
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.runs.process import Launch, RunProcess, explained_stops
-from lreid_plugins.runs.scorer import evaluate_streams
 from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store.result import Result, load_result
 
@@ -36,11 +35,5 @@ class Follower(RunProcess):
         self.launch.ranks.wait_for_all()
         if self.trainer.finished_steps not in self.scored:
             self.score()
-        self.train_remaining_steps(self.scenario)
+        self.train_remaining_steps()
         self.launch.ranks.wait_for_all()
-
-    def save(self) -> None:
-        """The first process has the same state."""
-
-    def score(self) -> None:
-        evaluate_streams(self.trainer, self.scenario)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lreid_plugins._utils.errors import UserError, refuse
+from lreid_plugins._utils import UserError, refuse
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.sampler import check_batch_fits

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from pydantic_core import to_jsonable_python
 
-from lreid_plugins._utils.errors import UserError, unknown
-from lreid_plugins._utils.hashing import digest
+from lreid_plugins._utils import UserError, digest, unknown
 from lreid_plugins.config.layers import build_settings, over_recipe
 from lreid_plugins.config.options import describe_options, instantiate, option_values
 from lreid_plugins.config.request import Request

@@ -3,7 +3,6 @@
 import logging
 import shlex
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,8 +10,7 @@ from typing import Any, Protocol, Self
 
 from avalanche.benchmarks import CLScenario
 
-from lreid_plugins._utils.errors import Interrupted, TrainingError
-from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils import Interrupted, PathLike, TrainingError
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.streams import build_scenario
 from lreid_plugins.evaluation.matrix import Row
@@ -25,6 +23,12 @@ from lreid_plugins.training.ranks import ALONE, Ranks
 from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)
+
+
+def evaluate_streams(trainer: ReIDTrainer, scenario: CLScenario) -> None:
+    for name in ("test", "unseen", "validation"):
+        if len(scenario.streams[name]):
+            trainer.eval(scenario.streams[name])
 
 
 class SharedWork(Protocol):
@@ -78,8 +82,10 @@ def explained_stops(run: StoredRun) -> Iterator[None]:
         raise
 
 
-class RunProcess(ABC):
+class RunProcess:
     """One of the processes that carry a run out: its only one, or one of torchrun's."""
+
+    scenario: CLScenario
 
     def __init__(self, run: StoredRun, launch: Launch) -> None:
         self.run, self.launch = run, launch
@@ -88,18 +94,16 @@ class RunProcess(ABC):
         run.check_sources(launch.reuse_edited)
         self.trainer = self._restore_trainer()
 
-    @abstractmethod
     def save(self) -> None:
-        """After each epoch and each domain."""
+        """After each epoch and each domain. Only the first process writes."""
 
-    @abstractmethod
     def score(self) -> None:
         """After each domain."""
+        evaluate_streams(self.trainer, self.scenario)
 
-    def train_remaining_steps(self, scenario: CLScenario) -> None:
-        for place, experience in enumerate(
-            in_steps(self.trainer.reid.methods, scenario.train_stream)
-        ):
+    def train_remaining_steps(self) -> None:
+        steps = in_steps(self.trainer.reid.methods, self.scenario.train_stream)
+        for place, experience in enumerate(steps):
             if place:
                 self._stop_if_late()
             self.trainer.train([experience])

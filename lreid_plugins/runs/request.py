@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils import PathLike
 from lreid_plugins.config.layers import flatten
 from lreid_plugins.config.request import Request, read_config
 from lreid_plugins.data.benchmarks import DATASETS

@@ -6,7 +6,7 @@ from typing import Any
 
 from avalanche.logging import TensorboardLogger
 
-from lreid_plugins._utils.files import absolute
+from lreid_plugins._utils import absolute
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.runs.environment import environment
 from lreid_plugins.runs.memory import PeakMemory
@@ -80,7 +80,7 @@ class Runner(RunProcess):
             if self.sharing and untouched and self.sharing.take_first_step():
                 log.info("%s: sharing the first domain's training.", self.progress.title)
             self.progress.expect(self._iterations_left())
-            self.train_remaining_steps(self.scenario)
+            self.train_remaining_steps()
         self.folder.prune(self.folder.resume_point(trainer.finished_steps, 0), 1, 0)
         self.launch.ranks.wait_for_all()
         return self._result()
@@ -88,15 +88,10 @@ class Runner(RunProcess):
     def _brief_followers(self, domains: dict[str, Domain]) -> None:
         """Nothing is written until they have read the same checkpoint."""
         root = self.launch.data_root
-        self.launch.ranks.from_first(
-            {
-                "run": str(self.folder.path.absolute()),
-                "finished": False,
-                "scored": list(self.matrix.rows),
-                "data_root": root and str(absolute(root)),
-                "places": {name: str(d.root) for name, d in domains.items() if d.reader is None},
-            }
-        )
+        places = {name: str(d.root) for name, d in domains.items() if d.reader is None}
+        run = {"run": str(self.folder.path.absolute()), "finished": False}
+        data = {"data_root": root and str(absolute(root)), "places": places}
+        self.launch.ranks.from_first({**run, **data, "scored": list(self.matrix.rows)})
         self.launch.ranks.wait_for_all()
 
     def _iterations_left(self) -> int:

@@ -4,23 +4,17 @@ import logging
 
 from avalanche.benchmarks import CLScenario
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.evaluation.matrix import ScoreMatrix
 from lreid_plugins.evaluation.scoring import Retrieval
 from lreid_plugins.models.factory import weights_digest
-from lreid_plugins.runs.process import SharedWork
+from lreid_plugins.runs.process import SharedWork, evaluate_streams
 from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store import features
 from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)
-
-
-def evaluate_streams(trainer: ReIDTrainer, scenario: CLScenario) -> None:
-    for name in ("test", "unseen", "validation"):
-        if len(scenario.streams[name]):
-            trainer.eval(scenario.streams[name])
 
 
 class Scorer:

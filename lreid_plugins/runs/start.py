@@ -7,8 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lreid_plugins._utils.errors import UserError, refuse
-from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils import PathLike, UserError, refuse
 from lreid_plugins.config.request import Request
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLike

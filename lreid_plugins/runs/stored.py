@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from lreid_plugins._utils.errors import UserError, refuse, unknown
-from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils import PathLike, UserError, refuse, unknown
 from lreid_plugins.config.options import describe_options, instantiate
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLoader, find_data_root, named_place

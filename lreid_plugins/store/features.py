@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.files import check_version, write_bytes
-from lreid_plugins._utils.hashing import shuffled
+from lreid_plugins._utils import UserError, shuffled, write_bytes
+from lreid_plugins._utils.files import check_version
 from lreid_plugins.evaluation.scoring import Retrieval
 
 FORMAT = 1

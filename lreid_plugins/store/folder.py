@@ -11,10 +11,9 @@ from typing import Any
 
 import filelock
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import PathLike, UserError, digest, write_bytes
 from lreid_plugins._utils.escaping import csv_text
-from lreid_plugins._utils.files import PARTIAL_SUFFIX, NewerFormatError, PathLike, write_bytes
-from lreid_plugins._utils.hashing import digest
+from lreid_plugins._utils.files import PARTIAL_SUFFIX, NewerFormatError
 from lreid_plugins.store.records import RunRecord
 from lreid_plugins.store.staging import RUN_FILE
 
@@ -116,9 +115,7 @@ class RunFolder:
     def set_aside(self) -> Path:
         """Keep a run of a plugin that has since been edited, where no report finds it."""
         with self.locked():
-            return self.path.rename(
-                self.path.with_name(f".edited-{self.path.name}-{time.time_ns()}")
-            )
+            return self.path.rename(self.path.parent / f".edited-{self.path.name}-{time.time_ns()}")
 
     @contextmanager
     def locked(self) -> Iterator[None]:

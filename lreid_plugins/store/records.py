@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from typing_extensions import TypedDict
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins._utils.files import read_json, write_json
 from lreid_plugins.config.layers import explain
 from lreid_plugins.config.settings import Settings, setting_terms

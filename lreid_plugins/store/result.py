@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils import PathLike, UserError
 from lreid_plugins.evaluation.matrix import ScoreMatrix
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import ResultsRecord, Setup

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lreid_plugins._utils.errors import TrainingError, UserError
+from lreid_plugins._utils import TrainingError, UserError
 from lreid_plugins._utils.files import PARTIAL_SUFFIX
 
 RUN_FILE = "run.json"

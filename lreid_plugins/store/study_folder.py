@@ -3,8 +3,7 @@
 import re
 from pathlib import Path
 
-from lreid_plugins._utils.files import PathLike
-from lreid_plugins._utils.hashing import digest
+from lreid_plugins._utils import PathLike, digest
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import Setup, StudyRecord
 from lreid_plugins.store.setups import deciding

@@ -6,8 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from lreid_plugins._utils.errors import Interrupted, UserError, unknown
-from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils import Interrupted, PathLike, UserError, unknown
 from lreid_plugins.config.layers import flatten, merge
 from lreid_plugins.config.request import Request, Variant
 from lreid_plugins.data.sources import DomainLike

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from lreid_plugins._utils.errors import UserError, refuse
+from lreid_plugins._utils import UserError, refuse
 from lreid_plugins.runs.runner import finished_result
 from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store.folder import RunFolder

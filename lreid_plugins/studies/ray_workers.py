@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins.studies.workers import Death, Job
 
 

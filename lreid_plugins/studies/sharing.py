@@ -8,8 +8,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.hashing import digest
+from lreid_plugins._utils import UserError, digest
 from lreid_plugins.config.options import describe_options, option_values
 from lreid_plugins.evaluation.matrix import Row
 from lreid_plugins.runs.stored import StoredRun

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
-from lreid_plugins._utils.errors import TrainingError, UserError
+from lreid_plugins._utils import TrainingError, UserError
 from lreid_plugins.config.layers import flatten
 from lreid_plugins.runs.plan import Plan
 from lreid_plugins.runs.process import Launch

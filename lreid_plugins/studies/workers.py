@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import torch
 from threadpoolctl import threadpool_limits
 
-from lreid_plugins._utils.errors import Interrupted, TrainingError, UserError
+from lreid_plugins._utils import Interrupted, TrainingError, UserError
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.plugins.registry import PluginLike, Registry
 from lreid_plugins.runs.plan import Plan

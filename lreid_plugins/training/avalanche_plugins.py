@@ -10,7 +10,7 @@ from avalanche.training.storage_policy import ExperienceBalancedBuffer
 from avalanche.training.utils import ParamData, zerolike_params_dict
 from torch.optim import lr_scheduler
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.training.plugin import StrategyPlugin
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins._utils.files import atomic, check_version
 
 FORMAT = 1

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins.config.settings import TrainSettings
 from lreid_plugins.models.network import backbone_passes
 from lreid_plugins.models.winograd import Winograd

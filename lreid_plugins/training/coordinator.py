@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from avalanche.core import SupervisedPlugin
 from torch import Tensor, nn
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins._utils.randomness import keyed
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.loading.streams import DomainExperience

@@ -4,7 +4,7 @@ import os
 
 import torch
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 
 
 def resolve_device(name: str | torch.device | None, distributed: bool = False) -> torch.device:

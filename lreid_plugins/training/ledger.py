@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from lreid_plugins._utils.errors import TrainingError, UserError
+from lreid_plugins._utils import TrainingError, UserError
 from lreid_plugins.training.schedule import ramp_weight
 
 TOTAL = "total"

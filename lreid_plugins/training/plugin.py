@@ -10,7 +10,7 @@ from avalanche.benchmarks import EagerCLStream
 from avalanche.core import SupervisedPlugin
 from torch import Tensor, nn
 
-from lreid_plugins._utils.errors import UserError, unknown
+from lreid_plugins._utils import UserError, unknown
 from lreid_plugins.config.options import option_values
 from lreid_plugins.config.settings import SECTIONS
 from lreid_plugins.data.loading.streams import DomainExperience

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 
 # The others wait while the first checks a data set, or scores one.
 PATIENCE = timedelta(hours=2)

@@ -7,7 +7,7 @@ import torch
 from avalanche.training.templates import SupervisedTemplate
 from torch import Tensor
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins.config.layers import build_settings, over_recipe
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.loading.augment import normalise

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.files import PathLike
+from lreid_plugins._utils import PathLike, UserError
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.evaluation.plugin import ReIDEvaluationPlugin
 from lreid_plugins.models.network import ReIDModel

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import lreid_plugins as lp
 from lreid_plugins.config.layers import build_settings, parse_assignment
-from lreid_plugins.config.recipes import CPU
+from lreid_plugins.config.recipes import RECIPES
 from lreid_plugins.runs.request import make_request
 
 
@@ -34,7 +34,7 @@ def test_a_recipe_then_the_file_then_set(tmp_path):
     request = make_request(
         tmp_path / "c.toml", seed=0, domains=["a"], settings={"train.lr": "0.125"}
     )
-    train = build_settings(CPU.settings, request.file_settings, request.settings).train
+    train = build_settings(RECIPES["cpu"].settings, request.file_settings, request.settings).train
     assert (train.first_epochs, train.weight_decay, train.lr) == (12, 0.25, 0.125)
     assert (request.seed, request.benchmark) == (0, None)
 
@@ -48,7 +48,7 @@ def test_domains_in_a_file_start_from_it_unless_they_are_data_sets(tmp_path):
 
 
 def test_setting_epochs_holds_for_every_domain():
-    train = build_settings(CPU.settings, {"train.epochs": 2}).train
+    train = build_settings(RECIPES["cpu"].settings, {"train.epochs": 2}).train
     assert (train.epochs_at(0), train.epochs_at(1)) == (2, 2)
 
 

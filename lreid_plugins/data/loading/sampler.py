@@ -7,8 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.hashing import seed_for
+from lreid_plugins._utils import UserError, seed_for
 from lreid_plugins.config.settings import TrainSettings
 
 T = TypeVar("T")

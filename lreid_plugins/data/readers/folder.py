@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lreid_plugins._utils.errors import UserError, refuse
-from lreid_plugins._utils.files import absolute
+from lreid_plugins._utils import UserError, absolute, refuse
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.readers.labels import SPLIT_NAMES, UNSPLIT, assemble, squash
 from lreid_plugins.data.readers.listing import image_names, subfolders, walk_images

@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from lreid_plugins._utils import torchreid_parts
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError, torchreid_parts
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.standard.locate import Layout
 from lreid_plugins.data.record import SPLITS, Record

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 from lreid_plugins.data.record import Record
 
 

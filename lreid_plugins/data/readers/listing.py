@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from lreid_plugins._utils.errors import UserError
+from lreid_plugins._utils import UserError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 LITTER_FOLDERS = ("__macosx", "$recycle.bin", "system volume information", "@eadir")

@@ -13,8 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from lreid_plugins._utils.errors import UserError, refuse
-from lreid_plugins._utils.files import absolute, read_text
+from lreid_plugins._utils import UserError, absolute, read_text, refuse
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.readers.labels import SPLIT_NAMES, UNSPLIT, assemble, squash
 from lreid_plugins.data.record import Record

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from lreid_plugins._utils.files import write_bytes
+from lreid_plugins._utils import write_bytes
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.listing import find

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lreid_plugins._utils.files import write_bytes
+from lreid_plugins._utils import write_bytes
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.images import open_image

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from lreid_plugins._utils.errors import refuse
-from lreid_plugins._utils.files import read_text
+from lreid_plugins._utils import read_text, refuse
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.standard.locate import Layout, inside, only, read_names, without

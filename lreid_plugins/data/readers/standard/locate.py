@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lreid_plugins._utils.errors import UserError, refuse
+from lreid_plugins._utils import UserError, refuse
 from lreid_plugins.data.readers.listing import find, image_names, subfolders
 from lreid_plugins.data.record import Record
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from PIL import Image
 
-from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.files import cache_folder, write_bytes
+from lreid_plugins._utils import UserError, write_bytes
+from lreid_plugins._utils.files import cache_folder
 
 COMPLETE = "complete"
 

@@ -9,9 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from lreid_plugins._utils.errors import UserError
-from lreid_plugins._utils.files import read_text
-from lreid_plugins._utils.hashing import shuffled
+from lreid_plugins._utils import UserError, read_text, shuffled
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.listing import image_names
