@@ -20,9 +20,14 @@ PARTIAL_SUFFIX = ".partial"
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
 
+def expanded(path: PathLike) -> Path:
+    """With ~ as the home folder. Unlike Path's own, it takes an unknown ~name as it stands."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def absolute(path: PathLike) -> Path:
     """Links are kept, so that a folder has the name that the user knows it by."""
-    return Path(os.path.normpath(Path(path).expanduser().absolute()))
+    return Path(os.path.normpath(expanded(path).absolute()))
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -30,9 +35,12 @@ def read_text(path: Path, max_bytes: int) -> str:
     try:
         if path.stat().st_size > max_bytes:
             raise UserError(f"{path} is larger than the limit of {max_bytes >> 20} MiB.")
-        match = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1.0).best()
+        readings = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1.0)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    # Text that is valid UTF-8 is UTF-8, however odd its signs look to the detector.
+    valid = (m for m in readings if "utf_8" in m.could_be_from_charset and "\0" not in str(m))
+    match = next(valid, readings.best())
     if match is None or "\0" in str(match):
         raise UserError(
             f"{path} is not a text file in a known encoding. Save it as UTF-8 text or CSV."
@@ -41,11 +49,23 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Makes the file's folder, and explains a failure to write it."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise TrainingError(
+            f"Cannot write {path}: {error.strerror or error}. Nothing written earlier is harmed; "
+            "free some space or check the permissions, then try again."
+        ) from error
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole and on disk."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path):
         try:
             with partial.open("wb") as file:
                 yield file
@@ -54,11 +74,6 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise TrainingError(
-            f"Cannot write {path}: {error.strerror or error}. Nothing written earlier is harmed; "
-            "free some space or check the permissions, then try again."
-        ) from error
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -24,3 +24,7 @@ def seed_for(*key: object) -> int:
 def shuffled(items: Iterable[T], *key: object) -> list[T]:
     """The items in a random order that is the same for one key on every machine."""
     return sorted(items, key=lambda item: digest(*key, item))
+
+
+def content_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]

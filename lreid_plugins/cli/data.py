@@ -49,8 +49,16 @@ def check(
         click.echo(
             f"{found.name}: the counts are as published" if found.matches_published else found.name
         )
+        if found.layout:
+            click.echo(f"  read as {found.layout}")
+        if found.protocol == "tracklet":
+            click.echo("  scored by tracklet")
         for split, counts in found.counts.items():
-            click.echo(f"  {split:8}" + "".join(f"{n:>9,} {what}" for what, n in counts.items()))
+            click.echo(f"  {split:10}" + "".join(f"{n:>9,} {what}" for what, n in counts.items()))
+        for reason, left in found.left_out.items():
+            click.echo(
+                f"  left out: {left['files']:,}, {reason}; such as {', '.join(left['such_as'])}"
+            )
         for warning in found.warnings:
             click.echo(f"  note: {warning}")
     refuse("A run on this data would fail:", problems)
@@ -93,7 +101,7 @@ def prepare(name: str, data_root: str | None) -> None:
 
 
 @command.command()
-@click.argument("folder", type=click.Path(path_type=Path))
+@click.argument("folder", type=options.any_path)
 @click.option(
     "--people", type=click.IntRange(2, 9999), default=120, help="At each site. Default: 120."
 )

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from lreid_plugins.config.terms import Terms
 
 T = TypeVar("T")
+LEVELS = ("scene", "person", "camera", "tracklet")
 
 
 def _image_size(value: Any) -> Any:
@@ -51,6 +52,18 @@ def _switch(value: Any) -> Any:
     return {"true": 1, "false": 0}.get(lower(value), value) if isinstance(value, str) else value
 
 
+def _levels(value: str) -> str:
+    levels = [
+        level.strip().replace("*", "-") for level in re.split(r"[/\\]", lower(value)) if level
+    ]
+    named = [level for level in levels if level != "-"]
+    if levels != ["names"] and (
+        set(named) - set(LEVELS) or len(set(named)) < len(named) or not levels
+    ):
+        raise ValueError(f"write names, or folder levels such as camera/person, of {LEVELS} and -")
+    return "/".join(levels)
+
+
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("it takes a number")
@@ -63,6 +76,7 @@ Positive = Annotated[float, Field(gt=0)]
 Side = Annotated[int, Field(ge=16, le=1024)]
 Maybe = Annotated[T | None, BeforeValidator(_none)]
 Choice = Annotated[T, BeforeValidator(lower)]
+Levels = Annotated[str, AfterValidator(_levels)]
 Epochs = Annotated[tuple[Count, ...], BeforeValidator(_listed)]
 Ramp = Annotated[tuple[Fraction, Fraction], BeforeValidator(_listed), AfterValidator(_in_order)]
 
@@ -113,6 +127,13 @@ class DataSettings(Section):
     )
     split_seed: int = _setting(0, "seed of the splits; the run's seed does not change them")
     split_files: dict[str, str] = _no_effect({}, "data set name -> an existing splits.json to use")
+    layout: Maybe[Levels | dict[str, Levels]] = _added(
+        None, "own folders' levels, such as camera/person; data.layout.NAME is for one domain"
+    )
+    camera_rule: bool = _added(True, "false: in own data, a match from the query's camera counts")
+    protocol: Choice[Literal["auto", "image", "tracklet"]] = _added(
+        "auto", "score images, or tracklets by their mean feature; auto: tracklets in video sets"
+    )
     test_fraction: float = _setting(
         0.5, "share of the identities that test, for own data without a split", gt=0, lt=1
     )
@@ -130,7 +151,9 @@ class DataSettings(Section):
 class ModelSettings(Section):
     backbone: str = _fingerprinted("resnet18", "see `lreid-bench list backbones`, or timm/NAME")
     # Runs are compared by a digest of the weights themselves, as they are by one of their data.
-    weights: str = _no_effect("imagenet", "a hub id, a file, imagenet or none", fingerprint="never")
+    weights: str = _no_effect(
+        "imagenet", "a hub id, a file, a run, imagenet or none", fingerprint="never"
+    )
     last_stride: Annotated[int, Field(ge=1, le=2)] = _fingerprinted(
         2, "stride of a ResNet's last stage"
     )

@@ -1,7 +1,7 @@
 """`data check`: what would stop a run on a domain, and what would distort its scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from lreid_plugins.config.settings import TrainSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.images import in_threads, read_image
 from lreid_plugins.data.loading.sampler import check_batch_fits
-from lreid_plugins.data.readers.standard import PUBLISHED_COUNTS
-from lreid_plugins.data.record import SPLITS, Record
+from lreid_plugins.data.readers.standard.published import published_counts
+from lreid_plugins.data.record import Record
 from lreid_plugins.data.verify import check_domain, leaked_identities, unmatched_queries
 
 THUMBNAIL = (8, 16)
@@ -30,6 +30,9 @@ class Audit:
     matches_published: bool | None
     problems: list[str]
     warnings: list[str]
+    layout: str | None
+    left_out: dict[str, dict[str, Any]]
+    protocol: str
 
     def to_dict(self) -> dict[str, Any]:
         rest = {key: value for key, value in vars(self).items() if key != "counts"}
@@ -40,16 +43,9 @@ def audit(domain: Domain, train: TrainSettings, dataset: str | None) -> Audit:
     """`dataset` is the standard set that the domain was read as, if any."""
     checked, problems = check_domain(domain)
     counts = domain.counts()
-    published = PUBLISHED_COUNTS.get(f"{dataset} {domain.variant}") or PUBLISHED_COUNTS.get(
-        dataset or ""
-    )
-    mismatches = [
-        f"{split} has {found[0]:,} images of {found[1]:,} people; "
-        f"published: {wanted[0]:,} of {wanted[1]:,}"
-        for split, wanted in zip(SPLITS, published or (None,) * 3, strict=True)
-        if wanted and wanted != (found := (counts[split]["images"], counts[split]["identities"]))
-    ]
-    warnings = [*mismatches]
+    if domain.validation:
+        counts["validation"] = replace(domain, train=domain.validation.test).counts()["train"]
+    warnings = [*domain.unlike_published]
     try:
         check_batch_fits(domain.name, counts["train"]["identities"], train)
     except UserError as error:
@@ -72,7 +68,15 @@ def audit(domain: Domain, train: TrainSettings, dataset: str | None) -> Audit:
         for what, found in findings.items()
         if found
     ]
-    return Audit(domain.name, counts, not mismatches if published else None, problems, warnings)
+    published = (
+        not domain.unlike_published if published_counts(dataset or "", domain.variant) else None
+    )
+    layout, left_out = domain.reading or (None, {})
+    omissions = {
+        why: {"files": len(paths), "such_as": paths[:3]} for why, paths in left_out.items()
+    }
+    protocol = "tracklet" if domain.by_tracklet else "image"
+    return Audit(domain.name, counts, published, problems, warnings, layout, omissions, protocol)
 
 
 def _thumbnails(domain: Domain, records: Sequence[Record]) -> NDArray[np.float32]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from lreid_plugins.config.settings import DataSettings
@@ -10,12 +11,13 @@ from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers import standard
 from lreid_plugins.data.readers.standard import market_style, random_splits
 from lreid_plugins.data.readers.standard.locate import only
+from lreid_plugins.data.readers.standard.published import load_and_compare
 from lreid_plugins.data.record import identities
 from lreid_plugins.plugins.specs import BenchmarkSpec, DatasetSpec
 
 
 def _load_market_cut(root: Path | None, settings: DataSettings) -> Domain:
-    whole = market_style.load(market_style.MARKET, root, settings)
+    whole = load_and_compare(partial(market_style.load, market_style.MARKET), root, settings)
     kept = set(identities(whole.query)[::4])
     return replace(
         whole, query=only(whole.query, kept), gallery=only(whole.gallery, kept), variant="cut"

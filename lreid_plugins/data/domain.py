@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from lreid_plugins._utils import PathLike, UserError
 from lreid_plugins.config.layers import build_settings
 from lreid_plugins.data.readers.folder import read_folder
 from lreid_plugins.data.readers.in_memory import read_datasets
+from lreid_plugins.data.readers.labels import Reading
 from lreid_plugins.data.readers.manifest import read_manifest
 from lreid_plugins.data.record import SPLITS, Record
 
@@ -49,6 +50,13 @@ class Domain:
     """The manifest and each path's row in it, for messages."""
     cross_camera: bool = False
     """A query is ranked against other cameras alone, so its own camera's strangers drop out too."""
+    by_tracklet: bool = False
+    """Tracklets are scored instead of images, each by the mean of its frames' features."""
+    reading: Reading | None = field(default=None, repr=False, compare=False)
+    unlike_published: Sequence[str] = field(default=(), repr=False, compare=False)
+    """How a standard set's counts differ from the published ones."""
+    digests: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """Of files that must not have changed when they are read."""
 
     def __post_init__(self) -> None:
         if not self.name.strip():
@@ -77,6 +85,16 @@ class Domain:
             parts["validation_gallery"] = self.validation.gallery
         return parts
 
+    def with_validation(self, query: Sequence[Record], gallery: Sequence[Record]) -> Domain:
+        held_out = replace(self, train=(), query=query, gallery=gallery, validation=None)
+        return replace(self, validation=held_out)
+
+    @classmethod
+    def assembled(cls, fields: dict[str, Any]) -> Domain:
+        """From what a reader of own data gives."""
+        held_out, domain = fields.pop("validation"), cls(**fields)
+        return domain.with_validation(*held_out) if held_out else domain
+
     def counts(self) -> dict[str, dict[str, int]]:
         """The images, identities and cameras of each split."""
         return {
@@ -98,7 +116,9 @@ class Domain:
             settings: those of `data.*`, such as split_seed, test_fraction and frames_per_tracklet.
         """
 
-        return Domain(**read_folder(Path(path), name, build_settings({"data": settings}).data))
+        return Domain.assembled(
+            read_folder(Path(path), name, build_settings({"data": settings}).data)
+        )
 
     @staticmethod
     def from_csv(path: PathLike, name: str | None = None, **settings: Any) -> Domain:
@@ -110,7 +130,9 @@ class Domain:
             settings: those of `data.*`, such as split_seed, test_fraction and frames_per_tracklet.
         """
 
-        return Domain(**read_manifest(Path(path), name, build_settings({"data": settings}).data))
+        return Domain.assembled(
+            read_manifest(Path(path), name, build_settings({"data": settings}).data)
+        )
 
     @staticmethod
     def from_datasets(name: str, *, train: Any = (), query: Any = (), gallery: Any = ()) -> Domain:

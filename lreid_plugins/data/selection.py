@@ -6,7 +6,7 @@ from lreid_plugins._utils import UserError
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.record import identities
-from lreid_plugins.data.splitting import split_by_camera, split_queries
+from lreid_plugins.data.splitting import split_held_out
 
 
 def ordered_identities(domain: Domain, order: str) -> list[str]:
@@ -32,11 +32,7 @@ def select_training(domain: Domain, settings: DataSettings) -> Domain:
                 f"has {len(names)} training identities. Hold out fewer."
             )
         names, held_names = names[:-held], set(names[-held:])
-        split = split_by_camera if settings.validation_cameras == "apart" else split_queries
-        query, gallery = split(
-            [record for record in domain.train if record.identity in held_names],
-            settings.split_seed,
-        )
-        domain = replace(domain, validation=replace(domain, train=(), query=query, gallery=gallery))
+        held_out = [record for record in domain.train if record.identity in held_names]
+        domain = domain.with_validation(*split_held_out(held_out, settings))
     kept = set(names[:limit])
     return replace(domain, train=[record for record in domain.train if record.identity in kept])

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lreid_plugins._utils import PathLike, UserError, absolute, refuse, unknown
+from lreid_plugins._utils.files import expanded
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.folder import read_folder
@@ -31,7 +32,7 @@ def split_name(text: str) -> tuple[str | None, str]:
     name, equals, rest = text.partition("=")
     if text.startswith("=") and text.count("=") > 1:  # The name itself begins with the sign.
         name, equals, rest = text.rpartition("=")
-    return (name, rest) if equals and not Path(text).exists() else (None, text)
+    return (name, rest) if equals and not expanded(text).exists() else (None, text)
 
 
 def named_place(source: PathLike | Domain) -> Domain:
@@ -56,6 +57,15 @@ class DomainLoader:
                 )
 
     def load(self, source: DomainLike) -> Domain:
+        domain, protocol = self._load(source), self.settings.protocol
+        if protocol == "auto":
+            return domain
+        # A sequence may mix video with still images, which are then scored as they are.
+        by_tracklet = protocol == "tracklet" and any(record.tracklet for record in domain.test)
+        held_out = domain.validation and replace(domain.validation, by_tracklet=by_tracklet)
+        return replace(domain, by_tracklet=by_tracklet, validation=held_out)
+
+    def _load(self, source: DomainLike) -> Domain:
         if isinstance(source, Domain):
             return source
         if isinstance(source, DatasetSpec):
@@ -64,7 +74,7 @@ class DomainLoader:
             return self._read_path(Path(source), None)
         name, target = split_name(source)
         dataset = self._dataset(target)
-        domain = self.load(dataset) if dataset else self._read_path(Path(target), name)
+        domain = self._load(dataset) if dataset else self._read_path(Path(target), name)
         return domain if name is None else replace(domain, name=name)
 
     def load_all(
@@ -107,18 +117,18 @@ class DomainLoader:
         known = self.registry.entries("datasets")
         if name in known or (name.lower() in known and not Path(name).exists()):
             return self.registry.get("datasets", name)
-        if Path(name).expanduser().exists() or Path(name).suffix or "/" in name:
+        if expanded(name).exists() or Path(name).suffix or "/" in name:
             return None
         from lreid_plugins.data.readers.from_torchreid import registered
 
         return registered(name)
 
     def _read_path(self, path: Path, name: str | None) -> Domain:
-        path = path.expanduser()
+        path = expanded(path)
         if not path.exists() and (path.suffix or len(path.parts) > 1):
             raise UserError(f"There is no folder or manifest at {path}. Check the path.")
         if not path.exists():
             error = unknown("data set", path.name, self.registry.entries("datasets"))
             raise UserError(f"{error} There is no folder of that name either.")
         read = read_folder if path.is_dir() else read_manifest
-        return Domain(**read(path, name, self.settings))
+        return Domain.assembled(read(path, name, self.settings))

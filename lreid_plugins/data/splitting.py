@@ -55,14 +55,16 @@ def split_queries(records: Sequence[Record], seed: int) -> tuple[list[Record], l
     return [r for r in records if r in chosen], [r for r in records if r not in chosen]
 
 
-def split_by_camera(records: Sequence[Record], seed: int) -> tuple[list[Record], list[Record]]:
-    """As two-camera sets are tested: the first queries the second. Else as `split_queries`.
+def split_held_out(
+    records: Sequence[Record], settings: DataSettings
+) -> tuple[list[Record], list[Record]]:
+    """As `split_queries` or, with two cameras kept apart, the first queries the second.
 
     In a gallery of both cameras, strangers from the query's own camera would crowd out its match.
     """
     cameras = {record.camera for record in records}
-    if len(cameras) != 2 or None in cameras:
-        return split_queries(records, seed)
+    if settings.validation_cameras == "mixed" or len(cameras) != 2 or None in cameras:
+        return split_queries(records, settings.split_seed)
     first = min(map(str, cameras), key=natural_key)
     gallery = [record for record in records if record.camera != first]
     matched = {record.identity for record in gallery}

@@ -1,6 +1,5 @@
 """What must hold of a domain before training starts, and its fingerprint."""
 
-import hashlib
 import io
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,15 +7,16 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from lreid_plugins._utils import UserError, digest
+from lreid_plugins._utils.hashing import content_digest
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.images import MAX_FILE_BYTES, in_threads, open_image, read_image
 from lreid_plugins.data.record import Record
 
 
-def _content_digest(domain: Domain, relative: str) -> str | UserError:
+def _checked_digest(domain: Domain, relative: str) -> str | UserError:
     try:
         if domain.reader is not None or domain.root is None:
-            return hashlib.sha256(read_image(domain, relative).tobytes()).hexdigest()
+            return content_digest(read_image(domain, relative).tobytes())
         path = domain.root / relative
         if not path.is_file():
             return UserError(f"{path}: no such image file")
@@ -24,7 +24,7 @@ def _content_digest(domain: Domain, relative: str) -> str | UserError:
             return UserError(f"{path}: over {MAX_FILE_BYTES >> 20} MiB; crop it to the person")
         content = path.read_bytes()
         open_image(path, io.BytesIO(content))
-        return hashlib.sha256(content).hexdigest()
+        return content_digest(content)
     except OSError as error:
         return UserError(f"{relative}: {error.strerror or error}")
     except UserError as error:
@@ -34,14 +34,14 @@ def _content_digest(domain: Domain, relative: str) -> str | UserError:
 def read_contents(domain: Domain, records: Sequence[Record]) -> tuple[dict[str, str], list[str]]:
     """A digest of each image that decodes, by its path, and what is wrong with the others."""
     paths = list(dict.fromkeys(record.path for record in records))
-    found = dict(zip(paths, in_threads(partial(_content_digest, domain), paths), strict=True))
+    found = dict(zip(paths, in_threads(partial(_checked_digest, domain), paths), strict=True))
     manifest, rows = domain.listed_in or (None, {})
     problems = [
         f"{manifest.name}, row {rows[path]}: {value}" if manifest and path in rows else str(value)
         for path, value in found.items()
         if isinstance(value, UserError)
     ]
-    return {path: value[:12] for path, value in found.items() if isinstance(value, str)}, problems
+    return {path: value for path, value in found.items() if isinstance(value, str)}, problems
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ class CheckedDomain:
         """Of the images, labels and split. Moving or renaming a folder does not change it."""
         parts = self.domain.parts().values()
         images = [[(self.contents[r.path], *r[1:]) for r in records] for records in parts]
-        return digest(images, *["cross camera"] * self.domain.cross_camera)
+        rules = {"cross camera": self.domain.cross_camera, "by tracklet": self.domain.by_tracklet}
+        return digest(images, *filter(rules.get, rules))
 
 
 def check_domain(domain: Domain) -> tuple[CheckedDomain, list[str]]:
@@ -90,7 +91,8 @@ def scoring_problem(domain: Domain) -> str | None:
         )
     return (
         f"{domain.name}: no query has a match, because the camera rule drops matches from the "
-        "query's own camera or tracklet. Add people seen by two cameras, or leave cameras out."
+        "query's own camera or tracklet. Add people seen by two cameras or, for a site with one "
+        "camera, turn the rule off with --set data.camera_rule=false."
     )
 
 

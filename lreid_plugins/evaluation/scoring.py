@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.record import Record
 from lreid_plugins.evaluation.retrieval import (
     Labels,
     RetrievalScores,
@@ -52,10 +53,27 @@ def numbered(values: Iterable[Hashable]) -> NDArray[np.int64]:
     return np.array([numbers.setdefault(value, len(numbers)) for value in values], dtype=np.int64)
 
 
+def scored_items(domain: Domain, records: Sequence[Record]) -> NDArray[np.int64]:
+    """For each record, the number of what is scored: its tracklet, or the image itself."""
+    return numbered(
+        r[1:] if domain.by_tracklet and r.tracklet else n for n, r in enumerate(records)
+    )
+
+
 def domain_retrieval(domain: Domain, features: NDArray[np.float32], distance: str) -> Retrieval:
-    identities = numbered(record.identity for record in domain.test)
-    views = numbered(record.view for record in domain.test)
-    return Retrieval(features, identities, views, len(domain.query), distance, domain.cross_camera)
+    """`features` has a row for each of the domain's test images."""
+    records, queries = domain.test, len(domain.query)
+    if domain.by_tracklet:
+        asking, found = (scored_items(domain, side) for side in (domain.query, domain.gallery))
+        items = np.concatenate([asking, found + (queries := int(asking.max()) + 1)])
+        _, firsts, frames = np.unique(items, return_index=True, return_counts=True)
+        sums = np.zeros((len(firsts), features.shape[1]), np.float32)
+        np.add.at(sums, items, features)
+        sums /= frames[:, None]
+        features, records = sums, tuple(records[n] for n in firsts)
+    identities = numbered(record.identity for record in records)
+    views = numbered(record.view for record in records)
+    return Retrieval(features, identities, views, queries, distance, domain.cross_camera)
 
 
 def pool(parts: Sequence[Retrieval]) -> Retrieval:

@@ -10,9 +10,9 @@ from lreid_plugins._utils import unknown, write_bytes
 from lreid_plugins.reporting import published
 from lreid_plugins.reporting.study import Group, Study
 from lreid_plugins.reporting.table import Cell, Measure, Table, measure, percent
+from lreid_plugins.store.outputs import TABLES
 from lreid_plugins.store.records import Trial
 from lreid_plugins.store.result import Result
-from lreid_plugins.store.study_folder import TABLES
 
 METRICS = {"mAP": "mAP", "rank1": "rank-1"}
 SUMMARY = {
@@ -51,6 +51,10 @@ def data_notes(result: Result) -> list[str]:
         notes.append(f"Variants: {', '.join(variants)}.")
     if any(f.variant == "cut" for f in facts.values()):
         notes.append("Scores on cut sets cannot be compared with published ones.")
+    if unlike := [name for name, f in facts.items() if f.unlike_published]:
+        notes.append(f"Counts differ from the published ones: {', '.join(unlike)}.")
+    if pooled := [name for name, f in facts.items() if f.protocol == "tracklet"]:
+        notes.append(f"Scored by tracklet, on the mean of its frames: {', '.join(pooled)}.")
     if no_rule := [name for name, f in facts.items() if not f.camera_rule]:
         notes.append(f"No cameras, so the same-camera rule is off: {', '.join(no_rule)}.")
     return notes

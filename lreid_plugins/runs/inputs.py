@@ -10,6 +10,7 @@ from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.sampler import check_batch_fits
 from lreid_plugins.data.loading.streams import check_names
+from lreid_plugins.data.readers.listing import HIDDEN, NO_IMAGES
 from lreid_plugins.data.record import identities
 from lreid_plugins.data.selection import select_training
 from lreid_plugins.data.verify import CheckedDomain, check_domain, leaked_identities
@@ -37,6 +38,8 @@ def facts_of(checked: CheckedDomain) -> DomainFacts:
         variant=domain.variant,
         generated=domain.generated,
         camera_rule=domain.has_cameras,
+        protocol="tracklet" if domain.by_tracklet else "image",
+        unlike_published=list(domain.unlike_published),
         counts=domain.counts(),
         train_identities=" ".join(chosen) if all(map(str.isdecimal, chosen)) else None,
     )
@@ -72,6 +75,13 @@ def check_data(
 def _warn_about(domain: Domain) -> None:
     if not domain.test:
         log.warning("%s has no test images, so its scores will be null.", domain.name)
+    for mismatch in domain.unlike_published:
+        log.warning("%s is not as published: %s.", domain.name, mismatch)
+    for reason, paths in domain.reading.left_out.items() if domain.reading else ():
+        if reason not in (HIDDEN, NO_IMAGES):
+            log.warning(
+                "%s: left out %d, such as %s: %s.", domain.name, len(paths), paths[0], reason
+            )
     if leaked := leaked_identities(domain):
         log.warning(
             "%d identities of %s, such as %r, are in both train and test, which inflates scores.",

@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 from avalanche.benchmarks import CLScenario
@@ -16,6 +16,7 @@ from lreid_plugins.data.loading.streams import build_scenario
 from lreid_plugins.evaluation.matrix import Row
 from lreid_plugins.runs.memory import memory_advice
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
+from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.training.checkpoint import read_checkpoint
 from lreid_plugins.training.devices import resolve_device
 from lreid_plugins.training.plugin import in_steps
@@ -120,8 +121,13 @@ class RunProcess:
         return stored.usable(must_train=seen[learned:], must_test=tested)
 
     def build_scenario(self, domains: dict[str, Domain]) -> CLScenario:
+        seen = [domains[name] for name in self.record.seen]
+        for place in range(self._learned_domains, len(seen)):
+            split = StoredSplit.read(self.folder.split(seen[place].name))
+            digests = {record.path: split.contents[record.path] for record in seen[place].train}
+            seen[place] = replace(seen[place], digests=digests)
         return build_scenario(
-            [domains[name] for name in self.record.seen],
+            seen,
             [domains[name] for name in self.record.unseen],
             self.run.settings.data,
             self.trainer.model.num_identities,

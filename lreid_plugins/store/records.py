@@ -1,7 +1,7 @@
 """The JSON files of a run and of a study, as typed records."""
 
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from typing_extensions import TypedDict
@@ -46,6 +46,8 @@ class DomainFacts(Stored):
     variant: str
     generated: bool
     camera_rule: bool
+    protocol: Literal["image", "tracklet"] = "image"
+    unlike_published: list[str] = []
     counts: dict[str, dict[str, int]]
     train_identities: str | None
     """Results get passed around, so identities that may be people's names stay in the splits."""

@@ -14,7 +14,7 @@ from lreid_plugins.data.verify import CheckedDomain, read_contents
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import StoredFile
 
-OF_DOMAIN = ("name", "variant", "generated", "cross_camera")
+OF_DOMAIN = ("name", "variant", "generated", "cross_camera", "by_tracklet")
 
 
 class StoredSplit(StoredFile):
@@ -24,6 +24,7 @@ class StoredSplit(StoredFile):
     variant: str
     generated: bool
     cross_camera: bool = False
+    by_tracklet: bool = False
     columns: tuple[str, ...] = (*Record._fields, "content")
     splits: dict[str, list[Any]]
 
@@ -73,8 +74,9 @@ class StoredSplit(StoredFile):
         domain = replace(place, validation=None, **own)
         if "validation_query" not in self.parts:
             return domain
-        query, gallery = self.parts["validation_query"], self.parts["validation_gallery"]
-        return replace(domain, validation=replace(domain, train=(), query=query, gallery=gallery))
+        return domain.with_validation(
+            self.parts["validation_query"], self.parts["validation_gallery"]
+        )
 
     def changes(self, domain: Domain, records: Sequence[Record]) -> list[str]:
         """The images that are gone or no longer what they were."""

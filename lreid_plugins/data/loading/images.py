@@ -1,7 +1,9 @@
 """Decoding images, and a bounded cache of decoded ones."""
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 from typing import IO, NamedTuple, TypeVar
@@ -12,12 +14,13 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from lreid_plugins._utils import UserError
+from lreid_plugins._utils.hashing import content_digest
 from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.readers.listing import FORMATS
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
 MAX_PIXELS = 50_000_000
 MAX_FILE_BYTES = 256 << 20
 SLAB_BYTES = 64 << 20
@@ -36,24 +39,42 @@ def open_image(path: Path, content: IO[bytes] | None = None) -> Image.Image:
     """An upright RGB image. torchreid's own reader would retry a corrupt file forever."""
     try:
         if not path.is_file():  # Reading a pipe or a device could hang.
-            raise UserError(f"{path}: no such image file")
+            raise UserError("no such image file")
         with Image.open(content or path, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return to_rgb(image)
-    except UserError:
-        raise
+            return _upright_rgb(image)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
     except Image.DecompressionBombError as error:
         raise UserError(f"{path}: over {MAX_PIXELS:,} pixels; crop it to the person") from error
     except (OSError, ValueError, SyntaxError) as error:
-        cause = getattr(error, "strerror", None) or "not a whole JPEG, PNG, BMP or WebP image"
+        cause = getattr(error, "strerror", None) or "not a whole image in a known format"
         raise UserError(f"{path}: {cause}; replace or remove it") from error
 
 
+def _upright_rgb(image: Image.Image) -> Image.Image:
+    # Of 16-bit colour, Pillow keeps the high bytes alone.
+    deep = not image.mode.startswith("I") and ";16" in str(getattr(image, "tile", ""))
+    rgb = to_rgb(image)
+    if deep and image.format != "BMP" and np.asarray(rgb).max() < 16:
+        raise UserError(
+            "its 16-bit colours are nearly black, as if they had 12 bits or fewer; save it with 8"
+        )
+    return rgb
+
+
 def to_rgb(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16"):  # A plain conversion would clip 16-bit grey to white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    image = image.copy()
+    # Damaged EXIF raises many kinds, mostly after the image has been turned.
+    with suppress(Exception):
+        ImageOps.exif_transpose(image, in_place=True)
+    if image.mode == "F":
+        raise UserError("its pixels are floats of an unknown range; save it with 8 bits")
+    if image.mode.startswith("I"):  # A plain conversion would clip deep grey to white.
+        pixels = np.asarray(image)
+        bits = next((bits for bits in (8, 12) if pixels.max() < 1 << bits), 16)
+        image = Image.fromarray((pixels >> (bits - 8)).clip(0, 255).astype(np.uint8))
     return image.convert("RGB")
 
 
@@ -61,7 +82,15 @@ def read_image(domain: Domain, path: str) -> Image.Image:
     if domain.reader is not None:
         return to_rgb(domain.reader(path))
     assert domain.root is not None
-    return open_image(domain.root / path)
+    file = domain.root / path
+    if path not in domain.digests or not file.is_file():
+        return open_image(file)
+    content = file.read_bytes()
+    if content_digest(content) != domain.digests[path]:
+        raise UserError(
+            f"{domain.name}: {path} has changed since the run began. Put it back, and resume."
+        )
+    return open_image(file, io.BytesIO(content))
 
 
 def to_tensor(image: Image.Image, size: tuple[int, int]) -> Tensor:

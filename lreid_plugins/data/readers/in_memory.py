@@ -14,6 +14,13 @@ from lreid_plugins.data.record import Record
 
 def as_image(image: Any) -> Image.Image:
     """From a PIL image, a C × H × W tensor or an H × W × C array: uint8, or floats in [0, 1]."""
+    if 0 in (
+        shape := image.size if isinstance(image, Image.Image) else getattr(image, "shape", ())
+    ):
+        raise UserError(
+            f"This crop is empty, of size {tuple(shape)}. Clip its box to the frame, or leave it "
+            "out."
+        )
     if isinstance(image, Image.Image):
         return image
     if isinstance(image, torch.Tensor):
@@ -24,7 +31,7 @@ def as_image(image: Any) -> Image.Image:
         raise UserError(f"A {type(image).__name__} is not an image. Give a PIL image or a tensor.")
     if image.ndim == 3 and image.shape[2] == 1:
         image = image[..., 0]
-    if not image.size or not (image.ndim == 2 or (image.ndim == 3 and image.shape[2] in (3, 4))):
+    if not (image.ndim == 2 or (image.ndim == 3 and image.shape[2] in (3, 4))):
         raise UserError(
             "Give tensors as C × H × W and arrays as H × W × C, with 1, 3 or 4 channels."
         )

@@ -4,22 +4,30 @@ import logging
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from lreid_plugins._utils import UserError
 from lreid_plugins.config.settings import DataSettings
+from lreid_plugins.data.readers.listing import LeftOut
 from lreid_plugins.data.record import SPLITS, Record
-from lreid_plugins.data.splitting import split_identities, split_queries, thin_tracklets
+from lreid_plugins.data.splitting import (
+    split_held_out,
+    split_identities,
+    split_queries,
+    thin_tracklets,
+)
 
 log = logging.getLogger(__name__)
 
-UNSPLIT = ""
+UNSPLIT, VALIDATION, DISTRACTORS = "", "validation", "distractors"
 SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training", "boundingboxtrain"), "train"),
-    **dict.fromkeys(("query", "queries", "probe"), "query"),
+    **dict.fromkeys(("train", "training", "boundingboxtrain", "bboxtrain", "imagetrain"), "train"),
+    **dict.fromkeys(("query", "queries", "probe", "imagequery"), "query"),
     **dict.fromkeys(("gallery", "boundingboxtest"), "gallery"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("test", "testing", "bboxtest", "imagetest"), "test"),
+    **dict.fromkeys(("val", "valid", "validation"), VALIDATION),
 }
 PLACEHOLDERS = {"-1", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-"}
 
@@ -29,25 +37,100 @@ def squash(text: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", text).lower())
 
 
+class Reading(NamedTuple):
+    """How a folder or a manifest was understood."""
+
+    layout: str
+    left_out: LeftOut
+
+
 def assemble(
-    name: str, root: Path, parts: Mapping[str, Sequence[Record]], settings: DataSettings
+    name: str,
+    root: Path,
+    parts: Mapping[str, Sequence[Record]],
+    settings: DataSettings,
+    reading: Reading,
 ) -> dict[str, Any]:
-    """A Domain's fields. `parts` has UNSPLIT alone, or any of train, query, gallery and test."""
-    everything = [record for records in parts.values() for record in records]
-    _warn_about_labels(name, "identities", {record.identity for record in everything})
-    _warn_about_labels(name, "cameras", {r.camera for r in everything if r.camera is not None})
+    """A Domain's fields. `parts` has UNSPLIT or some named splits, and any DISTRACTORS."""
     split: dict[str, Sequence[Record]] = defaultdict(list)
-    for part, records in parts.items():
-        in_order = sorted(records, key=lambda record: record.path)
-        split[part] = thin_tracklets(in_order, settings.frames_per_tracklet)
+    for part, records in _relabelled(name, parts, settings.camera_rule).items():
+        split[part] = thin_tracklets(
+            sorted(records, key=lambda r: r.path), settings.frames_per_tracklet
+        )
+        _note_dropped(reading, "thinned by data.frames_per_tracklet", records, split[part])
     if split[UNSPLIT]:
         split["train"], split["test"] = split_identities(split[UNSPLIT], settings)
+    if not (split["query"] or split["gallery"] or split["test"]):
+        split["test"] = split.pop(VALIDATION, [])
     if split["query"]:  # Beside queries, `test` is the usual name of the gallery.
         split["gallery"] = [*split["gallery"], *split["test"]]
     elif split["test"]:
         split["query"], rest = split_queries(split["test"], settings.split_seed)
         split["gallery"] = [*split["gallery"], *rest]
-    return {"name": name, "root": root, **{part: split[part] for part in SPLITS}}
+    elif split["gallery"]:
+        raise UserError(
+            f"{name} has a gallery but no query rows or folder. Mark some images as query, or "
+            "call the gallery test, so that queries are chosen from it."
+        )
+    split["gallery"] = [*split["gallery"], *split[DISTRACTORS]]
+    fields = {"name": name, "root": root, "reading": reading, **{p: split[p] for p in SPLITS}}
+    return fields | {
+        "validation": _validation(split[VALIDATION], split["train"], settings, reading)
+    }
+
+
+def _validation(
+    records: Sequence[Record], train: Sequence[Record], settings: DataSettings, reading: Reading
+) -> tuple[list[Record], list[Record]] | None:
+    """Its queries and gallery."""
+    trained = {record.identity for record in train}
+    query, gallery = split_held_out([r for r in records if r.identity not in trained], settings)
+    reason = "validation images of people who are trained on, or cannot be matched"
+    _note_dropped(reading, reason, records, [*query, *gallery] if query else [])
+    return (query, gallery) if query else None
+
+
+def _note_dropped(
+    reading: Reading, reason: str, records: Sequence[Record], kept: Sequence[Record]
+) -> None:
+    if len(kept) < len(records):
+        reading.left_out[reason] += sorted(record.path for record in set(records) - set(kept))
+
+
+def _relabelled(
+    name: str, parts: Mapping[str, Sequence[Record]], camera_rule: bool
+) -> Mapping[str, Sequence[Record]]:
+    everything = [record for records in parts.values() for record in records]
+    people = _lookalikes(name, "identities", {record.identity for record in everything})
+    cameras = _lookalikes(name, "cameras", {r.camera for r in everything if r.camera is not None})
+    if camera_rule and not people and not cameras:
+        return parts
+
+    def relabelled(record: Record) -> Record:
+        camera, tracklet = (
+            record.camera and cameras.get(record.camera, record.camera),
+            record.tracklet,
+        )
+        if not camera_rule:  # Tracklets are counted within a camera.
+            camera, tracklet = None, tracklet and f"{camera}/{tracklet}"
+        return Record(record.path, people.get(record.identity, record.identity), camera, tracklet)
+
+    return {part: list(map(relabelled, records)) for part, records in parts.items()}
+
+
+def _lookalikes(domain: str, kind: str, labels: Collection[str]) -> dict[str, str]:
+    """Labels that differ only in what nobody can see, each with the spelling that they share."""
+    spellings = defaultdict(list)
+    for label in labels:
+        spellings[label if label.isascii() else _visible(label)].append(label)
+    merged = {label: plain for plain, own in spellings.items() if len(own) > 1 for label in own}
+    _warn_about_labels(domain, kind, {merged.get(label, label) for label in labels})
+    return merged
+
+
+def _visible(label: str) -> str:
+    shown = "".join(sign for sign in label if unicodedata.category(sign) != "Cf")
+    return " ".join(unicodedata.normalize("NFC", shown).split())
 
 
 def _warn_about_labels(domain: str, kind: str, labels: Iterable[str]) -> None:

@@ -9,13 +9,22 @@ import sys
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any
 
 from lreid_plugins._utils import UserError, absolute, read_text, refuse
 from lreid_plugins.config.settings import DataSettings
-from lreid_plugins.data.readers.labels import SPLIT_NAMES, UNSPLIT, assemble, squash
+from lreid_plugins.data.readers.labels import (
+    PLACEHOLDERS,
+    SPLIT_NAMES,
+    UNSPLIT,
+    Reading,
+    assemble,
+    squash,
+)
+from lreid_plugins.data.readers.layout import read_name
+from lreid_plugins.data.readers.listing import HIDDEN, IMAGE_SUFFIXES, LeftOut
 from lreid_plugins.data.record import Record
 
 log = logging.getLogger(__name__)
@@ -37,6 +46,8 @@ HEADERS = {
     "tracklet": ("tracklet trackletid track trackid", "tid"),
 }
 LITTER = re.compile(r"(^|/)(thumbs\.db|desktop\.ini|\.ds_store|\._[^/]*)$", re.IGNORECASE)
+_SUFFIX, _LABEL = "|".join(map(re.escape, IMAGE_SUFFIXES)), r"[ \t]+([^\s,;|]+)"
+PLAIN_ROW = re.compile(rf"\s*(.+?({_SUFFIX})){_LABEL}(?:{_LABEL})?\s*", re.IGNORECASE)
 ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
 
@@ -46,7 +57,13 @@ def read_manifest(path: Path, name: str | None, settings: DataSettings) -> dict[
     for line, cells in _rows(path):
         listing.add(line, *cells)
     parts = listing.finish()
-    domain = assemble(path.stem if name is None else name, path.parent, parts, settings)
+    domain = assemble(
+        path.stem if name is None else name,
+        path.parent,
+        parts,
+        settings,
+        Reading(listing.layout(), listing.left_out),
+    )
     return domain | {"listed_in": (path, listing.lines)}
 
 
@@ -58,16 +75,23 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     # Bytes take a quarter of the memory that StringIO would.
     lines = _bounded(path, io.BytesIO(text.encode()))
     del text
-    first, delimiter, header = _find_header(path, lines)
+    top = list(islice(lines, HEADER_WITHIN))
+    if not (found := _find_header(top)):
+        yield from _plain_rows(path, top, lines)
+        return
+    first, delimiter, header = found
+    lines = chain(top[first:], lines)
     columns = _columns(path, header)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if any(cells) and cells != header:
-                surplus = "".join(cells[len(header) :])
-                known = [cells[c] if c is not None and c < len(cells) else "" for c in columns]
-                yield first + reader.line_num, [*known, surplus]
+            known = [cells[c] if c is not None and c < len(cells) else "" for c in columns]
+            if "." not in known[0] and len(_roles(cells) & {"path", "person"}) == 2:
+                if cells != header:  # Two manifests were joined.
+                    header, columns = cells, _columns(path, cells)
+            elif any(cells):
+                yield first + reader.line_num, [*known, "".join(cells[len(header) :])]
     except csv.Error as error:
         raise UserError(
             f"{path}, row {first + reader.line_num}: {error}. Check the quotes up to there."
@@ -81,17 +105,48 @@ def _bounded(path: Path, content: io.BytesIO) -> Iterator[str]:
         yield line.decode()
 
 
-def _find_header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(islice(lines, HEADER_WITHIN), start=1):
-        for delimiter in DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            names = set(map(squash, cells))
-            if all(names & set(" ".join(HEADERS[role]).split()) for role in ("path", "person")):
-                return number, delimiter, [cell.strip() for cell in cells]
-    raise UserError(
-        f"{path} has no header in its first {HEADER_WITHIN} rows. It needs the columns `path` and "
-        "`person` (or id, pid, identity, label), and may have camera, split and tracklet."
-    )
+def _roles(cells: Sequence[str]) -> set[str]:
+    names = set(map(squash, cells))
+    return {role for role, tiers in HEADERS.items() if names & set(" ".join(tiers).split())}
+
+
+def _readings(top: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
+    for (number, line), delimiter in product(enumerate(top, start=1), DELIMITERS):
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        yield number, delimiter, [cell.strip() for cell in cells]
+
+
+def _find_header(top: Sequence[str]) -> tuple[int, str, list[str]] | None:
+    return next((found for found in _readings(top) if {"path", "person"} <= _roles(found[2])), None)
+
+
+def _plain_rows(
+    path: Path, top: Sequence[str], rest: Iterator[str]
+) -> Iterator[tuple[int, list[str]]]:
+    """A list of `path person [camera]`, with spaces and no header."""
+    first = next((n for n, line in enumerate(top) if PLAIN_ROW.fullmatch(line)), None)
+    for _, _, cells in _readings(top[:first]):
+        if len(cells) > 1 and (roles := _roles(cells) & {"path", "person"}):
+            (lacking,) = {"path", "person"} - roles
+            raise UserError(
+                f"{path} has no {lacking} column among {', '.join(cells)}. Name one of them "
+                f"{' or '.join(HEADERS[lacking][0].split()[:3])}."
+            )
+    if first is None:
+        raise UserError(
+            f"{path} has no header in its first {HEADER_WITHIN} rows. It needs the columns `path` "
+            "and "
+            "`person` (or id, pid, identity, label), and may have camera, split and tracklet. "
+            "A list without a header has `path person camera` in each row, with spaces."
+        )
+    for number, line in enumerate(chain(top, rest), start=1):
+        if match := PLAIN_ROW.fullmatch(line):
+            yield number, [match[1], match[3], match[4] or "", "", "", ""]
+        elif line.strip() and (number > first or line.split()[0].lower().endswith(IMAGE_SUFFIXES)):
+            raise UserError(
+                f"{path}, row {number}: not `path person` or `path person camera`. Mend or remove "
+                "it."
+            )
 
 
 def _columns(path: Path, header: Sequence[str]) -> list[int | None]:
@@ -116,6 +171,7 @@ class _Listing:
         self.lines: dict[str, int] = {}
         self._parts: dict[str, dict[str, Record]] = defaultdict(dict)
         self._problems: list[tuple[int, str]] = []
+        self.left_out: LeftOut = defaultdict(list)
         self._splits = {"": UNSPLIT}
 
     def add(
@@ -129,7 +185,10 @@ class _Listing:
         surplus: str,
     ) -> None:
         if LITTER.search(file := file.replace("\\", "/")):
+            self.left_out[HIDDEN].append(file)
             return
+        if tracklet.lower() in PLACEHOLDERS:
+            tracklet = ""
         if split not in self._splits and squash(split) in SPLIT_NAMES:
             self._splits[split] = SPLIT_NAMES[squash(split)]
         if surplus:
@@ -137,7 +196,7 @@ class _Listing:
         elif not file or not person:
             problem = f"no {'person' if file else 'path'}; fill it in or remove the row"
         elif split not in self._splits:
-            problem = f"the split {split!r} is not train, query, gallery or test"
+            problem = f"the split {split!r} is not train, val, query, gallery or test"
         elif ROUNDED_NUMBER.fullmatch(person):
             problem = f"a spreadsheet has rounded the person to {person}; format the column as text"
         else:
@@ -182,7 +241,22 @@ class _Listing:
         )
         if not everything:
             raise UserError(f"{self.path} lists no images. Add a row for each.")
+        if everything[0].camera is None and all(
+            read_name(r.path.rpartition("/")[2]) for r in everything
+        ):
+            log.warning(
+                "%s has no camera column, so the same-camera rule is off and scores are too high. "
+                "Its file names seem to hold cameras: copy them into a column named camera, or "
+                "give the images' folder instead.",
+                self.path.name,
+            )
         return parts
+
+    def layout(self) -> str:
+        records = [record for part in self._parts.values() for record in part.values()]
+        more = [role for role in ("camera", "tracklet") if any(getattr(r, role) for r in records)]
+        more += ["split"] if UNSPLIT not in self._parts else []
+        return f"a manifest of {', '.join(['path', 'person', *more])}"
 
     def _note(self, records: Sequence[Record], problem: str) -> None:
         self._problems += [(self.lines[r.path], f"{r.path}: {problem}") for r in records]

@@ -1,8 +1,10 @@
 import json
 import os
 import shutil
+import struct
 from itertools import permutations
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -146,3 +148,38 @@ def test_data_check_fails_where_a_run_would_and_compares_published_counts(tmp_pa
     assert "camera rule" in checked.stderr
     assert "grid is not under" in checked.stderr
     assert "query has 2 images of 2 people; published: 316 of 316" in checked.stdout
+
+
+@pytest.mark.parametrize("bits", [8, 12, 16])
+def test_deep_grey_is_scaled_by_the_bits_that_it_uses(tmp_path, bits):
+    Image.fromarray(np.array([[200, 50]], np.uint16) << (bits - 8)).save("deep.png")
+    assert np.asarray(images.open_image(tmp_path / "deep.png"))[0, :, 0].tolist() == [200, 50]
+
+
+def test_deep_colour_that_would_be_black_is_refused(tmp_path):
+    cv2.imwrite("full.png", np.full((8, 4, 3), 200 << 8, np.uint16))
+    cv2.imwrite("low.png", np.full((8, 4, 3), 200 << 4, np.uint16))
+    assert images.open_image(tmp_path / "full.png").getpixel((0, 0)) == (200, 200, 200)
+    with pytest.raises(lp.UserError, match=r"low.png: its 16-bit colours"):
+        images.open_image(tmp_path / "low.png")
+
+
+@pytest.mark.parametrize(
+    "exif",
+    [
+        b"Exif\0\0not a TIFF header",
+        # Turned, with a resolution that is text where a fraction belongs.
+        b"Exif\0\0II*\0\x08\0\0\0\x02\0"
+        + struct.pack("<HHII", 0x0112, 3, 1, 6)
+        + struct.pack("<HHI4s", 0x011A, 2, 3, b"72\0\0")
+        + bytes(4),
+    ],
+)
+@pytest.mark.parametrize("name", ["odd.jpg", "odd.png"])
+def test_an_image_with_bad_exif_is_read(tmp_path, exif, name):
+    Image.new("RGB", (8, 4), (100,) * 3).save(name, exif=exif)
+    image = images.open_image(tmp_path / name)
+    assert (image.size, image.getpixel((1, 1))) == (
+        (4, 8) if b"II*" in exif else (8, 4),
+        (100,) * 3,
+    )

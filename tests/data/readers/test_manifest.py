@@ -66,7 +66,7 @@ def test_every_problem_is_told_at_once_with_its_row(tmp_path):
     rows = [
         "a.jpg,1,c,train",
         "b.jpg,,c,train",
-        "c.jpg,2,c,valid",
+        "c.jpg,2,c,spare",
         "a.jpg,3,c,train",
         "d.jpg,4,,train",
     ]
@@ -77,7 +77,7 @@ def test_every_problem_is_told_at_once_with_its_row(tmp_path):
         read(tmp_path, "\n".join(["title", "path,id,camera,split", *rows]))
     causes = [
         "no person",
-        "'valid'",
+        "'spare'",
         "also in row 3",
         "no camera",
         "more cells",
@@ -97,6 +97,10 @@ def test_every_problem_is_told_at_once_with_its_row(tmp_path):
         ("", "no header"),
         ("a.jpg,1\nb.jpg,2", "no header"),
         ("path,id,label\na.jpg,1,2", "'id' and 'label' could each be the person"),
+        ("path;who;camera\na.jpg;1;2", "no person column among path, who, camera"),
+        ("where,person\na.jpg,1", "no path column"),
+        ("a.jpg 1\nb.jpg\nc.jpg 1", "row 2: not `path person`"),
+        ("path,id,camera,split\na.jpg,1,1,train\nb.jpg,2,1,gallery", "no query rows"),
         ("path,person\n", "lists no images"),
         ('path,person\n"a.jpg,1\nb.jpg,2', "quotes"),
         ("path,person\n" + "x" * 40_000, "row 2: longer than the limit"),
@@ -142,3 +146,42 @@ def test_an_unreadable_image_is_named_with_its_row(tmp_path):
     assert checked.exit_code == 2
     assert "site.csv, row 3" in checked.stderr
     assert "site.csv, row 4" in checked.stderr
+
+
+def test_a_zero_width_space_makes_no_second_person(tmp_path):
+    domain = read(tmp_path, "path,id,split\na.jpg,Ann,train\nb.jpg,An\u200bn,train")
+    assert {record.identity for record in domain.train} == {"Ann"}
+
+
+def test_two_manifests_may_be_joined(tmp_path):
+    domain = read(tmp_path, "path,id,split\na.jpg,1,train\n\ufeffID,Split,Path\n2,train,b.jpg")
+    assert domain.train == (lp.Record("a.jpg", "1"), lp.Record("b.jpg", "2"))
+
+
+@pytest.mark.parametrize("nothing", ["NA", "n/a", "None", "-1"])
+def test_a_placeholder_is_no_tracklet(tmp_path, nothing):
+    domain = read(tmp_path, f"path,id,split,track\na.jpg,1,train,{nothing}\nb.jpg,1,train,7")
+    assert [record.tracklet for record in domain.train] == [None, "7"]
+
+
+def test_cameras_that_only_the_file_names_hold_are_pointed_out(tmp_path, caplog):
+    read(tmp_path, "path,id\nx/0001_c1_a.jpg,1\nx/0001_c2_a.jpg,1")
+    assert "copy them into a column named camera" in caplog.text
+
+
+@pytest.mark.parametrize("top", ["", "# my list\n\n", "path person camera\n"])
+def test_a_list_with_spaces_and_no_header(tmp_path, top):
+    domain = read(tmp_path, f"{top}my crops/a.JPG 7 0\n\nb.png\t7   1\n")
+    assert sorted(domain.test) == [
+        lp.Record("b.png", "7", "1"),
+        lp.Record("my crops/a.JPG", "7", "0"),
+    ]
+    assert read(tmp_path, "a.jpg 7\nb.jpg 7").query[0].camera is None
+
+
+def test_val_rows_are_the_validation_stream(tmp_path):
+    rows = [
+        f"{split}{n}.jpg,{split},{n},{split}" for split in ("train", "val", "test") for n in "12"
+    ]
+    domain = read(tmp_path, "\n".join(["path,id,camera,split", *rows]))
+    assert {record.identity for record in domain.validation.test} == {"val"}

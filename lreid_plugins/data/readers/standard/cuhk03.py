@@ -18,6 +18,8 @@ LAYOUT = Layout(
     "cuhk03",
     "cuhk03/{cuhk03_release/cuhk-03.mat,cuhk03_new_protocol_config_detected.mat,..._labeled.mat} "
     "or cuhk03-np/{detected,labeled}/",
+    source="The protocol files come with Zhong et al.'s code, "
+    "github.com/zhunzhong07/person-re-ranking, under evaluation/data/CUHK03.",
 )
 RELEASE = "cuhk-03.mat"
 SPELLING = {"detected": "detected", "labelled": "labeled"}
@@ -41,10 +43,19 @@ def _crops(root: Path | None) -> tuple[Path, Path]:
 
 def load(root: Path | None, settings: DataSettings) -> Domain:
     boxes = SPELLING[settings.cuhk03]
-    for folder in LAYOUT.candidates(root, *(f"{boxes}/{part}" for part in market_style.FOLDERS)):
+    other = SPELLING["labelled" if boxes == "detected" else "detected"]
+    protocol, cut = f"cuhk03_new_protocol_config_{boxes}.mat", market_style.FOLDERS
+    if folder := LAYOUT.find(root, *(f"{boxes}/{part}" for part in cut)):
         return market_style.read_folders("cuhk03", inside(folder, boxes), settings.cuhk03)
-    protocol = f"cuhk03_new_protocol_config_{boxes}.mat"
-    folder = LAYOUT.locate(root, protocol)
+    if not (folder := LAYOUT.find(root, protocol)):
+        copy = LAYOUT.find(root, *cut, fits=lambda folder: other[:5] not in folder.name.lower())
+        if not copy:
+            sources = (RELEASE, f"cuhk03_release/{RELEASE}", f"images_{boxes}")
+            raise LAYOUT.missing(root, *((source, protocol) for source in sources), cut)
+        named = boxes[:5] in copy.name.lower()
+        return market_style.read_folders(
+            "cuhk03", copy, settings.cuhk03 if named else "boxes unknown"
+        )
     images = find(folder, f"images_{boxes}")  # torchreid has been here and cut them.
     images = images or matlab.prepared("cuhk03", _crops(root)[1]) / f"images_{boxes}"
     train, query, gallery = read_protocol(inside(folder, protocol), images.name)

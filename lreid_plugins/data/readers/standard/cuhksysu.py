@@ -35,7 +35,7 @@ def _crops(root: Path | None) -> tuple[Path, Path]:
 
 
 def load(root: Path | None, settings: DataSettings) -> Domain:
-    folder = next(LAYOUT.candidates(root, *CAMERAS), None)
+    folder = LAYOUT.find(root, *CAMERAS)
     folder = folder or matlab.prepared("cuhksysu", _crops(root)[1])
     # Zero-padded ids go in ascending order under either data.identity_order. So do the published
     # code's, which orders all 5,532 people before it drops any.

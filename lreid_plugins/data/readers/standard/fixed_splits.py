@@ -1,16 +1,21 @@
 """Sets whose split is given by their own files: MSMT17, GRID, CUHK02 and SenseReID."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from lreid_plugins._utils import read_text, refuse
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.readers.standard import market_style
 from lreid_plugins.data.readers.standard.locate import Layout, inside, only, read_names, without
 from lreid_plugins.data.readers.standard.matlab import matlab_file
 from lreid_plugins.data.record import SPLITS, Record
 
 MSMT17 = Layout(
-    "msmt17", "msmt", "msmt17/MSMT17_V1/{train/,test/,list_train.txt,...} or MSMT17_V2/"
+    "msmt17",
+    "msmt",
+    "msmt17/MSMT17_V1/{train/,test/,list_train.txt,...} or MSMT17_V2/",
+    source="The lists come with the release, from its authors.",
 )
 GRID = Layout("grid", "grid", "grid/underground_reid/{probe/,gallery/,features_and_partitions.mat}")
 CUHK02 = Layout("cuhk02", "cuhk02", "cuhk02/Dataset/P1..P5/{cam1,cam2}/")
@@ -22,14 +27,24 @@ ID_AND_CAMERA = r"(?P<id>\d+)_(?P<camera>\d+)"
 
 def load_msmt17(root: Path | None, settings: DataSettings) -> Domain:
     lists = [f"list_{split}.txt" for split in SPLITS]  # The protocol leaves list_val.txt out.
-    for release in MSMT17_FOLDERS if settings.msmt17 == "any" else [settings.msmt17]:
-        for folder in MSMT17.candidates(root, *lists, *MSMT17_FOLDERS[release]):
+    releases = list(MSMT17_FOLDERS) if settings.msmt17 == "any" else [settings.msmt17]
+    for release in releases:
+        if folder := MSMT17.find(root, *lists, *MSMT17_FOLDERS[release]):
             train, test = (inside(folder, name).name for name in MSMT17_FOLDERS[release])
             # The lists number training and test people from 0 alike.
             query, gallery = (_read_list(inside(folder, name), test, "test-") for name in lists[1:])
             training = _read_list(inside(folder, lists[0]), train, "")
             return Domain("msmt17", training, query, gallery, root=folder, variant=release.upper())
-    raise MSMT17.missing(root)
+    if folder := MSMT17.find(root, *market_style.FOLDERS):
+        copy = market_style.read_folders("msmt17", folder, "Market-style copy")
+        query, gallery = (
+            [r._replace(identity=f"test-{r.identity}") for r in side]
+            for side in (copy.query, copy.gallery)
+        )
+        return replace(copy, query=query, gallery=gallery)
+    raise MSMT17.missing(
+        root, *([*lists, *MSMT17_FOLDERS[r]] for r in releases), market_style.FOLDERS
+    )
 
 
 def _read_list(path: Path, images: str, mark: str) -> list[Record]:

@@ -41,7 +41,7 @@ def _first_camera_queries(
     return Domain(name, only(records, trained), query, gallery, root=folder)
 
 
-def _halved(name: str, folder: Path, records: Sequence[Record], settings: DataSettings) -> Domain:
+def halved(name: str, folder: Path, records: Sequence[Record], settings: DataSettings) -> Domain:
     if name in settings.split_files:
         return _from_split_file(name, folder, records, settings)
     trained = _training_half(name, identities(records), settings)
@@ -54,13 +54,13 @@ def _two_cameras(folder: Path, pattern: str) -> list[Record]:
 
 def load_viper(root: Path | None, settings: DataSettings) -> Domain:
     folder = VIPER.locate(root, "cam_a", "cam_b")
-    return _halved("viper", folder, _two_cameras(folder, r"(?P<id>\d+)_"), settings)
+    return halved("viper", folder, _two_cameras(folder, r"(?P<id>\d+)_"), settings)
 
 
 def load_cuhk01(root: Path | None, settings: DataSettings) -> Domain:
     folder = CUHK01.locate(root, "campus")
     records = read_names(folder, "campus", PERSON_AND_INDEX, lambda index: (index - 1) // 2)
-    return _halved("cuhk01", folder, records, settings)
+    return halved("cuhk01", folder, records, settings)
 
 
 def _prid_records(root: Path | None) -> tuple[Path, list[Record]]:
@@ -106,14 +106,12 @@ def load_ilids(root: Path | None, settings: DataSettings) -> Domain:
 
 
 def ward_records(root: Path | None) -> tuple[Path, list[Record]]:
-    for folder in WARD.candidates(root):
-        if any(name[:12].isdecimal() for name in image_names(folder)):
-            return folder, read_names(folder, "", r"(?P<id>\d{4})(?P<camera>\d{4})\d{4}\.")
-    raise WARD.missing(root)
+    folder = WARD.locate(root, fits=lambda f: any(n[:12].isdecimal() for n in image_names(f)))
+    return folder, read_names(folder, "", r"(?P<id>\d{4})(?P<camera>\d{4})\d{4}\.")
 
 
 def load_ward(root: Path | None, settings: DataSettings) -> Domain:
-    return _halved("ward", *ward_records(root), settings)
+    return halved("ward", *ward_records(root), settings)
 
 
 def load_ward_cut(root: Path | None, settings: DataSettings) -> Domain:
