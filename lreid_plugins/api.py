@@ -19,7 +19,7 @@ from lreid_plugins.models.factory import build_model, find_backbone
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.plugins.registry import PluginLike, Registry
 from lreid_plugins.plugins.specs import BackboneSpec
-from lreid_plugins.runs.plan import named_method
+from lreid_plugins.runs.plan import named_method, with_weights_file
 from lreid_plugins.training.plugin import StrategyPlugin
 
 
@@ -65,7 +65,7 @@ def create_model(
         named = {"backbone": backbone} if backbone else {}
         chosen = build_settings(over_recipe(base, size, {"model": named | settings}))
         spec = find_backbone(registry, chosen.model.backbone)
-    return build_model(spec, chosen, seed)
+    return build_model(spec, with_weights_file(chosen), seed)
 
 
 def load_domain(source: DomainLike, data_root: PathLike | None = None, **settings: Any) -> Domain:

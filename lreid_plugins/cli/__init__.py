@@ -1,5 +1,6 @@
 """`lreid-bench`. Commands import their work when they run, so that --help needs no torch."""
 
+import errno
 import io
 import logging
 import signal
@@ -14,9 +15,11 @@ import click
 import lreid_plugins
 from lreid_plugins._utils import Interrupted, TrainingError, UserError
 from lreid_plugins.cli.launch import torchrun_rank
+from lreid_plugins.cli.options import warn_about_repeats
 
 UNFINISHED = 75  # EX_TEMPFAIL: try again.
 COMMANDS = "run compare resume extend eval report search export purge data list describe new_plugin"
+BAD_PATH = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 GROUP_FLAGS = ("-h", "--help", "--version")
 
 
@@ -35,6 +38,13 @@ class Bench(click.Group):
             args = ["run", *args]
         return super().parse_args(ctx, args)
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        inner = getattr(command, "commands", {}).get(rest[0]) if rest else None
+        if not torchrun_rank():
+            warn_about_repeats(inner or command, rest)
+        return name, command, rest
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*self.commands]
 
@@ -52,6 +62,14 @@ class Bench(click.Group):
                 ctx.call_on_close(partial(signal.signal, number, previous))
         try:
             return super().invoke(ctx)
+        except BrokenPipeError:  # As under `| head`, which click handles.
+            raise
+        except OSError as error:
+            cause = f"{error.filename or 'A file'}: {error.strerror or error}"
+            if error.errno not in BAD_PATH and error.errno != errno.ENOSPC:
+                raise
+            click.echo(f"Error: {cause}. Check the path, its permissions and the disk.", err=True)
+            ctx.exit(2 if error.errno in BAD_PATH else 1)
         except (UserError, TrainingError) as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(2 if isinstance(error, UserError) else 1)

@@ -19,7 +19,13 @@ DROP_BEYOND_MARGIN = 3
 
 @click.command()
 @options.model
-@click.option("--domain", required=True, help="One of the run's domains by name, or any other.")
+@click.option(
+    "--domain",
+    "domains",
+    multiple=True,
+    required=True,
+    help="One of the run's domains by name, or any other. It may be repeated.",
+)
 @click.option("--rerank", is_flag=True, help="Use k-reciprocal re-ranking.")
 @click.option(
     "--stored-gallery", is_flag=True, help="Use the gallery features of the domain's own step."
@@ -43,6 +49,7 @@ DROP_BEYOND_MARGIN = 3
 @options.as_json
 def command(
     run: str,
+    domains: tuple[str, ...],
     step: int | None,
     against: str | None,
     against_step: int | None,
@@ -60,14 +67,14 @@ def command(
     models = [(run, step)]
     if against or against_step is not None:
         models.append((against or run, against_step))
-    found = assess(
-        [lp.Embedder(*model, device=device, plugins=plugins) for model in models], **arguments
-    )
+    embedders = [lp.Embedder(*model, device=device, plugins=plugins) for model in models]
+    found = [assess(embedders, domain, **arguments) for domain in dict.fromkeys(domains)]
     if as_json:
-        click.echo(json.dumps(found.to_dict()))
-    else:
-        _print(found)
-    if found.difference and 100 * found.difference.value < -margin:
+        listed = [each.to_dict() for each in found]
+        click.echo(json.dumps({"domains": listed} if len(domains) > 1 else listed[0]))
+    for each in () if as_json else found:
+        _print(each)
+    if any(each.difference and 100 * each.difference.value < -margin for each in found):
         click.echo(f"mAP dropped by more than the margin of {margin:g} points.", err=True)
         raise SystemExit(DROP_BEYOND_MARGIN)
 
@@ -79,6 +86,7 @@ def _print(found: Assessment) -> None:
         "generated data": found.domain.generated,
         "re-ranked": found.reranked,
         "stored gallery": found.stored_gallery,
+        "by tracklet": found.domain.by_tracklet,
         "no same-camera rule": not found.domain.has_cameras,
     }
     title = ", ".join([f"Scores (%) on {found.domain.name}", *filter(conditions.get, conditions)])

@@ -8,13 +8,12 @@ from string import Template
 import click
 
 from lreid_plugins._utils import UserError, write_bytes
+from lreid_plugins.cli import options
 
 
 @click.command()
 @click.argument("name")
-@click.option(
-    "--output", type=click.Path(path_type=Path), help="The folder to write. Default: NAME."
-)
+@click.option("--output", type=options.any_path, help="The folder to write. Default: NAME.")
 def command(name: str, output: Path | None) -> None:
     """Write an installable package with a working method and a passing test."""
     from lreid_plugins.config.settings import SECTIONS

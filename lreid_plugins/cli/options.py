@@ -1,11 +1,13 @@
 """Flags that several commands share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
+
+from lreid_plugins._utils import expanded
 
 Decorator = Callable[[Any], Any]
 
@@ -37,7 +39,15 @@ def _seconds(ctx: click.Context, param: click.Parameter, given: str | None) -> f
     raise click.BadParameter("write seconds, or a time such as 90m, 4h or 03:50:00.")
 
 
-new_file = click.Path(dir_okay=False, path_type=Path)
+class _UserPath(click.Path):
+    """A shell leaves the ~ in --flag=~/x as it is."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return super().convert(expanded(value), param, ctx)
+
+
+any_path = _UserPath(path_type=Path)
+new_file = _UserPath(dir_okay=False, path_type=Path)
 run_argument = click.argument("run", type=click.Path())
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device = click.option("--device", help="auto (the default), cpu, cuda or cuda:N.")
@@ -95,3 +105,30 @@ experiment = together(
     settings,
     click.option("--output", metavar="DIR", help="The folder to write. Default: under runs/."),
 )
+
+
+def warn_about_repeats(command: Any, words: Sequence[str]) -> None:
+    """click keeps the last value of a flag that is given twice, and says nothing."""
+    takers = {
+        f: p
+        for p in command.params
+        if isinstance(p, click.Option) and not p.is_flag
+        for f in p.opts
+    }
+    given: dict[str, str] = {}
+    remaining = iter(words)
+    for word in remaining:
+        flag, equals, value = word.partition("=")
+        if flag not in takers:
+            continue
+        value = value if equals else next(remaining, "")
+        if takers[flag].callback is assignments:
+            flag = f"{flag} {value.partition('=')[0].strip()}"
+        elif takers[flag].multiple:
+            continue
+        if given.setdefault(flag, value) != value:
+            click.echo(
+                f"Warning: {flag} is given twice: {value} is used, and {given[flag]} dropped.",
+                err=True,
+            )
+        given[flag] = value

@@ -7,10 +7,16 @@ from lreid_plugins.cli import options
 
 @click.command()
 @options.run_argument
-@click.option("--domain", required=True, help="The name of one of the run's domains.")
-def command(run: str, domain: str) -> None:
-    """Remove what a run and its caches hold of one site's people."""
-    from lreid_plugins.inference.purge import purge as purge_domain
+@click.option(
+    "--domain", "domains", multiple=True, required=True, help="A domain's name. It may be repeated."
+)
+@click.option("--dry-run", is_flag=True, help="Only list what would go.")
+def command(run: str, domains: tuple[str, ...], dry_run: bool) -> None:
+    """Remove what a run or a study holds of a site's people."""
+    from lreid_plugins.inference.purge import purge
 
-    purged = purge_domain(run, domain)
-    click.echo("\n".join([*(f"Removed {path}" for path in purged.removed), *purged.consequences]))
+    purged, verb = purge(run, domains, dry_run), "Would remove" if dry_run else "Removed"
+    ending = ["Nothing was changed."] if dry_run else []
+    click.echo(
+        "\n".join([*(f"{verb} {path}" for path in purged.files), *purged.consequences, *ending])
+    )

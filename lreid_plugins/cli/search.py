@@ -15,8 +15,8 @@ MAX_PICTURED_QUERIES = 20
 
 @click.command()
 @options.model
-@click.argument("query", type=click.Path(path_type=Path))
-@click.argument("gallery", type=click.Path(path_type=Path))
+@click.argument("query", type=options.any_path)
+@click.argument("gallery", type=options.any_path)
 @click.option(
     "--top", type=click.IntRange(min=1), default=10, help="Matches for each query. Default: 10."
 )
@@ -29,10 +29,15 @@ def command(
     """Rank the images in the folder GALLERY for the image, or folder of images, QUERY."""
     from lreid_plugins._utils import write_bytes
     from lreid_plugins.data.loading.images import Tile, open_image
+    from lreid_plugins.inference.search import list_images
     from lreid_plugins.inference.search import search as find_matches
     from lreid_plugins.reporting.matches import contact_sheet
+    from lreid_plugins.store.outputs import check_output
 
-    found = find_matches(lp.Embedder(**arguments), query, gallery, top)
+    queries, images = list_images(query), list_images(gallery)
+    if picture:
+        check_output(picture, [*queries, *images, *map(Path, arguments["plugins"])])
+    found = find_matches(lp.Embedder(**arguments), queries, gallery, images, top)
     if as_json:
         listed = [
             {

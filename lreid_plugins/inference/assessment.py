@@ -1,28 +1,43 @@
 """Scoring any step's model on any domain, and comparing two models on one."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lreid_plugins._utils import PathLike, UserError, refuse
 from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.record import identities
 from lreid_plugins.data.sources import DomainLoader, named_place
-from lreid_plugins.data.verify import check_domain
+from lreid_plugins.data.verify import CheckedDomain, check_domain
 from lreid_plugins.evaluation.reranking import reranked_rows
 from lreid_plugins.evaluation.retrieval import RetrievalScores, as_features, score_rows
-from lreid_plugins.evaluation.scoring import RANKS, domain_retrieval, numbered
+from lreid_plugins.evaluation.scoring import (
+    Retrieval,
+    domain_retrieval,
+    numbered,
+    score_cell,
+    scored_items,
+)
 from lreid_plugins.inference.embedder import Embedder
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
 from lreid_plugins.store.features import read_arrays
 from lreid_plugins.store.splits import StoredSplit
 
+log = logging.getLogger(__name__)
+
 RESAMPLES = 2000
 
 
-def find_domain(run: StoredRun, source: str, data_root: PathLike | None, moved: Any = ()) -> Domain:
+def find_domain(
+    embedder: Embedder, source: str, data_root: PathLike | None, moved: Any = ()
+) -> Domain:
     """A domain of the run keeps its stored split. Any other is read as --domain reads it."""
+    run = embedder.run
     places = StoredDomains(run, data_root, moved)
     if source in run.setup.domains and source not in run.record.purged:
         split, domain = places.restore(source)
@@ -32,7 +47,9 @@ def find_domain(run: StoredRun, source: str, data_root: PathLike | None, moved: 
         )
     else:
         domain = DomainLoader(run.registry, places.root, run.settings.data).load(source)
-        refuse(f"{domain.name} cannot be scored:", check_domain(replace(domain, train=()))[1])
+        checked, problems = check_domain(replace(domain, train=()))
+        refuse(f"{domain.name} cannot be scored:", problems)
+        warn_about_trained_people(embedder, checked)
     if not domain.test:
         raise UserError(f"{domain.name} has no query and gallery to test on.")
     return domain
@@ -57,26 +74,51 @@ def find_stored_gallery(
         )
         return domain
     new = DomainLoader(run.registry, places.root, run.settings.data).load(queries)
-    gallery = StoredSplit.read(run.folder.split(name)).parts["gallery"]
-    return replace(new, name=name, train=(), query=[*new.train, *new.test], gallery=gallery)
+    stored_domain = StoredSplit.read(run.folder.split(name)).on(new)
+    return replace(stored_domain, train=(), query=[*new.train, *new.test], generated=new.generated)
 
 
-def _score(
-    embedder: Embedder, domain: Domain, rerank: bool, stored_gallery: bool
-) -> RetrievalScores:
+def _retrieval(embedder: Embedder, domain: Domain, rerank: bool, stored_gallery: bool) -> Retrieval:
     """With `stored_gallery`, the gallery's features are those of the domain's own step."""
     if stored_gallery:
         gallery = read_arrays(embedder.run.folder.gallery(domain.name))["features"]
-        if len(gallery) != len(domain.gallery):
+        items = scored_items(domain, domain.gallery)
+        if len(gallery) != items.max() + 1:
             raise UserError(f"The gallery stored in {embedder.run.folder.path} has another split.")
-        features = np.concatenate([embedder.embed_records(domain, domain.query), gallery])
+        features = np.concatenate([embedder.embed_records(domain, domain.query), gallery[items]])
     else:
         features = embedder.embed_records(domain, domain.test).numpy()
     retrieval = domain_retrieval(domain, as_features(features, "test"), embedder.distance)
-    if not rerank:
-        return retrieval.scores
-    rows = reranked_rows(retrieval.features, retrieval.queries, embedder.distance)
-    return score_rows(rows, retrieval.labels)
+    return Reranked(**vars(retrieval)) if rerank else retrieval
+
+
+class Reranked(Retrieval):
+    @cached_property
+    def scores(self) -> RetrievalScores:
+        return score_rows(reranked_rows(self.features, self.queries, self.distance), self.labels)
+
+
+def warn_about_trained_people(embedder: Embedder, checked: CheckedDomain) -> None:
+    """They are known by an image that was trained on, or by their name in the same folder."""
+    run, domain, people = embedder.run, checked.domain, set()
+    for name in set(run.record.matrix({}).learned_by(embedder.step)) - set(run.record.purged):
+        split = StoredSplit.read(run.folder.split(name))
+        images = {split.contents[record.path] for record in split.parts["train"]}
+        same_place = split.root is not None and split.root["absolute"] == str(domain.root)
+        names = {record.identity for record in split.parts["train"] if same_place}
+        people |= {
+            r.identity
+            for r in domain.test
+            if r.identity in names or checked.contents[r.path] in images
+        }
+    if people:
+        log.warning(
+            "The model was trained on %d of the %d people that %s tests, which inflates its "
+            "scores.",
+            len(people),
+            len(identities(domain.test)),
+            domain.name,
+        )
 
 
 @dataclass(frozen=True)
@@ -88,11 +130,11 @@ class Difference:
     high: float
 
 
-def difference(domain: Domain, new: RetrievalScores, old: RetrievalScores) -> Difference:
-    """People are resampled, not queries: one person's queries succeed or fail together."""
+def difference(asking: NDArray[np.int64], new: RetrievalScores, old: RetrievalScores) -> Difference:
+    """`asking` has each query's person. People are resampled, since their queries fail together."""
     gaps = new.average_precisions - old.average_precisions
     scored = ~np.isnan(gaps)
-    people = numbered(q.identity for q, kept in zip(domain.query, scored, strict=True) if kept)
+    people = numbered(asking[scored].tolist())
     sums, counts = np.bincount(people, gaps[scored]), np.bincount(people)
     generator = np.random.default_rng(0)
     draws = (generator.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
@@ -139,15 +181,14 @@ def assess(
     if stored_gallery:
         data = find_stored_gallery(embedders[0].run, domain, queries, data_root, moved)
     else:
-        data = find_domain(embedders[0].run, domain, data_root, moved)
-    scores = [_score(embedder, data, rerank, stored_gallery) for embedder in embedders]
+        data = find_domain(embedders[0], domain, data_root, moved)
+    found = [_retrieval(embedder, data, rerank, stored_gallery) for embedder in embedders]
+    metrics, first = embedders[0].run.registry.values("metrics"), found[0]
+    cells = [score_cell(retrieval, metrics) for retrieval in found]
     models = [
-        ModelScores(
-            str(embedder.run.folder.path),
-            embedder.step,
-            {"mAP": s.mAP, **{f"rank{k}": s.cmc[k - 1] for k in RANKS}, "mINP": s.mINP},
-        )
-        for embedder, s in zip(embedders, scores, strict=True)
+        ModelScores(str(e.run.folder.path), e.step, {m.name: cell[m.name] for m in metrics})
+        for e, cell in zip(embedders, cells, strict=True)
     ]
-    gap = difference(data, scores[0], scores[1]) if len(scores) > 1 else None
-    return Assessment(data, rerank, stored_gallery, models, scores[0].skipped_queries, gap)
+    asking = first.identities[: first.queries]
+    gap = difference(asking, first.scores, found[1].scores) if len(found) > 1 else None
+    return Assessment(data, rerank, stored_gallery, models, first.scores.skipped_queries, gap)

@@ -1,8 +1,9 @@
 """One step's model, with the run's own preprocessing."""
 
+import logging
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lreid_plugins._utils import PathLike, UserError, digest
+from lreid_plugins._utils import PathLike, UserError, digest, expanded
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.data.loading.images import in_threads, open_image, read_image, to_rgb, to_tensor
@@ -20,7 +21,10 @@ from lreid_plugins.models.factory import weights_digest
 from lreid_plugins.plugins.registry import PluginLike
 from lreid_plugins.runs.plan import registry_for
 from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.store.result import last_good_step
 from lreid_plugins.training.devices import resolve_device
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Channels = Literal["rgb", "bgr"]
@@ -31,7 +35,7 @@ class Embedder:
 
     Args:
         run: its folder.
-        step: which step's model; 0 is untrained. Default: the last.
+        step: which step's model; 0 is untrained. Default: the last that was scored.
         device: auto, cpu, cuda or cuda:N.
         plugins: the plugin files or classes that the run's network needs.
     """
@@ -46,7 +50,9 @@ class Embedder:
     ) -> None:
         self.run = StoredRun(run, registry_for(plugins, []))
         steps = self.run.folder.saved_steps()
-        self.step = max(steps, default=0) if step is None else step
+        self.step = last_good_step(self.run.folder) if step is None else step
+        if step is None and self.step < max(steps, default=0):
+            log.warning("Step %d was never scored. Using step %d.", max(steps), self.step)
         if self.step not in steps:
             known = f"Its steps are {min(steps)} to {max(steps)}." if steps else "It has none yet."
             raise UserError(f"{run} has no model for step {self.step}. {known}")
@@ -74,7 +80,7 @@ class Embedder:
         is_array = isinstance(images, Tensor | np.ndarray)
         if isinstance(images, str | os.PathLike | Image.Image) or (is_array and images.ndim < 4):
             images = [images]
-        return self._embed_each(lambda image: _read(image, channels), list(images))
+        return self._embed_each(partial(_read, channels=channels), list(enumerate(images)))
 
     __call__ = embed
 
@@ -96,15 +102,21 @@ class Embedder:
             images = torch.stack(list(batch)).contiguous(memory_format=torch.channels_last)
             rows = self.trainer.reid.compute.embed(self.module, normalise(images.to(self.device)))
             features.append(rows.flatten(1).cpu())
-        return torch.cat(features)
+        if not (joined := torch.cat(features)).isfinite().all():
+            raise UserError(f"The model of step {self.step} has diverged. Use an earlier step.")
+        return joined
 
 
-def _read(image: Any, channels: Channels | None) -> Image.Image:
+def _read(item: tuple[int, Any], channels: Channels | None) -> Image.Image:
+    index, image = item
     if isinstance(image, str | os.PathLike):
-        return open_image(Path(image))
-    if isinstance(image, np.ndarray) and image.ndim == 3 and channels is None:
+        return open_image(expanded(image))
+    if isinstance(image, np.ndarray) and image.ndim == 3 and image.size and channels is None:
         raise UserError('Say which order the array has: channels="bgr" for OpenCV\'s, or "rgb".')
-    picture = to_rgb(as_image(image))
+    try:
+        picture = to_rgb(as_image(image))
+    except UserError as error:
+        raise UserError(f"Image {index} (counted from 0): {error}") from error
     if channels == "bgr" and not isinstance(image, Image.Image):
         return Image.merge("RGB", picture.split()[::-1])
     return picture

@@ -1,70 +1,109 @@
-"""Removing what a run holds of one site's people."""
+"""Removing what a run, or a whole study, holds of some sites' people."""
 
 import shutil
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from lreid_plugins._utils import PathLike, UserError, unknown
 from lreid_plugins._utils.files import cache_folder
 from lreid_plugins.store.folder import RunFolder
-from lreid_plugins.store.result import load_result
+from lreid_plugins.store.outputs import ReportsRecord, files_of_people
+from lreid_plugins.store.records import RunRecord
+from lreid_plugins.store.result import Result, load_result
 from lreid_plugins.store.splits import StoredSplit
-from lreid_plugins.store.study_folder import FIGURES, REPORT_PAGE, StudyFolder
+from lreid_plugins.store.study_folder import StudyFolder
+from lreid_plugins.training.checkpoint import read_checkpoint, size_in_bytes, without_images
 
 
-@dataclass(frozen=True)
-class Purged:
-    removed: list[Path]
-    consequences: list[str]
+@dataclass
+class Purge:
+    """What goes, and what follows from that."""
+
+    files: list[Path] = field(default_factory=list)
+    consequences: list[str] = field(default_factory=list)
 
 
-def purge(run: PathLike, domain: str) -> Purged:
+def purge(path: PathLike, domains: Sequence[str], dry_run: bool = False) -> Purge:
     """It needs no plugin and no data, and can be repeated if it is interrupted."""
-    folder = RunFolder(run)
-    with folder.locked():
-        record = folder.record()
-        if domain not in record.setup.domains:
-            raise unknown("domain of this run", domain, record.setup.domains)
-        result = load_result(run) if folder.results.exists() else None
-        consequences = [
-            f"{domain} can no longer be scored from this run's split or stored gallery. Later "
-            "steps give it null, and reports leave it out of the feature figures.",
-            "Searches embed their galleries again.",
-        ]
-        # Which site a searched gallery or a report's pictures show is not recorded, so all go.
-        targets = [*_prepared_crops(folder, domain), folder.searches, *folder.files_of(domain)]
-        for place in _report_folders(folder):
-            targets += [
-                place / REPORT_PAGE,
-                *place.glob(f"{FIGURES}/*matches*"),
-                *place.glob(f"{FIGURES}/*tsne*"),
-            ]
-        if result and result.cost["stores_images"] and result.matrix.is_sequence:
-            targets += folder.resume_points()
-            consequences.append("The method's stored images are gone: the run cannot be extended.")
-        if not (result and result.finished):
-            consequences.append(f"The run is unfinished, and cannot resume if it needs {domain}.")
-
-        record.purged = sorted({*record.purged, domain})
-        record.setup.domains[domain].train_identities = None
-        folder.write_record(record)
-        if result and domain in result.setup["domains"]:
-            result.setup["domains"][domain]["train_identities"] = None
-            result.write()
-        removed = [target for target in targets if target.exists()]
-        for target in removed:
-            (shutil.rmtree if target.is_dir() else Path.unlink)(target)
-    consequences.append(
+    study, own = StudyFolder(path), RunFolder(path)
+    is_study = study.file.exists()
+    runs = study.every_run() if is_study else [own, *own.copies_set_aside()]
+    known = {name for run in runs for name in run.record().setup.domains}
+    for domain in set(domains) - known:
+        raise unknown(f"domain of this {'study' if is_study else 'run'}", domain, known)
+    with ExitStack() as locks:
+        for run in () if dry_run else runs:
+            locks.enter_context(run.locked())
+        records = [run.record() for run in runs]
+        found = _of_study(study, records, domains) if is_study else _around_run(own)
+        for run, record in zip(runs, records, strict=True):
+            if held := [domain for domain in domains if domain in record.setup.domains]:
+                _add_run(found, run, record, held)
+                if not dry_run:
+                    _forget_identities(run, record, held)
+        found.files = list({file.resolve(): file for file in found.files if file.exists()}.values())
+        for file in () if dry_run else found.files:
+            shutil.rmtree(file) if file.is_dir() else file.unlink(missing_ok=True)
+    found.consequences = [
+        f"{', '.join(domains)} can no longer be scored from a stored split or gallery. Later steps "
+        "give null, and reports leave it out of the feature figures.",
+        "Searches embed their galleries again.",
+        *found.consequences,
         "The weights remain, and were trained on these people if the domain was seen. So do the "
-        "scores, a method's learned state, the site's own files, and any copy, export or "
-        "report elsewhere."
-    )
-    return Purged(removed, consequences)
+        "scores, a method's learned state, the site's own files, and any copy or export elsewhere.",
+    ]
+    return found
 
 
-def _report_folders(folder: RunFolder) -> list[Path]:
-    study = folder.path.resolve().parent.parent
-    return [folder.path, *([study] if StudyFolder(study).file.exists() else [])]
+def _of_study(study: StudyFolder, records: Sequence[RunRecord], domains: Sequence[str]) -> Purge:
+    # A shared step is only a saving, and may hold whatever a method took from its domain.
+    trained_first = any(set(record.matrix({}).learned_by(1)) & set(domains) for record in records)
+    shared = study.shared_steps() if trained_first else []
+    return Purge([*files_of_people(study.path), *study.leftovers(), *shared])
+
+
+def _around_run(run: RunFolder) -> Purge:
+    study = StudyFolder(run.path.resolve().parent.parent)
+    if not study.file.exists():
+        return Purge()
+    advice = f"The other runs and trials of {study.path} still hold these people. Purge the study."
+    return Purge(files_of_people(study.path), [advice])
+
+
+def _add_run(found: Purge, run: RunFolder, record: RunRecord, domains: Sequence[str]) -> None:
+    for domain in domains:
+        found.files += [*_prepared_crops(run, domain), *run.files_of(domain, len(record.seen))]
+    # Which site a searched gallery or a report's pictures show is not recorded, so all go.
+    found.files += [run.searches, *files_of_people(run.path), *ReportsRecord.of(run).unchanged()]
+    found.files += [run.reports, *run.leftovers()]
+    result = load_result(run.path) if run.results.exists() else None
+    learned = record.matrix({}).learned_by(max(run.saved_steps(), default=0) + 1)
+    if set(domains) & set(learned) and _keeps_images(run, result):
+        found.files += run.resume_points()
+        found.consequences.append(f"The stored images of {run.path} go: it cannot be extended.")
+    if not (result and result.finished):
+        found.consequences.append(f"{run.path} is unfinished, and cannot resume if it needs them.")
+
+
+def _keeps_images(run: RunFolder, result: Result | None) -> bool:
+    if result:
+        return result.cost["stores_images"] and result.matrix.is_sequence
+    states = (read_checkpoint(path)["plugins"] for path in run.resume_points())
+    return any(size_in_bytes(without_images(state)) < size_in_bytes(state) for state in states)
+
+
+def _forget_identities(run: RunFolder, record: RunRecord, domains: Sequence[str]) -> None:
+    record.purged = sorted({*record.purged, *domains})
+    for domain in domains:
+        record.setup.domains[domain].train_identities = None
+    run.write_record(record)
+    if run.results.exists():
+        result = load_result(run.path)
+        for domain in result.setup["domains"].keys() & domains:
+            result.setup["domains"][domain]["train_identities"] = None
+        result.write()
 
 
 def _prepared_crops(folder: RunFolder, domain: str) -> list[Path]:

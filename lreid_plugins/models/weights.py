@@ -1,6 +1,7 @@
 """Starting weights, from a model hub or a file. Weights that do not fit are an error."""
 
 import re
+import warnings
 from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
@@ -17,21 +18,23 @@ from huggingface_hub import (
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from lreid_plugins._utils import UserError
+from lreid_plugins._utils import UserError, expanded
 from lreid_plugins.models.timm_backbones import TimmBackbone
 
 HUB_FILE = "model.safetensors"
 HUB_PATIENCE = 8
 FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".tar", ".bin", ".ckpt")
 HEAD_PREFIXES = ("fc.", "classifier.")
+PARALLEL = re.compile(r"^((module|_orig_mod)\.)+")
+"""What DataParallel and torch.compile put before a name."""
+HOLDERS = ("backbone.", "base.", "model.")
 # torchreid's checkpoints hold their rank-1 as a NumPy scalar. These rebuild one and run no code.
 _SCALAR = np.float32().__reduce__()[0]
 NUMPY_SCALARS: list = [
     _SCALAR,
     (_SCALAR, "numpy.core.multiarray.scalar"),
     np.dtype,
-    np.dtypes.Float32DType,
-    np.dtypes.Float64DType,
+    *(type(np.dtype(kind)) for kind in ("f2", "f4", "f8", "i4", "i8", "bool")),
 ]
 
 
@@ -40,8 +43,8 @@ def load_weights(backbone: nn.Module, source: str) -> None:
 
     A classifier there is ignored, and no code is run.
     """
-    state = _read(_locate(source))
     own = backbone.state_dict()
+    state = _unwrapped(_read(_locate(source)), own)
     if isinstance(backbone, TimmBackbone):
         state = backbone.adapt_weights(state)
     state = {k: v for k, v in state.items() if k in own or not k.startswith(HEAD_PREFIXES)}
@@ -60,10 +63,21 @@ def load_weights(backbone: nn.Module, source: str) -> None:
     backbone.load_state_dict(own | state)
 
 
+def _unwrapped(state: dict[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The backbone's part of a whole model. What lies beside it, such as a neck, is left out."""
+    state = {k if k in own else PARALLEL.sub("", k): v for k, v in state.items()}
+    for holder in HOLDERS if not state.keys() & own.keys() else ():
+        if inner := {k.removeprefix(holder): v for k, v in state.items() if k.startswith(holder)}:
+            return _unwrapped(inner, own)
+    return state
+
+
 def _locate(source: str) -> Path:
-    path = Path(source).expanduser()
+    path = expanded(source)
     if path.is_file():
         return path
+    if path.is_dir():
+        raise UserError(f"model.weights: {source} is a folder, and not a run's. Give a file in it.")
     if source.lower().endswith(FILE_SUFFIXES) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source):
         raise UserError(
             f"model.weights: there is no file {source}. Give an existing file, a hub id such as "
@@ -102,8 +116,10 @@ def _read(path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
-        with torch.serialization.safe_globals(NUMPY_SCALARS):
-            content = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(NUMPY_SCALARS), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "pickle_load_args")  # The encoding does apply.
+            # Python 2 wrote bytes as text, and Latin-1 gives them back unchanged.
+            content = torch.load(path, map_location="cpu", weights_only=True, encoding="latin1")
     except Exception as error:
         raise UserError(
             f"Cannot read the weights in {path} ({type(error).__name__}). The file is damaged, or "
@@ -114,4 +130,4 @@ def _read(path: Path) -> dict[str, Tensor]:
             content = content[wrapper]
     if not isinstance(content, Mapping):
         raise UserError(f"{path} holds no state dict. Save the network's state_dict().")
-    return {k.removeprefix("module."): v for k, v in content.items() if isinstance(v, Tensor)}
+    return {k: v for k, v in content.items() if isinstance(v, Tensor)}

@@ -9,19 +9,19 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import matplotlib
 import pandas as pd
 from jinja2 import Environment
 from matplotlib.figure import Figure
 
-from lreid_plugins._utils import PathLike, UserError, refuse, write_bytes
+from lreid_plugins._utils import PathLike, UserError, absolute, expanded, refuse, write_bytes
 from lreid_plugins.data.loading.images import Tile
 from lreid_plugins.reporting import feature_figures, matches, score_figures
 from lreid_plugins.reporting.study import Group, load_study
-from lreid_plugins.reporting.style import RC, Styles
+from lreid_plugins.reporting.style import Styles, drawing
 from lreid_plugins.reporting.table import Table
 from lreid_plugins.reporting.tables import data_notes, section_prefix, study_tables, write_tables
-from lreid_plugins.store.study_folder import FIGURES, REPORT_PAGE
+from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.outputs import FIGURES, REPORT_PAGE, check_output, note_pictures
 
 T = TypeVar("T")
 DPI = 150
@@ -74,15 +74,17 @@ def write_report(
     if not study.results:
         refuse("There is no finished run to report:", study.problems or ["No folder was named."])
     tables = study_tables(study, baseline, published)
-    existing = [Path(run).absolute() for run in runs if Path(run).exists()]
+    existing = [path for path in map(absolute, runs) if path.exists()]
     folders = [path if path.is_dir() else path.parent for path in existing]
-    folder = Path(output or os.path.commonpath(folders))
+    folder = expanded(output or os.path.commonpath(folders))
     sections = [
         Section(groups, own, data_notes(groups[0].first))
         for groups, own in zip(study.sections(), tables, strict=True)
     ]
     styles = Styles([group for section in sections for group in section.groups])
-    with matplotlib.rc_context(RC):
+    check_output(folder / REPORT_PAGE)
+    names = [name for r in study.results for name in (r.label, *r.seen, *r.unseen)]
+    with drawing(names):
         for index, section in enumerate(sections):
             shown = list(_draw_matches(section, rank)) if rank else []
             for drawn in (*_draw(section, styles), *shown):
@@ -94,6 +96,8 @@ def write_report(
     write_bytes(
         folder / REPORT_PAGE, page.render(sections=sections, problems=study.problems).encode()
     )
+    for group in (group for section in sections for group in section.groups) if rank else ():
+        note_pictures(RunFolder(group.first.folder), folder)
     return folder / REPORT_PAGE
 
 
@@ -173,7 +177,8 @@ def _draw_matches(section: Section, rank: Callable[[Path, str], Any]) -> Iterato
             f"matches-{index}",
             f"Ranked matches of {group.label} on {name}",
             f"Seed {result.seed}, last step. The queries were drawn at random with a fixed seed, "
-            "without regard to their results, and are the same for every method.",
+            "without regard to their results, and are the same for every method. Each has its AP "
+            "above it.",
             matches.contact_sheet(rank(result.folder, name)),
         )
 

@@ -1,14 +1,21 @@
 """One look for all figures, and one colour for a method wherever it appears."""
 
+import logging
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import matplotlib
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from lreid_plugins.reporting.study import Group
 from lreid_plugins.reporting.tables import row_label
+
+log = logging.getLogger(__name__)
 
 # Okabe and Ito's palette without its yellow, then Paul Tol's muted one. Markers differ as well.
 COLOURS = [
@@ -56,3 +63,28 @@ def panels(
     for spare in axes[count:]:
         spare.remove()
     return figure, axes[:count]
+
+
+@contextmanager
+def drawing(texts: Iterable[str]) -> Iterator[None]:
+    """Our look, with whichever installed fonts supply the signs that the default one lacks."""
+    default = font_manager.findfont(font_manager.FontProperties())
+    lacking = {ord(sign) for text in texts for sign in text if not sign.isascii()}
+    lacking -= font_manager.get_font(default).get_charmap().keys()
+    families = list(matplotlib.rcParams["font.family"])
+    # The system is asked, since matplotlib's own list misses fonts that were installed later.
+    for file in sorted(font_manager.findSystemFonts()) if lacking else ():
+        with suppress(OSError, RuntimeError):  # Such as a font of coloured bitmaps.
+            font = font_manager.get_font(file)
+            if supplied := lacking & font.get_charmap().keys():
+                font_manager.fontManager.addfont(file)
+                families.append(font.family_name)
+                lacking -= supplied
+    if lacking:
+        signs = "".join(map(chr, sorted(lacking)))
+        log.warning(
+            "No installed font has %s, so figures show boxes. Install one, such as Noto.", signs
+        )
+    with matplotlib.rc_context(RC | {"font.family": families}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield

@@ -1,12 +1,11 @@
 """Adding domains to a finished run."""
 
 import logging
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lreid_plugins._utils import PathLike, UserError
+from lreid_plugins._utils import PathLike, UserError, expanded
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLike, DomainLoader
 from lreid_plugins.plugins.registry import PluginLike
@@ -18,9 +17,10 @@ from lreid_plugins.runs.request import make_request
 from lreid_plugins.runs.runner import carry_on
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
 from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.records import RunRecord
 from lreid_plugins.store.result import Result, load_result
 from lreid_plugins.store.splits import StoredSplit
-from lreid_plugins.store.staging import check_free, staged
+from lreid_plugins.store.staging import check_free, copy_run
 from lreid_plugins.training.checkpoint import read_checkpoint
 from lreid_plugins.training.compute import check_can_share
 from lreid_plugins.training.devices import resolve_device
@@ -56,12 +56,15 @@ def extend(
         reuse_edited: go on with the work of a plugin that was edited since.
         distributed: every process of a torchrun launch makes this call, and they share the work.
     """
-    launch = Launch.of(locals())
+    launch, output = Launch.of(locals()), output and expanded(output)
     registry, added = registry_for(plugins, []), make_request(domains=domains).domains
     if not launch.ranks.is_first:
         return follow(registry, launch, [*moved, *added])
     stored = StoredRun(run, registry)
-    _check_extendable(stored, reuse_edited)
+    check_takes_more_steps(stored.methods())
+    before = _before_extension(stored)
+    stored.check_sources(reuse_edited)
+    read_checkpoint(stored.folder.resume_point(len(before.seen), 0))
     check_can_share(stored.settings.train, launch.ranks)
     resolve_device(device, distributed)
     if output:
@@ -72,7 +75,6 @@ def extend(
         registry, StoredDomains(stored, data_root, moved).root, stored.settings.data
     )
     data = check_data(*loader.load_all(added, ()), loader.root, stored.settings)
-    before = load_result(run)
     for checked in data.seen:
         if checked.domain.name in before.setup_record.domains:
             raise UserError(
@@ -80,14 +82,14 @@ def extend(
                 "Give the new one another name, with NAME=PATH."
             )
     if output:
-        with staged(Path(output)) as stage:
-            shutil.copytree(run, stage, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
+        copy_run(stored.folder.path, Path(output))
     folder = RunFolder(output or run)
     with folder.locked():
         record = folder.record()
-        if load_result(folder.path).seen != before.seen:
-            raise UserError(f"Another process has just extended {folder.path}. Try again.")
-        _drop_unfinished_extension(folder, record.seen[len(before.seen) :], len(before.seen))
+        if record != stored.record:
+            raise UserError(f"Another process has just changed {folder.path}. Try again.")
+        if record.seen != before.seen:
+            _drop_unfinished_extension(folder, record, before)
         facts = before.setup_record.domains
         for checked in data.seen:
             StoredSplit.save(checked, data.root, folder.path, folder)
@@ -100,20 +102,37 @@ def extend(
         return carry_on(StoredRun(folder.path, registry), launch)
 
 
-def _check_extendable(stored: StoredRun, reuse_edited: bool) -> None:
-    path = stored.folder.path
-    check_takes_more_steps(stored.methods())
-    if not stored.folder.results.exists() or not (result := load_result(path)).finished:
+def _before_extension(stored: StoredRun) -> Result:
+    """The run's results, without those of an extension that did not finish."""
+    path, record = stored.folder.path, stored.record
+    result = load_result(path) if stored.folder.results.exists() else None
+    if result and result.finished and result.seen == record.seen:
+        return result
+    if not (result and record.extended_after):
         raise UserError(f"{path} is unfinished. First run: lreid-bench resume {path}")
-    stored.check_sources(reuse_edited)
-    read_checkpoint(stored.folder.resume_point(len(result.seen), 0))
+    matrix, steps = result.matrix, record.extended_after
+    matrix.seen, matrix.rows = (
+        matrix.seen[:steps],
+        {t: r for t, r in matrix.rows.items() if t <= steps},
+    )
+    for name in record.seen[steps:]:
+        for holder in (
+            result.setup["domains"],
+            *(c for r in matrix.rows.values() for c in (r.scores, r.validation)),
+        ):
+            holder.pop(name, None)
+    return result
 
 
-def _drop_unfinished_extension(folder: RunFolder, abandoned: Sequence[str], steps: int) -> None:
-    if abandoned:
-        log.warning("Dropping the unfinished extension by %s.", ", ".join(abandoned))
+def _drop_unfinished_extension(folder: RunFolder, record: RunRecord, before: Result) -> None:
+    """The results go back first, so that a stop in between loses nothing of the finished run."""
+    steps = len(before.seen)
+    log.warning("Dropping the unfinished extension by %s.", ", ".join(record.seen[steps:]))
+    replace(before, folder=folder.path).write()
     folder.prune(folder.resume_point(steps, 0), 1, 0)
-    folder.model(steps + 1).unlink(missing_ok=True)
-    for name in abandoned:
-        for file in folder.files_of(name):
-            file.unlink()
+    files = [folder.model(step) for step in folder.saved_steps() if step > steps]
+    files += [
+        file for name in record.seen[steps:] for file in folder.files_of(name, len(record.seen))
+    ]
+    for file in files:
+        file.unlink(missing_ok=True)

@@ -21,6 +21,7 @@ from lreid_plugins.runs.environment import environment
 from lreid_plugins.runs.inputs import Data, check_data, facts_of
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import RunRecord, Setup
+from lreid_plugins.store.result import last_good_step
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.staging import staged
 from lreid_plugins.training.checkpoint import write_checkpoint
@@ -61,7 +62,9 @@ class Outline:
 
     def model(self, with_weights: bool = True) -> ReIDModel:
         spec = find_backbone(self.registry, self.settings.model.backbone)
-        return build_model(spec, self.settings, self.seed, with_weights=with_weights)
+        return build_model(
+            spec, with_weights_file(self.settings), self.seed, with_weights=with_weights
+        )
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,15 @@ class Plan(Outline):
                 StoredSplit.save(checked, self.data.root, path, folder)
             write_checkpoint(folder.start, {"model": self.model().state_dict()})
             folder.write_record(record)
+
+
+def with_weights_file(settings: Settings) -> Settings:
+    """If `model.weights` is a run, with the file of its last good step instead."""
+    run = RunFolder(settings.model.weights)
+    if not run.exists():
+        return settings
+    model = settings.model.model_copy(update={"weights": str(run.model(last_good_step(run)))})
+    return settings.model_copy(update={"model": model})
 
 
 def source_digests(registry: Registry, methods: Sequence[str], backbone: str) -> dict[str, Any]:

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from lreid_plugins._utils import PathLike
+from lreid_plugins._utils import PathLike, expanded
 from lreid_plugins.config.layers import flatten
 from lreid_plugins.config.request import Request, read_config
 from lreid_plugins.data.benchmarks import DATASETS
+from lreid_plugins.data.sources import split_name
 
 
 def make_request(config: PathLike | None = None, **arguments: Any) -> Request:
@@ -16,7 +17,10 @@ def make_request(config: PathLike | None = None, **arguments: Any) -> Request:
     for key in ("domains", "unseen", "plugins"):
         if key in given and not isinstance(given[key], list | tuple):
             given[key] = [given[key]]
-    request = _relative_to(Path(config).parent, read_config(Path(config))) if config else Request()
+    if "output" in given:
+        given["output"] = expanded(given["output"])
+    file = expanded(config) if config else None
+    request = _relative_to(file.parent, read_config(file)) if file else Request()
     # Naming the data or the methods anew sets the file's other way of naming them aside.
     set_aside: dict[str, Any] = {
         "benchmark": {"domains": ()},
@@ -32,15 +36,15 @@ def _relative_to(folder: Path, request: Request) -> Request:
     """Paths in a file start from the file."""
 
     def path(text: PathLike) -> Path:
-        return folder / Path(str(text).replace("\\", "/")).expanduser()
+        return folder / expanded(str(text).replace("\\", "/"))
 
     def if_there(text: Any) -> Any:
         return str(path(text)) if isinstance(text, str) and path(text).exists() else text
 
     def domain(text: str) -> str:
-        name, equals, target = text.rpartition("=")
+        name, target = (None, text) if path(text).exists() else split_name(text)
         is_dataset = target in [spec.name for spec in DATASETS]
-        return name + equals + (target if is_dataset else if_there(target))
+        return f"{name}=" * (name is not None) + (target if is_dataset else if_there(target))
 
     return request.but(
         domains=[domain(text) for text in request.domains],

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from avalanche.logging import TensorboardLogger
-
 from lreid_plugins._utils import absolute
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.runs.environment import environment
@@ -16,6 +14,7 @@ from lreid_plugins.runs.scorer import Scorer
 from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store.records import Cost
 from lreid_plugins.store.result import Result, load_result
+from lreid_plugins.store.tensorboard import EventLogger
 from lreid_plugins.training.checkpoint import size_in_bytes, without_images, write_checkpoint
 
 log = logging.getLogger(__name__)
@@ -69,9 +68,8 @@ class Runner(RunProcess):
 
     def finish(self) -> Result:
         trainer = self.trainer
-        board = TensorboardLogger(self.folder.tensorboard)
-        trainer.evaluator.loggers = [board]
-        with self.progress.bars, board.writer:
+        trainer.evaluator.loggers = [EventLogger(self.folder.tensorboard)]
+        with self.progress.bars:
             if not self.folder.resume_points():
                 self.save()
             if trainer.finished_steps not in self.matrix.rows:

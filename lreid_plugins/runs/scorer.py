@@ -2,11 +2,12 @@
 
 import logging
 
+import torch
 from avalanche.benchmarks import CLScenario
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.evaluation.matrix import ScoreMatrix
+from lreid_plugins.evaluation.matrix import Row, ScoreMatrix
 from lreid_plugins.evaluation.scoring import Retrieval
 from lreid_plugins.models.factory import weights_digest
 from lreid_plugins.runs.process import SharedWork, evaluate_streams
@@ -36,10 +37,13 @@ class Scorer:
             self.matrix.rows[step] = row
         else:
             evaluate_streams(trainer, self.scenario)
-        self.matrix.rows[step].model = model
-        self.matrix.rows[step].trained_on = trainer.reid.learned[-1] if step else None
+        self._label_row(trainer, model)
         for earlier in range(step):
-            self._score_added_domains(earlier, trainer)
+            self._complete_row(earlier, trainer.device)
+
+    def _label_row(self, trainer: ReIDTrainer, model: str) -> None:
+        row = self.matrix.rows.setdefault(trainer.finished_steps, Row())
+        row.model, row.trained_on = model, next(reversed(trainer.reid.learned), None)
 
     def drop_outdated_samples(self) -> None:
         """Reports need only the first step's and the last's."""
@@ -47,21 +51,24 @@ class Scorer:
             for name in self.run.setup.domains:
                 self.run.folder.sample(step, name).unlink(missing_ok=True)
 
-    def _score_added_domains(self, step: int, current: ReIDTrainer) -> None:
-        """So that an extended run has the matrix of one that was planned whole."""
-        row, scenario = self.matrix.rows[step], self.scenario
-        added = [e for e in scenario.test_stream if e.name not in row.scores]
+    def _complete_row(self, step: int, device: torch.device) -> None:
+        """So that an extended run, or one whose results were lost, has the matrix of any other."""
+        row, scenario = self.matrix.rows.setdefault(step, Row()), self.scenario
+        tested = [
+            e for e in (*scenario.test_stream, *scenario.unseen_stream) if e.name not in row.scores
+        ]
         held_out = [e for e in scenario.validation_stream if e.name not in row.validation]
-        if not added:
+        if not tested:
             return
         try:
-            trainer = self.run.trainer_at(step, current.device)
+            trainer = self.run.trainer_at(step, device)
         except UserError as error:
-            log.warning("%s The added domains score null at step %d.", error, step)
-            row.scores |= dict.fromkeys(experience.name for experience in added)
+            log.warning("%s What it has not scored is null at step %d.", error, step)
+            row.scores |= dict.fromkeys(experience.name for experience in tested)
             return
         self.connect(trainer)
-        trainer.eval([*added, *held_out])
+        trainer.eval([*tested, *held_out])
+        self._label_row(trainer, row.model or weights_digest(trainer.reid.embedder()))
 
     def _keep_features(self, step: int, stream: str, domain: Domain, retrieval: Retrieval) -> None:
         if step == 0 or stream == "validation":

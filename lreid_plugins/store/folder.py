@@ -3,15 +3,18 @@
 import csv
 import io
 import logging
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from glob import escape
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from lreid_plugins._utils import PathLike, UserError, digest, write_bytes
+from lreid_plugins._utils import PathLike, UserError, digest, expanded, write_bytes
 from lreid_plugins._utils.escaping import csv_text
 from lreid_plugins._utils.files import PARTIAL_SUFFIX, NewerFormatError
 from lreid_plugins.store.records import RunRecord
@@ -22,10 +25,11 @@ log = logging.getLogger(__name__)
 
 class RunFolder:
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+        self.path = expanded(path)
         self.results = self.path / "results.json"
         self.searches = self.path / "searches"
         self.tensorboard = self.path / "tensorboard"
+        self.reports = self.path / "reports.json"
         self.losses = self.path / "losses.csv"
 
     def exists(self) -> bool:
@@ -61,15 +65,33 @@ class RunFolder:
     def gallery(self, domain: str) -> Path:
         return self.path / "features" / f"{digest(domain)}-gallery.safetensors"
 
-    def files_of(self, domain: str) -> list[Path]:
-        return sorted(self.path.glob(f"*/{digest(domain)}*"))
+    def files_of(self, domain: str, steps: int) -> list[Path]:
+        """All that a run of so many steps may keep of a domain."""
+        kinds = product((self.sample, self.precisions), range(steps + 1))
+        return [
+            self.split(domain),
+            self.gallery(domain),
+            *(kind(step, domain) for kind, step in kinds),
+        ]
+
+    def owns(self, path: Path) -> bool:
+        """Whether the path is, or could become, one of the run's own files."""
+        own: tuple[Path, ...] = (
+            self.results,
+            self.losses,
+            self.reports,
+            self.searches,
+            self.tensorboard,
+            self.path / RUN_FILE,
+        )
+        own += (self.start.parent, self.split("").parent, self.gallery("").parent)
+        return any(path.resolve().is_relative_to(place.resolve()) for place in own)
 
     def model(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step}.pt"
 
     def saved_steps(self) -> list[int]:
-        saved = [int(path.stem[5:]) for path in self.path.glob("checkpoints/step-[0-9]*.pt")]
-        return sorted(saved)
+        return sorted(int(path.stem[5:]) for path in self._checkpoints(r"step-\d+"))
 
     @property
     def start(self) -> Path:
@@ -81,7 +103,11 @@ class RunFolder:
 
     def resume_points(self) -> list[Path]:
         """Newest first."""
-        return sorted((self.path / "checkpoints").glob("resume-*.pt"), reverse=True)
+        return sorted(self._checkpoints(r"resume-\d+-\d+"), reverse=True)
+
+    def _checkpoints(self, name: str) -> list[Path]:
+        """A user's copy, such as `step-1 (copy).pt`, is none of them."""
+        return [path for path in self.start.parent.glob("*.pt") if re.fullmatch(name, path.stem)]
 
     def newest_state(self) -> dict[str, Any] | None:
         """The newest checkpoint that opens; None if training has not begun."""
@@ -117,6 +143,16 @@ class RunFolder:
         with self.locked():
             return self.path.rename(self.path.parent / f".edited-{self.path.name}-{time.time_ns()}")
 
+    def copies_set_aside(self) -> list["RunFolder"]:
+        path = self.path.resolve()
+        return [
+            RunFolder(copy) for copy in sorted(path.parent.glob(f".edited-{escape(path.name)}-*"))
+        ]
+
+    def leftovers(self) -> list[Path]:
+        """Files that a killed process left half-written."""
+        return [path for path in self.path.rglob(f".*{PARTIAL_SUFFIX}") if path.is_file()]
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system drops this lock with the process, however that ends."""
@@ -129,9 +165,8 @@ class RunFolder:
         except OSError as error:
             raise UserError(f"Cannot write into {self.path}: {error.strerror}.") from error
         try:
-            for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
-                if leftover.is_file():
-                    leftover.unlink()
+            for leftover in self.leftovers():
+                leftover.unlink()
             yield
         finally:
             lock.release()

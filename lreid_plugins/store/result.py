@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lreid_plugins._utils import PathLike, UserError
+from lreid_plugins._utils import PathLike, UserError, expanded
 from lreid_plugins.evaluation.matrix import ScoreMatrix
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import ResultsRecord, Setup
@@ -91,7 +91,7 @@ class Result:
 
 def load_result(path: PathLike) -> Result:
     """The results at `path`, which is a run's folder or its results.json."""
-    file = Path(path) if Path(path).is_file() else RunFolder(path).results
+    file = expanded(path) if expanded(path).is_file() else RunFolder(path).results
     if not file.is_file():
         cause = "has not scored its first step" if Path(path).is_dir() else "does not exist"
         raise UserError(f"There are no results in {path}: it is not a run, or {cause}.")
@@ -103,3 +103,10 @@ def load_result(path: PathLike) -> Result:
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{file} is damaged ({error!r}). Restore it from a copy.") from error
     return result
+
+
+def last_good_step(run: RunFolder) -> int:
+    """The newest saved model that was scored. A later one has diverged, or was stopped too soon."""
+    saved = run.saved_steps()
+    scored = load_result(run.path).matrix.steps if run.results.exists() else max(saved, default=0)
+    return max((step for step in saved if step <= scored), default=0)

@@ -47,3 +47,13 @@ def staged(path: Path) -> Iterator[Path]:
         raise TrainingError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         shutil.rmtree(stage, ignore_errors=True)
+
+
+def copy_run(source: Path, target: Path) -> None:
+    """Contents without permissions, so that the copy of a read-only run can be written to."""
+    with staged(target) as stage:
+        for file in list(source.rglob("*")):
+            relative = file.relative_to(source)
+            if file.is_file() and not any(part.startswith(".") for part in relative.parts):
+                (stage / relative).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, stage / relative)

@@ -1,15 +1,17 @@
 """Where a study keeps what."""
 
 import re
+from itertools import chain
 from pathlib import Path
 
-from lreid_plugins._utils import PathLike, digest
+from lreid_plugins._utils import PathLike, digest, expanded
+from lreid_plugins._utils.files import PARTIAL_SUFFIX
 from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.outputs import FIGURES, TABLES
 from lreid_plugins.store.records import Setup, StudyRecord
 from lreid_plugins.store.setups import deciding
 
 SHARED = "shared"
-REPORT_PAGE, FIGURES, TABLES = "report.html", "figures", "tables"
 
 
 def slug(text: str) -> str:
@@ -18,7 +20,7 @@ def slug(text: str) -> str:
 
 class StudyFolder:
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+        self.path = expanded(path)
         self.file = self.path / "study.json"
         self.trials = self.path / "grid.trials"  # No label gives a folder with a dot.
 
@@ -48,3 +50,21 @@ class StudyFolder:
         return [
             run for run in map(RunFolder, sorted(below)) if run.exists() or run.results.exists()
         ]
+
+    def every_run(self) -> list[RunFolder]:
+        """The planned runs and the grid's trials, with all copies that were set aside."""
+        places = (self.path.glob("[!.]*/*/"), self.trials.glob("*/*/"))
+        runs = map(RunFolder, sorted(chain(*places)))
+        return [run for run in runs if run.exists() and run.path.suffix != PARTIAL_SUFFIX]
+
+    def shared_steps(self) -> list[Path]:
+        homes = (self, StudyFolder(self.trials))
+        return [
+            step
+            for home in homes
+            for step in sorted((home.path / SHARED).glob(home.first_step("*").name))
+        ]
+
+    def leftovers(self) -> list[Path]:
+        """Files and runs' folders that a killed process left half-written."""
+        return sorted(self.path.rglob(f".*{PARTIAL_SUFFIX}"))

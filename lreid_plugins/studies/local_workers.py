@@ -1,7 +1,9 @@
 """A study's workers as processes on this machine."""
 
 import multiprocessing
+import os
 import signal
+import threading
 from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from typing import Any
@@ -12,10 +14,18 @@ from lreid_plugins.studies.workers import Death, Job
 from lreid_plugins.training.devices import resolve_device
 
 
+def _end_with_parent() -> None:
+    """A study that is killed cannot tell its workers. Their checkpoints are always whole."""
+    parent: Any = multiprocessing.parent_process()
+    parent.join()
+    os._exit(1)
+
+
 def _work(job: Job, threads: int, answer: Connection) -> None:
     # Ctrl-C reaches the whole process group. The parent passes it on once, as SIGTERM.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     answer.send(job.run(threads))
 
 

@@ -11,7 +11,10 @@ from torchvision.transforms.functional import pil_to_tensor, to_tensor
 
 import lreid_plugins as lp
 from lreid_plugins.inference.assessment import difference
-from tests.helpers import TINY, bench
+from lreid_plugins.inference.ranking import ranked_matches
+from lreid_plugins.store.features import read_arrays
+from lreid_plugins.store.folder import RunFolder
+from tests.helpers import TINY, bench, contents
 
 
 def evaluated(*flags):
@@ -94,11 +97,10 @@ def test_against_fails_only_on_a_drop_beyond_the_margin(finished):
 
 def test_the_interval_is_over_identities():
     """Two people with fifty queries each are two observations, not a hundred."""
-    queries = [lp.Record(str(index), str(index % 2)) for index in range(100)]
     new, old = (
         lp.RetrievalScores(0, None, 0, 0, ap) for ap in (np.arange(100) % 2.0, np.zeros(100))
     )
-    found = difference(lp.Domain("d", query=queries, root="."), new, old)
+    found = difference(np.arange(100) % 2, new, old)
     assert (found.low, found.value, found.high) == (0, 0.5, 1)
 
 
@@ -167,3 +169,67 @@ def test_plain_torchreid_loads_the_backbone(tiny, finished):
         theirs(images), lp.Embedder(run).module.model.outputs(images).pooled, atol=1e-4, rtol=1e-4
     )
     assert bench("export", finished.folder, "--torchreid=mini.pth").exit_code == 2
+
+
+def test_an_empty_crop_is_named(finished):
+    frame = np.zeros((40, 40, 3), np.uint8)
+    for empty in (frame[5:5], torch.zeros(3, 4, 0), Image.new("RGB", (0, 4))):
+        with pytest.raises(lp.UserError, match=r"Image 1 .*is empty"):
+            lp.Embedder(finished.folder).embed([frame, empty], channels="bgr")
+
+
+def test_eval_takes_several_domains_and_a_plugins_metric(finished, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import lreid_plugins as lp\n@lp.hookimpl\ndef lreid_metrics():\n"
+        "    return [lp.MetricSpec('width', '', lambda found: found.features.shape[1])]"
+    )
+    found = evaluated(finished.folder, "--domain=plaza", "--domain=depot", "--plugin=mine.py")
+    assert [(each["domain"], each["mAP"], each["width"]) for each in found["domains"]] == [
+        (name, pytest.approx(finished.matrix.score(2, name)), 128) for name in ("plaza", "depot")
+    ]
+
+
+def test_eval_counts_the_people_that_the_run_trained_on(finished, sites, tmp_path):
+    shutil.copytree(sites / "depot", tmp_path / "everyone/test")
+    flags = ["eval", finished.folder, "--domain=everyone"]
+    assert "trained on 5 of the 10 people" in bench(*flags).stderr
+    assert "trained on" not in bench(*flags, "--step=1").stderr
+    assert "trained on" not in bench(*flags[:2], "--domain", sites / "depot").stderr
+
+
+def test_no_command_writes_over_its_input_or_a_runs_files(run_copy, own_sites, tmp_path):
+    gallery, query = own_sites / "plaza", own_sites / "night/0000/c1/0.png"
+    (tmp_path / "link.png").symlink_to(query)
+    before = contents(tmp_path)
+    for target in (query, "link.png", gallery / "0001/c1/0.png", run_copy / "results.json"):
+        assert bench("search", run_copy, query, gallery, "--picture", target).exit_code == 2
+    for flags in (["--onnx", run_copy / "checkpoints/step-1.pt"], ["--onnx=a", "--torchreid=./a"]):
+        assert bench("export", run_copy, *flags).exit_code == 2
+    assert contents(tmp_path) == before
+
+
+def test_search_names_and_skips_a_bad_image_and_keeps_the_rest(run_copy, own_sites):
+    (own_sites / "plaza/0001/c1/0.png").write_bytes(b"damaged")
+    flags = ["search", run_copy, own_sites / "night/0000/c1/0.png", own_sites / "plaza", "--top=99"]
+    first, second = bench(*flags), bench(*flags)
+    assert "0001/c1/0.png: not a whole image" in first.stderr
+    assert (first.exit_code, len(first.stdout.splitlines())) == (0, 1 + 89)
+    assert "0 images embedded, 89 reused" in second.stderr
+
+
+def test_a_step_that_diverged_is_passed_over(run_copy, sites):
+    state = torch.load(run_copy / "checkpoints/step-2.pt")
+    state["model"]["backbone.0.weight"].fill_(torch.nan)
+    torch.save(state, run_copy / "checkpoints/step-3.pt")
+    flags = ["search", run_copy, sites / "night/0000/c1/0.png", sites / "night/0000", "--json"]
+    shown = bench(*flags)
+    assert "Step 3 was never scored. Using step 2" in shown.stderr
+    assert json.loads(shown.stdout)["queries"][0]["matches"][0]["distance"] < 1e-5
+    assert (bench(*flags, "--step=3").exit_code, lp.Embedder(run_copy).step) == (2, 2)
+
+
+def test_ranked_matches_show_each_querys_ap(finished):
+    embedder = lp.Embedder(finished.folder)
+    stored = read_arrays(RunFolder(finished.folder).precisions(2, "campus"))["precisions"]
+    shown = [row[0].caption for row in ranked_matches(embedder, "campus", None)]
+    assert sorted(shown) == sorted(f"query\nAP {100 * value:.1f}" for value in stored)

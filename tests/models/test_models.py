@@ -1,5 +1,7 @@
 import os
+import pickle
 import threading
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -132,3 +134,45 @@ def test_cached_weights_need_no_network_and_a_silent_hub_gives_advice(monkeypatc
 def test_the_start_depends_on_the_seed_alone():
     first, again, other = (lp.create_model(recipe="demo", seed=seed) for seed in (1, 1, 2))
     assert weights_digest(first) == weights_digest(again) != weights_digest(other)
+
+
+@pytest.mark.parametrize(
+    "prefix", ["backbone.", "base.", "model.", "_orig_mod.", "module.backbone._orig_mod."]
+)
+def test_a_backbone_inside_someones_model_loads(prefix):
+    state = resnet18_state()
+    neck = {} if prefix == "_orig_mod." else {"bottleneck.weight": torch.ones(512)}
+    torch.save({prefix + name: value for name, value in state.items()} | neck, "theirs.pth")
+    loaded = lp.create_model("resnet18", weights="theirs.pth").backbone
+    assert torch.equal(loaded.layer4[1].conv2.weight, state["layer4.1.conv2.weight"])
+
+
+def test_a_checkpoint_from_python_2_loads(tmp_path):
+    class Python2(pickle._Pickler):
+        """It wrote a NumPy scalar's bytes as a plain string."""
+
+        dispatch = pickle._Pickler.dispatch | {
+            bytes: lambda self, raw: self.write(pickle.SHORT_BINSTRING + bytes([len(raw)]) + raw)
+        }
+
+    state, old = resnet18_state(), ModuleType("old")
+    old.Pickler, old.dump = Python2, pickle.dump
+    content = {"state_dict": state, "rank1": np.float64(0.9), "epoch": np.int64(200)}
+    torch.save(content, "old.pth", pickle_module=old, _use_new_zipfile_serialization=False)
+    saved = (tmp_path / "old.pth").read_bytes()
+    assert b"U\x08" + np.float64(0.9).tobytes() in saved
+    (tmp_path / "old.pth").write_bytes(saved.replace(b"numpy._core", b"numpy.core"))
+    loaded = lp.create_model("resnet18", weights="old.pth").backbone
+    assert torch.equal(loaded.conv1.weight, state["conv1.weight"])
+
+
+def test_a_run_or_one_of_its_steps_gives_the_starting_weights(finished, tiny):
+    for step, source in ((2, finished.folder), (1, finished.folder / "checkpoints/step-1.pt")):
+        wanted = weights_digest(lp.Embedder(finished.folder, step).trainer.model.backbone)
+        assert (
+            weights_digest(lp.create_model(recipe="demo", weights=str(source)).backbone) == wanted
+        )
+    settings = tiny["settings"] | {"model.weights": str(finished.folder)}
+    untrained = lp.Embedder(lp.run("sft", **tiny | {"settings": settings}).folder, 0)
+    trained = lp.Embedder(finished.folder)
+    assert len({weights_digest(e.trainer.model.backbone) for e in (untrained, trained)}) == 1

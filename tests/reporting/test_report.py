@@ -7,13 +7,16 @@ from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
+from matplotlib import font_manager
+from matplotlib.figure import Figure
 
 import lreid_plugins as lp
 from lreid_plugins.reporting import published
 from lreid_plugins.reporting.feature_figures import overlap, pair_distances
-from lreid_plugins.reporting.style import Styles
+from lreid_plugins.reporting.style import Styles, drawing
 from lreid_plugins.reporting.tables import paired_difference, study_tables
 from tests.helpers import REPOSITORY, bench
 
@@ -162,3 +165,23 @@ def test_pictures_only_on_request_and_missing_files_are_noted(run_copy):
     assert "feature samples are absent" in text
     assert (run_copy / "figures/matches-1.png").exists()
     assert bench("report", "nowhere").exit_code == 2
+
+
+def test_signs_that_the_default_font_lacks_come_from_another_or_give_one_warning(
+    monkeypatch, caplog, recwarn
+):
+    # Tests cannot count on a Chinese font. This sign too is missing from the default one.
+    sign, supplier = (
+        "\u2322\U0001d49c",
+        Path(matplotlib.get_data_path()) / "fonts/ttf/STIXGeneral.ttf",
+    )
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [str(supplier)])
+    with drawing([sign]):
+        assert "STIXGeneral" in matplotlib.rcParams["font.family"]
+    assert not caplog.records
+    with drawing(["北门", "南门"]):
+        figure = Figure()
+        figure.suptitle("北门")
+        figure.savefig(io.BytesIO())
+    assert (len(caplog.records), len(recwarn)) == (1, 0)
+    assert "No installed font has 北南门" in caplog.text

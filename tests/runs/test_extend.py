@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -70,30 +71,25 @@ def test_an_interrupted_extension_harms_nothing_and_can_be_replaced(run_copy, fi
     assert len(list(run_copy.glob("splits/*"))) == 4
 
 
-def test_purge_leaves_no_name_path_or_feature_of_the_site(tiny, own_sites, sites):
-    for person in list((own_sites / "plaza").iterdir()):
-        person.rename(person.with_name(f"98765{person.name}"))
-    run = lp.run("aka", **tiny | {"domains": [own_sites / "plaza", sites / "depot"]}).folder
-    image = next((own_sites / "plaza").rglob("*.png"))
-    assert bench("search", run, image, own_sites / "plaza").exit_code == 0
-    (run / "report.html").write_text("pictures")
-    features = len(list(run.glob("features/*")))
-    assert any(b"987650" in content for content in contents(run).values())
-
-    purged = bench("purge", run, "--domain=plaza")
-    assert "weights remain" in purged.stdout
-    assert not any(b"9876500" in content for content in contents(run).values())
-    assert len(list(run.glob("features/*"))) == features - 5
-    assert not (run / "searches").exists()
-    assert not (run / "report.html").exists()
-    assert bench("purge", run, "--domain=plaza").exit_code == 0
-    assert bench("purge", run, "--domain=plazza").exit_code == 2
-    assert lp.extend(run, sites / "night").steps[2]["scores"]["plaza"] is None
+def stopped_in_its_second_domain(run, sites):
+    with pytest.raises(lp.Interrupted):
+        lp.extend(run, [f"a={sites / 'night'}", f"b={sites / 'plaza'}"], max_time=0)
+    while lp.load_result(run).matrix.steps < 3:
+        with pytest.raises(lp.Interrupted):
+            lp.resume(run, max_time=0)
+    return run
 
 
-def test_purge_removes_stored_images(tiny, sites):
-    run = lp.run("replay", **tiny).folder
-    assert "cannot be extended" in bench("purge", run, "--domain=plaza").stdout
-    assert not list(run.glob("checkpoints/resume*"))
-    assert lp.Embedder(run).trainer.reid.methods == []
-    assert bench("extend", run, "--domain", sites / "night").exit_code == 2
+def test_a_stopped_extension_by_two_domains_is_resumed_or_replaced(run_copy, finished, sites):
+    twin = shutil.copytree(stopped_in_its_second_domain(run_copy, sites), "twin")
+    assert lp.resume(twin).seen == ["plaza", "depot", "a", "b"]
+    clean = lp.extend(finished.folder, f"b={sites / 'night'}", output="clean")
+    assert scores(lp.extend(run_copy, f"b={sites / 'night'}")) == scores(clean)
+    assert contents(run_copy / "features").keys() == contents("clean/features").keys()
+
+
+def test_the_copy_of_a_read_only_run_can_be_written_to(run_copy, sites):
+    for path in (run_copy, *run_copy.rglob("*")):
+        path.chmod(0o555)
+    assert lp.extend(run_copy, sites / "night", output="copy2").finished
+    assert all(path.stat().st_mode & 0o200 for path in Path("copy2").rglob("*"))

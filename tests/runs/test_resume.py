@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -15,7 +16,8 @@ import lreid_plugins as lp
 from lreid_plugins._utils import files
 from lreid_plugins.cli import main
 from lreid_plugins.store.folder import RunFolder
-from tests.helpers import TINY, TINY_FLAGS, bench, contents, scores
+from lreid_plugins.store.tensorboard import EventLogger
+from tests.helpers import TINY, TINY_FLAGS, bench, contents, picture, scores
 
 
 def stop_early(strategy, arguments, stops, output="run"):
@@ -232,3 +234,36 @@ def test_a_signal_stops_cleanly(start, sent):
     process.join(60)
     assert process.exitcode == 75
     assert bench("resume", "run", "--max-time=0").exit_code == 75
+
+
+def test_lost_results_are_rebuilt_and_stray_copies_ignored(run_copy, finished):
+    strays = [
+        run_copy / f"checkpoints/{name} (copy).pt" for name in ("step-1", "resume-0002-00000")
+    ]
+    for stray in strays:
+        stray.write_text("mine")
+    (run_copy / "results.json").unlink()
+    assert lp.Embedder(run_copy).step == 2
+    assert scores(lp.resume(run_copy)) == scores(finished)
+    assert all(stray.exists() for stray in strays)
+
+
+def test_a_training_image_that_is_replaced_under_way_is_noticed(tiny, own_sites):
+    class Swapper(lp.StrategyPlugin):
+        name = "swapper"
+
+        def after_training_exp(self, strategy, **kwargs):
+            for record in lp.Domain.from_folder(own_sites / "depot").train:
+                picture(own_sites / "depot" / record.path)
+
+    with pytest.raises(lp.UserError, match=r"depot: .* has changed since the run began"):
+        lp.run(Swapper, **tiny | {"domains": [own_sites / "plaza", own_sites / "depot"]})
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_under_tensorboard_is_one_clear_error(tmp_path):
+    logger, threads = EventLogger(tmp_path), threading.active_count()
+    logger.file = Path("/dev/full")
+    with pytest.raises(lp.TrainingError, match="No space left"):
+        logger.log_single_metric("mAP", 0.5, 1)
+    assert threading.active_count() == threads

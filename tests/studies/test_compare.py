@@ -1,13 +1,17 @@
 import os
 import signal
+import subprocess
+import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import pytest
 
 import lreid_plugins as lp
 from lreid_plugins.training.trainer import ReIDTrainer
-from tests.helpers import TINY, TINY_FLAGS, bench, contents, scores
+from tests.helpers import REPOSITORY, TINY, TINY_FLAGS, bench, contents, scores
 
 NAMES = ["sft", "lwf", "spd", "crl", "sft-t", "crl-t", "aka", "lwf+replay"]
 
@@ -126,3 +130,29 @@ def test_revisions_share_no_row_and_no_first_step(tiny, monkeypatch, caplog):
     (groups,) = lp.load_study("study", "stopped").sections()
     seeds = sorted([result.seed for result in group.results] for group in groups)
     assert seeds == [[0], [0, 1], [1], [2]]
+
+
+@dataclass(eq=False)
+class Endless(lp.StrategyPlugin):
+    name = "endless"
+
+    def losses(self, step):
+        Path("worker.tmp").write_text(str(os.getpid()))
+        Path("worker.tmp").rename("worker.pid")
+        time.sleep(300)
+
+
+def test_a_worker_ends_when_its_study_is_killed(sites):
+    arguments = f"domains=['{sites / 'plaza'}'], recipe='demo', settings={TINY}, jobs=1"
+    code = f"from {__name__} import *; lp.compare([Endless], {arguments})"
+    with subprocess.Popen(
+        [sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(REPOSITORY)}
+    ) as study:
+        while study.poll() is None and not Path("worker.pid").exists():
+            time.sleep(0.1)
+        worker = psutil.Process(int(Path("worker.pid").read_text()))
+        study.kill()
+    _, alive = psutil.wait_procs([worker], timeout=30)
+    for process in alive:
+        process.kill()
+    assert not alive
