@@ -9,6 +9,7 @@ from avalanche.evaluation import PluginMetric
 from avalanche.evaluation.metric_results import MetricValue
 from avalanche.logging import CSVLogger
 from avalanche.training.plugins import EvaluationPlugin
+from avalanche.training.templates.base_sgd import PeriodicEval
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.data.domain import Domain
@@ -32,24 +33,29 @@ class RetrievalMetric(PluginMetric):
         self.listener: FeatureListener | None = None
         self._mid_domain = False
         self._just_finished = 0
+        self._unseen: dict[str, Retrieval] = {}
+        """Kept until all have come, which may take several calls of `eval`."""
         self.reset()
 
     def reset(self) -> None:
         self._batches: list[torch.Tensor] = []
         self._cells: dict[str, dict[str, Cell]] = {}
-        self._unseen: dict[str, Retrieval] = {}
 
     def result(self) -> ScoreMatrix:
         return self.matrix
 
     def before_training_exp(self, strategy: Any) -> None:
-        self._mid_domain = True
+        self._mid_domain, self._unseen = True, {}
 
     def after_training_exp(self, strategy: Any) -> None:
         # Avalanche's clock counts this experience only after its periodic evaluation.
         self._mid_domain, self._just_finished = False, strategy.clock.train_exp_counter + 1
         domains = [part.domain.name for part in strategy.experience.parts]
         self.matrix.begin_row(self._just_finished, domains)
+        # Avalanche would take its last epoch's scores for the step's, but a method may fuse later.
+        for plugin in strategy.plugins:
+            if isinstance(plugin, PeriodicEval) and plugin.eval_every > 0:
+                plugin.do_final = True
 
     def after_training(self, strategy: Any) -> None:
         self._just_finished = 0
@@ -82,7 +88,7 @@ class RetrievalMetric(PluginMetric):
             retrieval = domain_retrieval(domain, torch.cat(self._batches).numpy(), distance)
             self._batches = []
             cell = score_cell(retrieval, self.specs)
-            if stream == "unseen":
+            if stream == "unseen" and not self._mid_domain:
                 self._unseen[domain.name] = retrieval
             if self.listener and not self._mid_domain:
                 self.listener(self._step(strategy), stream, domain, retrieval)
@@ -106,6 +112,7 @@ class RetrievalMetric(PluginMetric):
             (row.validation if stream == "validation" else row.scores).update(cells)
         if self._unseen and self._unseen.keys() == set(self.matrix.unseen):
             row.unseen_pooled = score_cell(pool(list(self._unseen.values())), self.specs)
+            self._unseen = {}
         for spec in self.specs:
             summary = self.matrix.summary(spec.name, step)
             values += self._values(strategy, summary, f"{spec.name}_{{}}", "lifelong")

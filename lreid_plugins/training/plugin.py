@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self, get_args
@@ -159,7 +160,7 @@ def check_class(method: type[StrategyPlugin]) -> None:
         fail('write name = "my-method", with lower-case letters, digits and hyphens.')
     if name in SECTIONS:
         fail(f"the name {name!r} is that of a group of settings. Choose another.")
-    annotations = vars(method).get("__annotations__", {})
+    annotations = inspect.get_annotations(method)
     options = [key for key, hint in annotations.items() if "ClassVar" not in str(hint)]
     if "__dataclass_fields__" not in vars(method) and any(hasattr(method, o) for o in options):
         fail("write @dataclass(eq=False) above the class, so that its fields become options.")

@@ -1,5 +1,6 @@
 """The one route of a batch through an Avalanche strategy, ours or a stock one."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ class ReIDRoute(SupervisedTemplate):
     """The template methods that re-identification needs otherwise. The rest is in callbacks."""
 
     reid: Coordinator
+    dataloader: Any
 
     def make_train_dataloader(self, **kwargs: Any) -> None:
         self.dataloader = self.reid.batches = IdentityBatches(self)
@@ -71,6 +73,14 @@ def adapt_strategy(
     """
     if hasattr(strategy, "reid"):
         raise UserError("This strategy is already adapted.")
-    Coordinator(strategy, resolve_settings(recipe, settings), seed)
+    asked = strategy.train_mb_size  # type: ignore[attr-defined]
+    size = Coordinator(strategy, resolve_settings(recipe, settings), seed).settings.train.batch_size
+    if asked != size:
+        warnings.warn(
+            f"train_mb_size is now {size}, not {asked}: batches are P×K. Choose their size with "
+            "the "
+            "settings train.identities_per_batch and train.images_per_identity.",
+            stacklevel=2,
+        )
     strategy.__class__ = type(type(strategy).__name__, (ReIDRoute, type(strategy)), {})
     return strategy

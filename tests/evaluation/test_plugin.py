@@ -93,3 +93,37 @@ def test_a_domain_without_test_images_is_null():
     trainer.eval(benchmark.test_stream)
     assert trainer.evaluator.matrix.rows[2].scores["demo-night"] is None
     assert trainer.evaluator.matrix.summary()["seen"] is None
+
+
+@pytest.mark.parametrize("method", ["sft", "fuse"])
+def test_eval_every_fills_the_summary_with_each_steps_final_model(method):
+    benchmark, periodic, by_hand = (
+        tiny_benchmark(2),
+        tiny_trainer(method, eval_every=1),
+        tiny_trainer(method),
+    )
+    periodic.train(benchmark.train_stream, eval_streams=[benchmark.test_stream])
+    by_hand.eval(benchmark.test_stream)
+    for experience in benchmark.train_stream:
+        by_hand.train(experience)
+        by_hand.eval(benchmark.test_stream)
+    assert periodic.evaluator.matrix.summary() == by_hand.evaluator.matrix.summary()
+    assert periodic.evaluator.matrix.summary()["forgetting"] is not None
+
+
+def test_unseen_domains_are_pooled_also_when_they_come_one_at_a_time():
+    seen, *unseen = tiny_domains(3)
+    benchmark = lp.make_benchmark([seen], unseen, image_size="32x16")
+    apart, together = tiny_trainer(), tiny_trainer()
+    apart.eval(benchmark.unseen_stream[1])  # The untrained model's features must not be pooled.
+    for trainer in (apart, together):
+        trainer.train(benchmark.train_stream)
+    together.eval(benchmark.unseen_stream)
+    for experience in benchmark.unseen_stream:
+        assert apart.evaluator.matrix.summary()["unseen_pooled"] is None
+        apart.eval(experience)
+    assert (
+        0
+        < apart.evaluator.matrix.summary()["unseen_pooled"]
+        == together.evaluator.matrix.summary()["unseen_pooled"]
+    )

@@ -170,3 +170,8 @@ def test_other_plugins_are_named_if_unsaved_and_refused_if_they_swap_the_loader(
         trainer = tiny_trainer(Swaps())
     with pytest.raises(lp.UserError, match="replaced the P×K loader"):
         trained_digest(trainer)
+
+
+def test_adapting_says_that_it_changes_the_batch_size():
+    with pytest.warns(UserWarning, match="train_mb_size is now 8, not 1"):
+        lp.adapt_strategy(naive(), recipe="demo", settings=TINY)
