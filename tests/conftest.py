@@ -1,4 +1,3 @@
-import os
 import shutil
 
 import pytest
@@ -12,7 +11,6 @@ from tests.helpers import TINY
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pluggy
 
-from lreid_plugins._utils import PathLike, UserError, digest, unknown
+from lreid_plugins._utils import PathLike, UserError, digest, expanded, unknown
 from lreid_plugins.config.recipes import Recipe
 from lreid_plugins.plugins import hookspecs, specs
 
@@ -60,7 +60,7 @@ class Registry:
     """Everything that can be named. Each kind is collected when it is first asked for."""
 
     def __init__(self, plugins: Iterable[PluginLike] = ()) -> None:
-        given = dict.fromkeys(p if isinstance(p, type) else Path(p).resolve() for p in plugins)
+        given = dict.fromkeys(p if isinstance(p, type) else expanded(p).resolve() for p in plugins)
         self.plugin_files = [plugin for plugin in given if isinstance(plugin, Path)]
         self.classes = [plugin for plugin in given if isinstance(plugin, type)]
         self._manager = pluggy.PluginManager(hookspecs.PROJECT)

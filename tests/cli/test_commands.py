@@ -1,7 +1,10 @@
+import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -142,3 +145,47 @@ def test_list_and_describe():
     assert "crl.neighbours = 200 (this project's choice)" in bench("describe", "crl").stdout
     assert all(bench("describe", entries[0]["name"]).exit_code == 0 for entries in listed.values())
     assert bench("describe", "nothing").exit_code == bench("list", "things").exit_code == 2
+
+
+def test_a_flag_that_is_given_twice_names_the_value_dropped(sites):
+    flags = ["--strategy=lwf", "--strategy", "sft", *TINY_FLAGS, "--set=train.epochs=1"]
+    shown = bench(*flags, "--domain", sites / "plaza", "--domain", sites / "depot", "--output=run")
+    assert [line for line in shown.stderr.splitlines() if "twice" in line] == [
+        "Warning: --strategy is given twice: sft is used, and lwf dropped.",
+        "Warning: --set train.epochs is given twice: train.epochs=1 is used, and train.epochs=2 "
+        "dropped.",
+    ]
+    assert lp.load_result("run").strategy == "sft"
+
+
+def test_paths_as_people_type_them(sites, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    shutil.copytree(sites / "plaza", tmp_path / "home/lr=1/a=b/site")
+    (tmp_path / "home/lr=1/c.toml").write_text("strategy = 'sft'\ndomains = ['a=b/site']")
+    assert bench("--config=~/lr=1/c.toml", *TINY_FLAGS, "--output=~/run").exit_code == 0
+    assert lp.load_result("~/run").seen == ["site"]
+    assert bench("export", "~/run", "--onnx=~/run/run.json").exit_code == 2
+    assert not (tmp_path / "~").exists()
+    assert bench("data", "check", "~nobody-here/site").exit_code == 2
+    assert bench("resume", "~nobody-here/run").exit_code == 2
+
+
+def test_a_folder_without_permission_is_refused(monkeypatch):
+    def stat(path, real=Path.stat, **more):
+        if "locked" in path.parts:  # The tests may run as root, whom no mode keeps out.
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return real(path, **more)
+
+    monkeypatch.setattr(Path, "stat", stat)
+    for flags in (["data", "check", "locked/site"], ["--strategy=sft", "--output=locked/run"]):
+        refused = bench(*flags)
+        assert (refused.exit_code, "locked/" in refused.stderr) == (2, True)
+
+
+def test_libraries_usage_reports_are_off_unless_the_user_says_otherwise(monkeypatch):
+    names = ["ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY", "RAY_USAGE_STATS_ENABLED"]
+    for name in names:
+        monkeypatch.delenv(name)
+    code = f"import os, lreid_plugins; print(*map(os.environ.get, {names}))"
+    assert python("-c", code).stdout.split() == ["1", "1", "0"]
+    assert python("-c", code, ORT_DISABLE_TELEMETRY="0").stdout.split() == ["0", "1", "0"]
