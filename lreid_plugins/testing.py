@@ -2,7 +2,7 @@
 
 import dataclasses
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -53,7 +53,7 @@ def check_strategy(
     method = given() if isinstance(given, type) else given
     chosen = build_settings(TINY, settings)
     try:
-        first = _Trial(method, chosen).train()
+        first = _Trial(method, chosen).watching_gradients().train()
     except TrainingError as error:
         raise AssertionError(f"{method.name} fails:\n- finite losses: {error}") from error
     except UserError as error:
@@ -81,6 +81,7 @@ class _Trial:
         self.method, self.settings = method, settings
         self.checkpoints: list[bytes] = []
         self.late_reads: set[str] = set()
+        self.pulls: dict[str, bool] = {}
         self.initial: dict[str, torch.Tensor] = {}
         domains = [self._watched(generate(name, 6, 0, 1)) for name in list(SITES)[:3]]
         self.stream = build_scenario(domains, [], settings.data).train_stream
@@ -101,6 +102,24 @@ class _Trial:
             return domain.reader(path)
 
         return dataclasses.replace(domain, reader=read)
+
+    def watching_gradients(self) -> "_Trial":
+        """Note for each of the method's losses whether it ever moves a trained parameter."""
+        reid, total = self.trainer.reid, self.trainer.reid.losses.total
+
+        def watched(owners: Iterable[tuple[str, Any]], progress: float) -> Any:
+            loss = total(owners := list(owners), progress)
+            for name, value in dict(owners)[self.method.name].items():
+                if not self.pulls.get(name):
+                    trained = list(reid.parameters().values())
+                    pulls = torch.autograd.grad(
+                        value, trained, retain_graph=True, allow_unused=True
+                    )
+                    self.pulls[name] = any(pull is not None and pull.any() for pull in pulls)
+            return loss
+
+        reid.losses.total = watched  # type: ignore[method-assign]
+        return self
 
     def _note_new_parameters(self) -> None:
         for name, parameter in self.trainer.reid.parameters().items():
@@ -129,6 +148,8 @@ def _changes_training(trial: _Trial) -> str | None:
     plain = Registry().built_in("strategies", "sft")()
     if trial.digest() == _Trial(plain, trial.settings).train().digest():
         return "it ends with exactly sft's weights. Does a loss depend on step.output?"
+    if dead := [name for name, pulls in trial.pulls.items() if not pulls]:
+        return f"the loss {dead[0]!r} never has a gradient. Does it come from step.output?"
     return None
 
 
@@ -154,7 +175,7 @@ def _repeats(trial: _Trial) -> str | None:
 def _restores(trial: _Trial) -> str | None:
     # Part of the way through the last domain, and just before it.
     epochs = trial.trainer.train_epochs
-    for checkpoint in trial.checkpoints[-epochs - 2 : -epochs]:
+    for checkpoint in trial.checkpoints[-epochs - 2 : -epochs or -1]:
         try:
             resumed = _Trial(trial.method, trial.settings).train(checkpoint)
         except UserError as error:

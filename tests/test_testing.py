@@ -39,6 +39,11 @@ class Inert(Sound):
         return 0.0
 
 
+class HalfDead(Sound):
+    def losses(self, step):
+        return super().losses(step) | {"dead": step.output.pooled.sign().mean()}
+
+
 class Unseeded(Sound):
     def weight(self):
         return random.random()
@@ -83,6 +88,7 @@ class Peeker(Sound):
     [
         (Infinite, "finite losses"),
         (Inert, "changes training"),
+        (HalfDead, "changes training"),
         (UnusedModule, "trains its modules"),
         (Unseeded, "repeats"),
         (Forgetful, "restores its state"),

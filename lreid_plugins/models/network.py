@@ -1,10 +1,11 @@
 """The re-identification model: backbone, pooling, BN necks and classifiers."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,25 +14,36 @@ from torch import Tensor, nn
 from lreid_plugins._utils import UserError
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.loading.augment import normalise
+from lreid_plugins.models.stages import recording, stage_modules
 
 Statistics = Literal["batch", "running"] | None
 """Which ones the necks use, without updating their own. None: as their mode says."""
-BackbonePass = Callable[[nn.Module, Tensor], Tensor]
-_backbone_pass: ContextVar[BackbonePass | None] = ContextVar("backbone_pass", default=None)
+
+
+class Passes(NamedTuple):
+    """How backbones are called."""
+
+    run: Callable[[nn.Module, Tensor], Tensor] = lambda backbone, images: backbone(images)
+    whole: Callable[[Tensor, int], Tensor] | None = lambda rows, count: rows
+    """From what a stage gave in this process to all `count` rows. None if it cannot be seen."""
+
+
+PLAIN_PASSES = Passes()
+_passes = ContextVar("passes", default=PLAIN_PASSES)
 
 
 @contextmanager
-def backbone_passes(run: BackbonePass) -> Iterator[None]:
-    """Inside the block, every ReIDModel calls its backbone through `run`.
+def backbone_passes(passes: Passes) -> Iterator[None]:
+    """Inside the block, every ReIDModel calls its backbone in this way.
 
     So the trainer's way of computing reaches teachers and methods' own copies, and no model
     carries it into a checkpoint or an export.
     """
-    token = _backbone_pass.set(run)
+    token = _passes.set(passes)
     try:
         yield
     finally:
-        _backbone_pass.reset(token)
+        _passes.reset(token)
 
 
 @contextmanager
@@ -58,6 +70,12 @@ class ModelOutput:
     """The newest neck's output, which is the test feature."""
     logits: Tensor
     """A column for every training identity so far, oldest first."""
+    _earlier_stages: Callable[[], list[Tensor]] = field(default=list, repr=False, compare=False)
+
+    @cached_property
+    def stages(self) -> tuple[Tensor, ...]:
+        """Each stage's map, earliest first and with its gradient. The last is `feature_map`."""
+        return (*self._earlier_stages(), self.feature_map)
 
 
 def _through_neck(neck: nn.BatchNorm1d, pooled: Tensor, statistics: Statistics) -> Tensor:
@@ -134,6 +152,12 @@ class Heads(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
+def _current_passes() -> Passes:
+    if torch.compiler.is_dynamo_compiling():
+        return Passes(whole=None)
+    return PLAIN_PASSES if torch.compiler.is_compiling() else _passes.get()
+
+
 def gem(feature_map: Tensor) -> Tensor:
     """Generalised-mean pooling with p = 3, from a B × C × H × W `feature_map` to B × C."""
     return feature_map.clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3)
@@ -186,11 +210,16 @@ class ReIDModel(nn.Module):
         return channels, rows, columns
 
     def outputs(self, images: Tensor) -> ModelOutput:
-        feature_map, token = self._features(images)
+        whole = _current_passes().whole
+        # Hooks would make torch.compile begin again at every pass.
+        with recording(stage_modules(self.backbone)[:-1] if whole else []) as recorded:
+            feature_map, token = self._features(images)
+        earlier = partial(self._earlier_stages, recorded, whole, images.shape[0])
         # Mixed precision ends with the backbone: heads and losses always work in float32.
         with torch.autocast(images.device.type, enabled=False):
             pooled = self._pool(feature_map, token)
-            return ModelOutput(feature_map, pooled, *self.heads(pooled))
+            embedding, logits = self.heads(pooled)
+            return ModelOutput(feature_map, pooled, embedding, logits, earlier)
 
     def embed(self, images: Tensor) -> Tensor:
         pooled = self._pool(*self._features(images))
@@ -202,9 +231,14 @@ class ReIDModel(nn.Module):
     def _features(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         if images.dtype == torch.uint8:
             images = normalise(images)
-        run = None if torch.compiler.is_compiling() else _backbone_pass.get()
-        features = (run(self.backbone, images) if run else self.backbone(images)).float()
-        return _map_and_token(self.backbone, features)
+        return _map_and_token(self.backbone, _current_passes().run(self.backbone, images).float())
+
+    def _earlier_stages(self, recorded: Sequence[Any], whole: Any, count: int) -> list[Tensor]:
+        if whole is None:
+            raise UserError("A compiled backbone hides its stages. Set train.compile=false.")
+        arranged = getattr(self.backbone, "channels_first", lambda features: features)
+        maps = (arranged(whole(own, count)).float() for own in recorded if isinstance(own, Tensor))
+        return [_map_and_token(self.backbone, features)[0] for features in maps]
 
     def _pool(self, feature_map: Tensor, token: Tensor | None) -> Tensor:
         if self.pool is not None:

@@ -58,8 +58,21 @@ class TimmBackbone(nn.Module):
                 f"This backbone was built for images of {self._size}, not {tuple(images.shape[2:])}"
                 ". Give create_model() the benchmark's image_size."
             )
-        features = self.network.forward_features(images * self.scale + self.shift)
+        return self.channels_first(self.network.forward_features(images * self.scale + self.shift))
+
+    def channels_first(self, features: Tensor) -> Tensor:
         return features.permute(0, 3, 1, 2) if self._channels_last else features
+
+    def stage_modules(self) -> list[nn.Module]:
+        """The last four that timm names. A ViT's blocks count as four equal stages."""
+        info = getattr(self.network, "feature_info", ())
+        names = [entry["module"] for entry in getattr(info, "info", info)]
+        if self.grid:
+            names = list(
+                dict.fromkeys(names[-(-len(names) * n // 4) - 1] for n in (1, 2, 3, 4) if names)
+            )
+        modules = dict(self.network.named_modules())
+        return [modules[name] for name in names[-4:] if name in modules]
 
     def adapt_weights(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """From timm's names to ours, with position tables resized to this image size."""

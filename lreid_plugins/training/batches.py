@@ -7,17 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from lreid_plugins.data.loading.sampler import IdentitySampler, check_batch_fits
-from lreid_plugins.data.loading.streams import RAW, DomainExperience, load_batch
+from lreid_plugins.data.loading.streams import RAW, load_batch
 from lreid_plugins.evaluation.scoring import numbered
-
-
-def _cameras(experience: DomainExperience, labels: list[int]) -> list[int]:
-    """Of the domain's own images, unless a plugin did more than add images after them."""
-    own = [label for part in experience.parts for label in part.labels]
-    records = (record for part in experience.parts for record in part.records)
-    return (
-        numbered(record.camera for record in records).tolist() if labels[: len(own)] == own else []
-    )
 
 
 class IdentityBatches:
@@ -26,10 +17,15 @@ class IdentityBatches:
     def __init__(self, strategy: Any) -> None:
         settings, seed = strategy.reid.settings, strategy.reid.seed
         labels = list(strategy.adapted_dataset.targets)
-        check_batch_fits(strategy.experience.name, len(set(labels)), settings.train)
+        if strategy.train_epochs:
+            check_batch_fits(strategy.experience.name, len(set(labels)), settings.train)
         self.clock, self.dataset = strategy.clock, strategy.adapted_dataset.with_transforms(RAW)
         step = self.clock.train_exp_counter
-        cameras = _cameras(strategy.experience, labels)
+        own = [label for part in strategy.experience.parts for label in part.labels]
+        records = [record for part in strategy.experience.parts for record in part.records]
+        # A plugin may add images after the domain's own. If it did more, none can be told.
+        self._own = len(own) if labels[: len(own)] == own else 0
+        cameras = numbered(record.camera for record in records[: self._own]).tolist()
         heads = accumulate(head.out_features for head in strategy.model.heads.classifiers)
         starts = sorted({*heads, *(part.classes[0] for part in strategy.experience.parts)})
         self.sampler = IdentitySampler(
@@ -43,4 +39,7 @@ class IdentityBatches:
     def __iter__(self) -> Iterator[list[Tensor]]:
         first = self.clock.train_exp_iterations
         for iteration in range(first, first + self.length):
-            yield load_batch(self.dataset, self.sampler.batch(iteration))
+            chosen = self.sampler.batch(iteration)
+            self.indices = [index if index < self._own else -1 for index in chosen]
+            """Of the batch under way, among the domain's own images."""
+            yield load_batch(self.dataset, chosen)

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.config.settings import TrainSettings
-from lreid_plugins.models.network import backbone_passes
+from lreid_plugins.models.network import Passes, backbone_passes
 from lreid_plugins.models.winograd import Winograd
 from lreid_plugins.training.ranks import Ranks
-from lreid_plugins.training.split_batch import shared_out
+from lreid_plugins.training.split_batch import gathered, shared_out
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
@@ -64,16 +64,17 @@ class Compute:
     @contextmanager
     def training(self) -> Iterator[None]:
         """For the passes of an iteration."""
+        shared = Passes(self._shared, partial(gathered, self.ranks))
         with (
             torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16),
-            backbone_passes(self._compiled or self._shared),
+            backbone_passes(Passes(self._compiled, None) if self._compiled else shared),
         ):
             yield
 
     @torch.no_grad()
     def embed(self, embedder: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
         """Always in float32, so that scores do not depend on the training's precision."""
-        with backbone_passes(self._eager):
+        with backbone_passes(Passes(self._eager)):
             return shared_out(self.ranks, embedder, images)
 
     @contextmanager

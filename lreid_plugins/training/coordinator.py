@@ -1,6 +1,8 @@
 """What a strategy needs around its batches: the methods, heads and teacher of each step."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
+from itertools import product
 from typing import Any
 
 import torch
@@ -25,6 +27,7 @@ from lreid_plugins.training.plugin import (
     StrategyPlugin,
     check_stack,
     check_takes_more_steps,
+    is_readout,
     state_attributes,
 )
 from lreid_plugins.training.ranks import ALONE, Ranks
@@ -53,7 +56,12 @@ class Coordinator(SupervisedPlugin):
         self._known_parameters = set(self.model.parameters())
 
         strategy.plugins[:] = [self, *(adapt_plugin(p, strategy) for p in strategy.plugins)]
-        self.methods = [p for p in strategy.plugins if isinstance(p, StrategyPlugin)]
+        # A readout describes the network as the other methods leave it, fusion included.
+        places = [n for n, p in enumerate(strategy.plugins) if isinstance(p, StrategyPlugin)]
+        in_order = sorted((strategy.plugins[place] for place in places), key=is_readout)
+        for place, method in zip(places, in_order, strict=True):
+            strategy.plugins[place] = method
+        self.methods: list[StrategyPlugin] = in_order
         check_stack(self.methods)
         self.model.image_size = settings.data.image_size
         for method in self.methods:
@@ -113,9 +121,9 @@ class Coordinator(SupervisedPlugin):
         admit(self.strategy.optimizer, new)
         self._known_parameters.update(new)
 
-    def embedder(self) -> nn.Module:
-        for method in self.methods:
-            if "test-feature" in method.replaces:
+    def embedder(self, parts: Sequence[str] = ("readout", "test-feature")) -> nn.Module:
+        for part, method in product(parts, self.methods):
+            if part in method.replaces:
                 return method.embedder(self.model)
         return Embedding(self.model)
 
@@ -201,7 +209,7 @@ class Coordinator(SupervisedPlugin):
     def _class_centres(self) -> Tensor:
         """Of the test feature or, if a method gives it another width, of the model's own."""
         domain = self.current_domain
-        features = domain.features(self.embedder())
+        features = domain.features(self.embedder(["test-feature"]))
         if features.shape[1] != self.model.width:
             features = domain.features()
         rows = domain.labels - self.model.num_identities

@@ -1,7 +1,8 @@
 """What a method is shown of the domain that is being learned."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch.utils.data import TensorDataset
 
 from lreid_plugins.data.loading.augment import augment, flip_and_crop, normalise
 from lreid_plugins.data.loading.streams import RAW, OrderedBatches, avalanche_dataset, load_batch
+from lreid_plugins.data.record import Record
 from lreid_plugins.evaluation.scoring import numbered
 from lreid_plugins.models.network import Embedding, ReIDModel, evaluating
 
@@ -37,12 +39,20 @@ class CurrentDomain:
         labels = [label for part in self._strategy.experience.parts for label in part.labels]
         return torch.tensor(labels, device=self._strategy.device)
 
-    @property
+    @cached_property
     def cameras(self) -> Tensor:
         """A number for each image's camera. Without cameras, each tracklet or image has its own."""
+        return self._numbered(lambda r: r.view if r.camera is not None else (r.identity, r.view))
+
+    @cached_property
+    def tracklets(self) -> Tensor:
+        """A number for each image's tracklet. An image without one has its own."""
+        return self._numbered(lambda record: record[1:] if record.tracklet else record)
+
+    def _numbered(self, key: Callable[[Record], Hashable]) -> Tensor:
         parts = self._strategy.experience.parts
-        views = numbered((part.domain.name, r.view) for part in parts for r in part.records)
-        return torch.from_numpy(views).to(self._strategy.device)
+        numbers = numbered((part.domain.name, key(r)) for part in parts for r in part.records)
+        return torch.from_numpy(numbers).to(self._strategy.device)
 
     def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         """All its training images once, unaugmented and as uint8, with their labels."""
@@ -55,12 +65,19 @@ class CurrentDomain:
         dataset = self._strategy.experience.dataset.with_transforms(RAW)
         return load_batch(dataset, indices.tolist())[0].to(self._strategy.device)
 
-    def features(self, embedder: nn.Module | None = None) -> Tensor:
-        """A row for each of them, from a module in eval mode. Default: the model's embedding."""
+    def features(self, embedder: nn.Module | None = None, indices: Tensor | None = None) -> Tensor:
+        """A row for each of them or of `indices`, from a module in eval mode.
+
+        The default module is the model's embedding.
+        """
         embedder = Embedding(self.model) if embedder is None else embedder
+        indices = (
+            torch.arange(len(self._strategy.experience.dataset)) if indices is None else indices
+        )
+        batches = map(self.images, indices.split(self._strategy.eval_mb_size))
         embed = self._strategy.reid.compute.embed
         with evaluating(embedder):
-            return torch.cat([embed(embedder, normalise(images)) for images, _ in self.batches()])
+            return torch.cat([embed(embedder, normalise(images)) for images in batches])
 
     def add_images(self, images: Tensor, labels: Tensor) -> None:
         """Mix stored uint8 images into the batches. Call it in after_train_dataset_adaptation."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from torch import Tensor
@@ -28,6 +28,22 @@ class TrainStep:
     forward_teacher: Callable[[Tensor], ModelOutput | None] = field(repr=False)
     """A further pass of the teacher, in the method's `teacher_mode`."""
     _teacher: Callable[[], ModelOutput | None] = field(repr=False)
+    _reid: Any = field(default=None, repr=False)
+
+    @cached_property
+    def indices(self) -> Tensor:
+        """Each image's place in `current_domain.labels`; −1 for one that a method added."""
+        return self.labels.new_tensor(self._reid.batches.indices)
+
+    @property
+    def cameras(self) -> Tensor:
+        """Numbered as in `current_domain`; −1 for an added image."""
+        return self._reid.current_domain.cameras[self.indices].where(self.indices >= 0, -1)
+
+    @property
+    def tracklets(self) -> Tensor:
+        """Numbered as in `current_domain`; −1 for an added image."""
+        return self._reid.current_domain.tracklets[self.indices].where(self.indices >= 0, -1)
 
     @property
     def teacher(self) -> ModelOutput | None:
@@ -69,7 +85,7 @@ class Iteration:
             )
             with reid.keyed(method.name, "losses"):
                 losses = method.losses(
-                    TrainStep(images, self.raw_images, labels, self.output, *passes)
+                    TrainStep(images, self.raw_images, labels, self.output, *passes, reid)
                 )
             yield method.name, losses
 

@@ -22,7 +22,7 @@ from lreid_plugins.training.iteration import TrainStep
 from lreid_plugins.training.teacher import TeacherMode
 
 CALLBACKS = [name for name in dir(SupervisedPlugin) if name.startswith(("before_", "after_"))]
-PARTS = ("identity-loss", "network", "test-feature")
+PARTS = ("identity-loss", "network", "test-feature", "readout")
 NEAR_MISSES = {"loss": "losses", "loses": "losses", "get_losses": "losses", "set_up": "setup"}
 
 
@@ -56,7 +56,17 @@ class StrategyPlugin(SupervisedPlugin):
     """Optional. With it, a clash in a stack is found before training starts."""
     teacher_mode: ClassVar[TeacherMode] = "eval"
     replaces: ClassVar[Sequence[str]] = ()
-    """Of PARTS. Two methods that replace the same part do not stack."""
+    """Of PARTS. Two methods that replace the same part do not stack.
+
+    A readout takes over the test feature and leaves the others' training as it is. Its callbacks
+    come after theirs. Alone, it trains no network.
+    """
+    per_domain_state: ClassVar[str] = ""
+    """The attribute, if any, that maps each learned domain's name to a dict of tensors.
+
+    A run stores each entry once instead of in every checkpoint, so it must never change after its
+    step. `purge` calls `forget_domain`.
+    """
     trained_with_network: ClassVar[Sequence[str]] = ()
     """Its modules, by attribute name, that follow the network's rate and schedule."""
     idle_on_first_domain: ClassVar[bool] = False
@@ -87,8 +97,15 @@ class StrategyPlugin(SupervisedPlugin):
         return standard(images)
 
     def embedder(self, model: ReIDModel) -> nn.Module:
-        """With "test-feature" in `replaces`: the module from normalised images to features."""
+        """For a test feature or a readout: the module from normalised images to features."""
         raise NotImplementedError
+
+    def forget_domain(self, name: str) -> None:
+        """With `per_domain_state`: drop what is about a domain's people, and what came of it.
+
+        It is called on a loaded state, with no model at hand.
+        """
+        getattr(self, self.per_domain_state)[name] = {}
 
     def first_domain_methods(self) -> Sequence["StrategyPlugin"]:
         """Methods that train the first domain's epochs exactly as this one does."""
@@ -123,7 +140,8 @@ class StrategyPlugin(SupervisedPlugin):
                     "loaded. Create it in setup(), or write load_state_dict()."
                 )
             else:
-                setattr(self, name, to_device(value, self.__dict__["_coordinator"].strategy.device))
+                owner = self.__dict__.get("_coordinator")
+                setattr(self, name, to_device(value, owner.strategy.device) if owner else value)
 
     def fresh(self) -> Self:
         """A copy with the same options and no state."""
@@ -170,7 +188,9 @@ def check_class(method: type[StrategyPlugin]) -> None:
         fail(str(unknown("teacher_mode", method.teacher_mode, get_args(TeacherMode))))
     if isinstance(method.replaces, str) or set(method.replaces) - set(PARTS):
         fail(f"`replaces` must be a tuple of some of {PARTS}.")
-    if ("test-feature" in method.replaces) == (method.embedder is StrategyPlugin.embedder):
+    if bool({"test-feature", "readout"} & set(method.replaces)) == (
+        method.embedder is StrategyPlugin.embedder
+    ):
         fail('define embedder() and replaces = ("test-feature",) together.')
 
 
@@ -190,6 +210,14 @@ def check_stack(methods: Sequence[StrategyPlugin]) -> None:
                     "Leave one of them out."
                 )
             owners[key] = method
+
+
+def is_readout(plugin: Any) -> bool:
+    return isinstance(plugin, StrategyPlugin) and "readout" in plugin.replaces
+
+
+def trains_network(methods: Sequence[StrategyPlugin]) -> bool:
+    return not methods or not all(map(is_readout, methods))
 
 
 def learns_at_once(methods: Sequence[StrategyPlugin]) -> bool:

@@ -27,6 +27,14 @@ def shared_out(ranks: Ranks, network: Callable[[Tensor], Tensor], images: Tensor
     sizes = [len(part) for part in parts]
     with _WholeBatch(sizes, ranks.index):
         rows = network(parts[ranks.index])
+    return gathered(ranks, rows, len(images))
+
+
+def gathered(ranks: Ranks, rows: Tensor, count: int) -> Tensor:
+    """All `count` rows, from this rank's share of them."""
+    if ranks.count == 1 or count < ranks.count:
+        return rows
+    sizes = [len(part) for part in torch.empty(count).tensor_split(ranks.count)]
     return _Gather.apply(rows, sizes, ranks.index)
 
 

@@ -18,7 +18,7 @@ from lreid_plugins.training.avalanche_plugins import load_plugin_state, plugin_s
 from lreid_plugins.training.checkpoint import read_checkpoint, snapshot, write_checkpoint
 from lreid_plugins.training.coordinator import Coordinator
 from lreid_plugins.training.devices import resolve_device
-from lreid_plugins.training.plugin import in_steps
+from lreid_plugins.training.plugin import in_steps, trains_network
 from lreid_plugins.training.ranks import ALONE, Ranks
 from lreid_plugins.training.route import ReIDRoute, resolve_settings
 from lreid_plugins.training.schedule import rate_and_momentum
@@ -191,7 +191,9 @@ class ReIDTrainer(ReIDRoute):
         self._domain_start, self._can_save = self._core_state(), False
         self._timer = time.perf_counter(), time.process_time()
         # A step of several domains gets the epochs of them all.
-        parts = range(len(getattr(self.experience, "parts", ())))
+        parts = range(
+            len(getattr(self.experience, "parts", ())) * trains_network(self.reid.methods)
+        )
         self.train_epochs = sum(
             self.settings.train.epochs_at(self.finished_steps + p) for p in parts
         )

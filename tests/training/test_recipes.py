@@ -103,10 +103,11 @@ def test_every_papers_config_is_valid_on_both_orders(order):
     planner = Planner(registry_for([], []))
     outlines = {file.stem: planner.outline(make_request(file, benchmark=order)) for file in files}
     assert {name: outline.strategy for name, outline in outlines.items()} == {
-        name: name for name in ("aka", "patchkd", "krkc", "lstkc", "lstkc-plus", "dkp", "dask")
+        name: name
+        for name in ("aka", "patchkd", "krkc", "lstkc", "lstkc-plus", "dkp", "dask", "scatter")
     }
     labelled = {name for name, o in outlines.items() if o.settings.data.cuhk03 == "labelled"}
-    assert labelled == {"lstkc", "lstkc-plus", "dkp", "dask"}
+    assert labelled == {"lstkc", "lstkc-plus", "dkp", "dask", "scatter"}
     precisions = {name: outline.settings.train.precision for name, outline in outlines.items()}
     assert precisions == dict.fromkeys(outlines, "fp32") | {"patchkd": "bf16"}
 
