@@ -22,7 +22,7 @@ STACKS = ["aka+spd+sft-t", "decay"]
 
 @dataclass(eq=False)
 class Decay(lp.StrategyPlugin):
-    """A loss on the weights themselves, whose gradient is whole on every rank."""
+    """A loss on the weights, whose gradient is whole on every rank, and one on an early stage."""
 
     name = "decay"
 
@@ -34,7 +34,8 @@ class Decay(lp.StrategyPlugin):
         return {}
 
     def losses(self, step):
-        return {"decay": sum(weight.square().sum() for weight in self.weights())}
+        early = step.output.stages[0].flatten(1).cumsum(0).square().mean()  # Mixes the rows.
+        return {"decay": sum(weight.square().sum() for weight in self.weights()), "early": early}
 
 
 @dataclass(eq=False)
@@ -76,6 +77,19 @@ def one_step(stack, **arguments):
     return {k: v.cpu() for k, v in (seen.last | dict(trainer.model.named_buffers())).items()}
 
 
+def scattered(**arguments):
+    """The cosines among some images, after scatter has learned two domains."""
+    trainer, benchmark = (
+        tiny_trainer(lp.create_strategy("scatter", width=8), **arguments),
+        tiny_benchmark(2),
+    )
+    trainer.train(benchmark.train_stream)
+    images = torch.stack([benchmark.test_stream[0].dataset[n][0] for n in range(6)])
+    with torch.no_grad():
+        features = trainer.reid.embedder().eval()(images.to(trainer.device)).cpu()
+    return features @ features.T
+
+
 def short_run(**arguments):
     settings = TINY | {"train.epochs": 1, "train.steps_per_epoch": 50, "train.lr": 1e-3}
     settings |= {"train.identities_per_batch": 8, "train.images_per_identity": 4}
@@ -101,4 +115,5 @@ if __name__ == "__main__":
     trainer.eval(benchmark.test_stream[0])
     seen |= {"parameters": states, "embedded": sum(rows), "trainer": trainer.state_dict()}
     seen["short run"] = short_run(output="short", **together).summary["mAP"]["seen"]
+    seen["scatter"] = scattered(**together)
     torch.save(seen | {"device": device}, f"rank{rank}.pt")

@@ -36,3 +36,7 @@ def markdown_text(text: str) -> str:
 def csv_text(text: str) -> str:
     """A leading apostrophe stops a spreadsheet from taking text for a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9+_-]+", "-", text.lower()).strip("-")[:60]

@@ -11,11 +11,12 @@ from lreid_plugins.cli import options
     "--domain", "domains", multiple=True, required=True, help="A domain's name. It may be repeated."
 )
 @click.option("--dry-run", is_flag=True, help="Only list what would go.")
-def command(run: str, domains: tuple[str, ...], dry_run: bool) -> None:
+@options.plugins
+def command(run: str, domains: tuple[str, ...], dry_run: bool, plugins: tuple[str, ...]) -> None:
     """Remove what a run or a study holds of a site's people."""
     from lreid_plugins.inference.purge import purge
 
-    purged, verb = purge(run, domains, dry_run), "Would remove" if dry_run else "Removed"
+    purged, verb = purge(run, domains, dry_run, plugins), "Would remove" if dry_run else "Removed"
     ending = ["Nothing was changed."] if dry_run else []
     click.echo(
         "\n".join([*(f"{verb} {path}" for path in purged.files), *purged.consequences, *ending])

@@ -40,6 +40,10 @@ SMALL_SEQUENCE: Sequence[str | DatasetSpec] = (
     "viper",
     "cuhk01",
 )
+SMALL_UNSEEN = (
+    DatasetSpec("prid", "All 200 shared people.", random_splits.load_prid_whole),
+    DatasetSpec("ward", "Every sixth image.", random_splits.load_ward_all_cameras),
+)
 
 BENCHMARKS = [
     BenchmarkSpec(
@@ -60,10 +64,15 @@ BENCHMARKS = [
         "compact",
         "The sets of classic with more unseen queries: all of PRID's, and from every WARD camera.",
         SMALL_SEQUENCE,
-        (
-            DatasetSpec("prid", "All 200 shared people.", random_splits.load_prid_whole),
-            DatasetSpec("ward", "Every sixth image.", random_splits.load_ward_all_cameras),
-        ),
+        SMALL_UNSEEN,
+        recipe="compact",
+        settings={"data.train_identities": 500},
+    ),
+    BenchmarkSpec(
+        "compact-reversed",
+        "As compact, with the largest and hardest domain last: CUHK01, VIPeR, Market-1501 (cut).",
+        SMALL_SEQUENCE[::-1],
+        SMALL_UNSEEN,
         recipe="compact",
         settings={"data.train_identities": 500},
     ),

@@ -8,13 +8,21 @@ from pathlib import Path
 
 from lreid_plugins._utils import PathLike, UserError, unknown
 from lreid_plugins._utils.files import cache_folder
+from lreid_plugins.plugins.registry import PluginLike, Registry
+from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.store.domain_states import DomainStates
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.outputs import ReportsRecord, files_of_people
 from lreid_plugins.store.records import RunRecord
 from lreid_plugins.store.result import Result, load_result
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.study_folder import StudyFolder
-from lreid_plugins.training.checkpoint import read_checkpoint, size_in_bytes, without_images
+from lreid_plugins.training.checkpoint import (
+    read_checkpoint,
+    size_in_bytes,
+    without_images,
+    write_checkpoint,
+)
 
 
 @dataclass
@@ -25,8 +33,16 @@ class Purge:
     consequences: list[str] = field(default_factory=list)
 
 
-def purge(path: PathLike, domains: Sequence[str], dry_run: bool = False) -> Purge:
-    """It needs no plugin and no data, and can be repeated if it is interrupted."""
+def purge(
+    path: PathLike,
+    domains: Sequence[str],
+    dry_run: bool = False,
+    plugins: Sequence[PluginLike] = (),
+) -> Purge:
+    """It needs no data, and can be repeated if it is interrupted.
+
+    `plugins` are needed only for a third party's method that keeps something of each domain.
+    """
     study, own = StudyFolder(path), RunFolder(path)
     is_study = study.file.exists()
     runs = study.every_run() if is_study else [own, *own.copies_set_aside()]
@@ -37,12 +53,15 @@ def purge(path: PathLike, domains: Sequence[str], dry_run: bool = False) -> Purg
         for run in () if dry_run else runs:
             locks.enter_context(run.locked())
         records = [run.record() for run in runs]
+        solvers = [_solver(run, record, plugins) for run, record in zip(runs, records, strict=True)]
         found = _of_study(study, records, domains) if is_study else _around_run(own)
-        for run, record in zip(runs, records, strict=True):
+        for run, record, solver in zip(runs, records, solvers, strict=True):
             if held := [domain for domain in domains if domain in record.setup.domains]:
                 _add_run(found, run, record, held)
                 if not dry_run:
                     _forget_identities(run, record, held)
+                    if solver:
+                        _solve_again(solver, held)
         found.files = list({file.resolve(): file for file in found.files if file.exists()}.values())
         for file in () if dry_run else found.files:
             shutil.rmtree(file) if file.is_dir() else file.unlink(missing_ok=True)
@@ -52,9 +71,40 @@ def purge(path: PathLike, domains: Sequence[str], dry_run: bool = False) -> Purg
         "Searches embed their galleries again.",
         *found.consequences,
         "The weights remain, and were trained on these people if the domain was seen. So do the "
-        "scores, a method's learned state, the site's own files, and any copy or export elsewhere.",
+        "scores, a method's learned state, the site's own files, and any copy or export elsewhere."
+        if any(record.trains for record in records)
+        else "No network was trained, so every model here is now one that never saw the site. The "
+        "scores remain, as do the site's own files and any copy or export elsewhere.",
     ]
     return found
+
+
+def _solver(run: RunFolder, record: RunRecord, plugins: Sequence[PluginLike]) -> StoredRun | None:
+    """The run with its methods at hand, if any of them keeps something of each domain."""
+    if not record.per_domain_state:
+        return None
+    stored = StoredRun(run.path, Registry(plugins))
+    stored.methods(list(record.per_domain_state))  # Refuses now, before anything is removed.
+    return stored
+
+
+def _solve_again(run: StoredRun, domains: Sequence[str]) -> None:
+    """Rewrite every checkpoint without these domains, and then their own entries."""
+    folder, entries = run.folder, {}
+    states = DomainStates(folder, run.record)
+    for path in (*map(folder.model, folder.saved_steps()), *folder.resume_points()):
+        state, changed = states.put_back(read_checkpoint(path)), False
+        for plugins in (part["plugins"] for part in (state, state["start"]) if part):
+            for method in run.methods([n for n in run.record.per_domain_state if n in plugins]):
+                method.load_state_dict(plugins[method.name])
+                for domain in getattr(method, method.per_domain_state).keys() & domains:
+                    method.forget_domain(domain)
+                    entries[domain, method.name] = getattr(method, method.per_domain_state)[domain]
+                    plugins[method.name], changed = method.state_dict(), True
+        if changed:
+            write_checkpoint(path, states.taken_out(state))
+    for (domain, name), entry in entries.items():
+        states.write(domain, name, entry)
 
 
 def _of_study(study: StudyFolder, records: Sequence[RunRecord], domains: Sequence[str]) -> Purge:
@@ -83,6 +133,11 @@ def _add_run(found: Purge, run: RunFolder, record: RunRecord, domains: Sequence[
     if set(domains) & set(learned) and _keeps_images(run, result):
         found.files += run.resume_points()
         found.consequences.append(f"The stored images of {run.path} go: it cannot be extended.")
+    if set(domains) & set(learned) and (names := " and ".join(record.per_domain_state)):
+        found.consequences.append(
+            f"In {run.path}, {names} forgets the site in every saved step. Features that were made "
+            "before, stored galleries among them, no longer match those models."
+        )
     if not (result and result.finished):
         found.consequences.append(f"{run.path} is unfinished, and cannot resume if it needs them.")
 

@@ -15,7 +15,7 @@ from lreid_plugins.data.readers.standard.locate import only
 from lreid_plugins.data.record import identities
 from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.plan import Plan
-from lreid_plugins.training.plugin import learns_at_once
+from lreid_plugins.training.plugin import learns_at_once, trains_network
 from lreid_plugins.training.trainer import ReIDTrainer
 
 WARM_UP, TIMED = 1, 3
@@ -62,7 +62,7 @@ def estimate(plan: Plan, device: torch.device) -> Estimate:
         build_scenario([sample, replace(sample, name="later")], [], settings.data).train_stream
     )
     first, later = (
-        statistics.median(laps)
+        statistics.median(laps or [0.0])
         for laps in (stopwatch.laps[WARM_UP:][:TIMED], stopwatch.laps[-TIMED:])
     )
 
@@ -75,7 +75,8 @@ def estimate(plan: Plan, device: torch.device) -> Estimate:
     per_image = (time.perf_counter() - began) / len(images)
 
     iterations = [
-        train.epochs_at(i) * train.epoch_length(len(d.train), i) for i, d in enumerate(seen)
+        trains_network(plan.methods) * train.epochs_at(i) * train.epoch_length(len(d.train), i)
+        for i, d in enumerate(seen)
     ]
     tested = sum(
         len(d.test) + len(d.validation.test if d.validation else ()) for d in plan.data.domains

@@ -74,7 +74,9 @@ def extend(
     loader = DomainLoader(
         registry, StoredDomains(stored, data_root, moved).root, stored.settings.data
     )
-    data = check_data(*loader.load_all(added, ()), loader.root, stored.settings)
+    data = check_data(
+        *loader.load_all(added, ()), loader.root, stored.settings, stored.record.trains
+    )
     for checked in data.seen:
         if checked.domain.name in before.setup_record.domains:
             raise UserError(
@@ -133,6 +135,9 @@ def _drop_unfinished_extension(folder: RunFolder, record: RunRecord, before: Res
     files = [folder.model(step) for step in folder.saved_steps() if step > steps]
     files += [
         file for name in record.seen[steps:] for file in folder.files_of(name, len(record.seen))
+    ]
+    files += [
+        folder.domain_state(n, m) for n in record.seen[steps:] for m in record.per_domain_state
     ]
     for file in files:
         file.unlink(missing_ok=True)

@@ -51,12 +51,13 @@ def check_data(
     missing: list[str],
     root: Path | None,
     settings: Settings,
+    in_batches: bool,
 ) -> Data:
     """Read every image once, and tell all the problems together."""
     check_names([domain.name for domain in (*seen, *unseen)])
     seen = [select_training(domain, settings.data) for domain in seen]
     problems = [f"{d.name!r} has no query and gallery to test on." for d in unseen if not d.test]
-    for domain in seen:
+    for domain in seen if in_batches else ():
         try:
             check_batch_fits(domain.name, len(identities(domain.train)), settings.train)
         except UserError as error:

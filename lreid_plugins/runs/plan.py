@@ -25,7 +25,13 @@ from lreid_plugins.store.result import last_good_step
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.staging import staged
 from lreid_plugins.training.checkpoint import write_checkpoint
-from lreid_plugins.training.plugin import StrategyPlugin, check_stack, learns_at_once, revision_of
+from lreid_plugins.training.plugin import (
+    StrategyPlugin,
+    check_stack,
+    learns_at_once,
+    revision_of,
+    trains_network,
+)
 from lreid_plugins.training.trainer import ReIDTrainer
 
 
@@ -90,7 +96,11 @@ class Plan(Outline):
             seen=[checked.domain.name for checked in self.data.seen],
             unseen=[checked.domain.name for checked in self.data.unseen],
             at_once=learns_at_once(methods),
-            own_network=[m.name for m in methods if {"network", "test-feature"} & set(m.replaces)],
+            own_network=[
+                m.name for m in methods if {"network", "test-feature", "readout"} & set(m.replaces)
+            ],
+            per_domain_state={m.name: m.per_domain_state for m in methods if m.per_domain_state},
+            trains=trains_network(methods),
             setup=self.setup(),
             data_root=str(self.data.root) if self.data.root else None,
             plugin_files=[str(file) for file in self.registry.plugin_files],
@@ -173,11 +183,12 @@ class Planner:
     def plan(self, request: Request, label: str | None = None) -> Plan:
         outline = self.outline(request, label)
         settings = outline.settings
-        key = digest(settings.data.model_dump(), settings.train.identities_per_batch)
+        trains = trains_network(outline.methods)
+        key = digest(settings.data.model_dump(), settings.train.identities_per_batch, trains)
         if key not in self._data:
             listed = outline.loader.load_all(*outline.sources)
             self._weights_digest(outline)  # Reading every image can take minutes; this cannot.
-            self._data[key] = check_data(*listed, outline.loader.root, settings)
+            self._data[key] = check_data(*listed, outline.loader.root, settings, trains)
         return Plan(**vars(outline), data=self._data[key], weights=self._weights_digest(outline))
 
     def outline(self, request: Request, label: str | None = None) -> Outline:

@@ -16,6 +16,7 @@ from lreid_plugins.data.loading.streams import build_scenario
 from lreid_plugins.evaluation.matrix import Row
 from lreid_plugins.runs.memory import memory_advice
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
+from lreid_plugins.store.domain_states import DomainStates
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.training.checkpoint import read_checkpoint
 from lreid_plugins.training.devices import resolve_device
@@ -152,7 +153,7 @@ class RunProcess:
             distributed=self.launch.ranks.count > 1,
         )
         if state is not None:
-            trainer.load_state_dict(state)
+            trainer.load_state_dict(DomainStates(self.folder, self.record).put_back(state))
             steps, epochs = trainer.finished_steps, trainer.finished_epochs
             place = f"epoch {epochs} of step {steps + 1}" if epochs else f"step {steps}"
             log.info("Going on after %s.", place)

@@ -12,6 +12,7 @@ from lreid_plugins.runs.process import Launch, RunProcess, explained_stops
 from lreid_plugins.runs.progress import ProgressDisplay
 from lreid_plugins.runs.scorer import Scorer
 from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.store.domain_states import DomainStates
 from lreid_plugins.store.records import Cost
 from lreid_plugins.store.result import Result, load_result
 from lreid_plugins.store.tensorboard import EventLogger
@@ -95,7 +96,9 @@ class Runner(RunProcess):
     def _iterations_left(self) -> int:
         train, trainer = self.run.settings.train, self.trainer
         total = 0
-        for place, experience in enumerate(self.scenario.train_stream):
+        for place, experience in enumerate(
+            self.scenario.train_stream if self.record.trains else ()
+        ):
             index = trainer.finished_steps + place
             epochs = train.epochs_at(index) - (0 if place else trainer.finished_epochs)
             total += epochs * train.epoch_length(len(experience.dataset), index)
@@ -107,6 +110,7 @@ class Runner(RunProcess):
         state["evaluator"] = None  # results.json has the scores.
         if self.sharing:
             self.sharing.offer_first_step(state)
+        state = DomainStates(self.folder, self.record).taken_out(state)
         if not epochs:
             plugins = {name: state["plugins"][name] for name in self.record.own_network}
             for method in self.trainer.reid.methods:

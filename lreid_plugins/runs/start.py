@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lreid_plugins._utils import PathLike, UserError, refuse
+from lreid_plugins._utils.escaping import slug
 from lreid_plugins.config.request import Request
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLike
@@ -23,7 +24,6 @@ from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.result import Result
 from lreid_plugins.store.setups import changes
 from lreid_plugins.store.staging import check_free, is_free
-from lreid_plugins.store.study_folder import slug
 from lreid_plugins.training.compute import check_can_share
 from lreid_plugins.training.devices import resolve_device
 

@@ -15,7 +15,7 @@ from typing import Any
 import filelock
 
 from lreid_plugins._utils import PathLike, UserError, digest, expanded, write_bytes
-from lreid_plugins._utils.escaping import csv_text
+from lreid_plugins._utils.escaping import csv_text, slug
 from lreid_plugins._utils.files import PARTIAL_SUFFIX, NewerFormatError
 from lreid_plugins.store.records import RunRecord
 from lreid_plugins.store.staging import RUN_FILE
@@ -65,6 +65,9 @@ class RunFolder:
     def gallery(self, domain: str) -> Path:
         return self.path / "features" / f"{digest(domain)}-gallery.safetensors"
 
+    def domain_state(self, domain: str, method: str) -> Path:
+        return self.path / "domains" / f"{digest(domain)}-{slug(method)}.safetensors"
+
     def files_of(self, domain: str, steps: int) -> list[Path]:
         """All that a run of so many steps may keep of a domain."""
         kinds = product((self.sample, self.precisions), range(steps + 1))
@@ -85,6 +88,7 @@ class RunFolder:
             self.path / RUN_FILE,
         )
         own += (self.start.parent, self.split("").parent, self.gallery("").parent)
+        own += (self.domain_state("", "").parent,)
         return any(path.resolve().is_relative_to(place.resolve()) for place in own)
 
     def model(self, step: int) -> Path:

@@ -93,6 +93,10 @@ class RunRecord(StoredFile):
     at_once: bool = Field(validation_alias="joint", serialization_alias="joint")
     own_network: list[str]
     """The methods without which a step's model cannot be used."""
+    per_domain_state: dict[str, str] = Field(default_factory=dict)
+    """For each method that has one, the part of its state that lies outside the checkpoints."""
+    trains: bool = True
+    """False for a readout alone, which leaves the network as it was."""
     setup: Setup
     data_root: str | None
     plugin_files: list[str]

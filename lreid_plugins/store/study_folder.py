@@ -1,10 +1,10 @@
 """Where a study keeps what."""
 
-import re
 from itertools import chain
 from pathlib import Path
 
 from lreid_plugins._utils import PathLike, digest, expanded
+from lreid_plugins._utils.escaping import slug
 from lreid_plugins._utils.files import PARTIAL_SUFFIX
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.outputs import FIGURES, TABLES
@@ -12,10 +12,6 @@ from lreid_plugins.store.records import Setup, StudyRecord
 from lreid_plugins.store.setups import deciding
 
 SHARED = "shared"
-
-
-def slug(text: str) -> str:
-    return re.sub(r"[^a-z0-9+_-]+", "-", text.lower()).strip("-")[:60]
 
 
 class StudyFolder:

@@ -14,6 +14,7 @@ from lreid_plugins.strategies.lstkc_plus import LSTKCPlus
 from lreid_plugins.strategies.lwf import LwF
 from lreid_plugins.strategies.patchkd import PatchKD
 from lreid_plugins.strategies.replay import Replay
+from lreid_plugins.strategies.scatter import Scatter
 from lreid_plugins.strategies.sft import SFT, SFTTriplet
 from lreid_plugins.strategies.spd import SPD
 
@@ -31,6 +32,7 @@ STRATEGIES: list[type[StrategyPlugin]] = [
     LSTKCPlus,
     DKP,
     DASK,
+    Scatter,
     Joint,
     Fuse,
     Replay,

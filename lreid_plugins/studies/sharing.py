@@ -17,7 +17,7 @@ from lreid_plugins.store.result import load_result
 from lreid_plugins.store.setups import deciding
 from lreid_plugins.store.study_folder import StudyFolder
 from lreid_plugins.training.checkpoint import read_checkpoint, write_checkpoint
-from lreid_plugins.training.plugin import StrategyPlugin, revision_of
+from lreid_plugins.training.plugin import StrategyPlugin, revision_of, trains_network
 from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def first_step_file(
     study: StudyFolder, setup: Setup, seed: int, methods: Sequence[StrategyPlugin]
 ) -> Path:
     """Runs get the same file exactly if their first domain's epochs are the same."""
-    active = []
+    active: list[Any] = [] if trains_network(methods) else ["no training"]
     for method in methods:
         for twin in method.first_domain_methods():
             values = to_jsonable_python(option_values(twin))
@@ -52,7 +52,7 @@ class Sharing:
         """Keep the state after the first domain's last epoch, before any end-of-domain work."""
         trainer = self.trainer
         at_end = trainer.finished_steps == 0 and trainer.finished_epochs == trainer.train_epochs
-        if at_end and not self.file.exists():
+        if at_end and trainer.train_epochs and not self.file.exists():
             optimizer = None if trainer.settings.train.restart else state["optimizer"]
             write_checkpoint(self.file, state | {"start": None, "optimizer": optimizer})
 

@@ -32,7 +32,7 @@ def stop_early(strategy, arguments, stops, output="run"):
 def test_every_method_resumes_from_every_checkpoint_and_extends(name, tiny, own_sites):
     data = {"domains": [own_sites / "plaza", own_sites / "depot"]}
     unbroken = lp.run(name, **tiny | data, output="unbroken")
-    stop_early(name, tiny | data, 4 if name == "joint" else 5)
+    stop_early(name, tiny | data, {"joint": 4, "scatter": 1}.get(name, 5))
     assert scores(lp.resume("run")) == scores(unbroken)
     assert Path("run/losses.csv").read_text() == Path("unbroken/losses.csv").read_text()
 

@@ -67,6 +67,12 @@ def test_embedding_is_shared_out_and_scores_use_the_whole_gallery(ranks):
     assert trainer.evaluator.matrix.score(3, experience.name) == pytest.approx(together, abs=1e-3)
 
 
+def test_scatter_finds_the_metric_of_one_process(ranks):
+    alone = worker.scattered(device=ranks[0]["device"])
+    for rank in ranks:
+        torch.testing.assert_close(rank["scatter"], alone, atol=1e-3, rtol=0)
+
+
 def test_a_short_run_ends_near_one_process(ranks):
     alone = worker.short_run(device=ranks[0]["device"])
     assert alone.summary["mAP"]["seen"] > alone.matrix.score(0, alone.seen[0]) + 0.2

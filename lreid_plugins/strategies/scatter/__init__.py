@@ -1,0 +1,113 @@
+"""A metric in closed form, from each domain's scatter between and within people."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lreid_plugins import ReIDModel, StrategyPlugin, UserError, option
+from lreid_plugins.strategies.scatter.descriptor import Readout
+from lreid_plugins.strategies.scatter.statistics import (
+    Gatherer,
+    Moments,
+    Statistics,
+    fit_drift,
+    solve,
+)
+
+CHUNK = 512
+LEAST_VARIANCE = 1e-8
+"""Within people, summed over a descriptor whose stages have unit length."""
+
+
+@dataclass(eq=False)
+class Scatter(StrategyPlugin):
+    """Learn a site in one pass: keep its covariances, and solve for the metric. No gradient."""
+
+    name = "scatter"
+    paper = "This project's own, after KISSME, XQDA and analytic continual learning"
+    replaces = ("readout",)
+    per_domain_state = "domains"
+
+    width: int = option(256, "of the test feature", published=False, ge=1)
+    shrinkage: float = option(
+        0.3,
+        "added to the within-person variances, as a share of their mean",
+        published=False,
+        ge=1e-3,
+    )
+    stiffness: float = option(
+        1.0,
+        "in a stack: pull of the map of the network's drift towards none",
+        published=False,
+        gt=0,
+    )
+
+    def setup(self, model: ReIDModel) -> None:
+        self.domains: dict[str, dict[str, Tensor]] = {}
+        """Each one's statistics and, if its step changed the network, the map of that drift."""
+        self.metric: tuple[Tensor, Tensor] | None = None
+
+    def first_domain_methods(self) -> list[StrategyPlugin]:
+        return []
+
+    def embedder(self, model: ReIDModel) -> nn.Module:
+        return Readout(model, self.metric)
+
+    def before_train_dataset_adaptation(self, strategy: Any, **kwargs: Any) -> None:
+        labels = self.current_domain.labels
+        if (people := len(labels.unique())) in (1, len(labels)):
+            lack = "only one person" if people == 1 else "only one image of each person"
+            raise UserError(
+                f"scatter learns how people differ and how each one varies, and "
+                f"{self.current_domain.name!r} has {lack} to train on. Add more, or use it as "
+                "unseen."
+            )
+
+    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        domain = self.current_domain
+        labels, previous = domain.labels, domain.previous_model
+        drifted = previous is not None and not _alike(previous.backbone, domain.model.backbone)
+        gatherer, old, across = Gatherer(), Moments(), Moments()
+        for chosen in labels.argsort(stable=True).split(CHUNK):
+            descriptors = domain.features(Readout(domain.model), chosen)
+            gatherer.add(descriptors, labels[chosen])
+            if previous is not None and drifted:
+                before = domain.features(Readout(previous), chosen)
+                old.add(before, before)
+                across.add(before, descriptors)
+        statistics = gatherer.finish()
+        if not statistics.within.trace() > LEAST_VARIANCE:
+            raise UserError(
+                f"In {domain.name!r}, each person's images all have the same features, or none "
+                "that "
+                "are finite. Check that they are not blank or copies, and check model.weights."
+            )
+        drift = fit_drift(old, across, self.stiffness) if drifted else {}
+        self.domains[domain.name] = statistics.packed() | drift
+        self._solve()
+
+    def forget_domain(self, name: str) -> None:
+        """The drift stays, as the weights do: earlier domains are carried through it."""
+        self.domains[name] = {
+            k: v for k, v in self.domains[name].items() if k not in Statistics._fields
+        }
+        self._solve()
+
+    def _solve(self) -> None:
+        known: dict[str, Statistics] = {}
+        for name, entry in self.domains.items():
+            if "change" in entry:
+                known = {
+                    n: own.carried(entry["change"], entry["shift"]) for n, own in known.items()
+                }
+            if "mean" in entry:
+                known[name] = Statistics.unpacked(entry)
+        # By name, so that not even the rounding depends on the order of learning.
+        in_order = [known[name] for name in sorted(known)]
+        self.metric = solve(in_order, self.shrinkage, self.width) if known else None
+
+
+def _alike(first: nn.Module, second: nn.Module) -> bool:
+    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))
