@@ -16,7 +16,7 @@ from lreid_plugins.evaluation.scoring import domain_retrieval
 from lreid_plugins.strategies.scatter.descriptor import Readout
 from lreid_plugins.strategies.scatter.statistics import Statistics, solve
 
-SHRINKAGES, WIDTHS = (0.1, 0.3, 1.0), (128, 256, 512)
+SHRINKAGES, WIDTHS = (0.1, 0.3, 1.0), (64, 96, 128, 256, 512)
 
 
 @torch.no_grad()
