@@ -50,7 +50,9 @@ def audit(domain: Domain, train: TrainSettings, dataset: str | None) -> Audit:
         check_batch_fits(domain.name, counts["train"]["identities"], train)
     except UserError as error:
         warnings.append(str(error))
-    if not domain.test:
+    if domain.is_track_site:
+        warnings.append("its identities are tracks, so it is learned from, and its scores are null")
+    elif not domain.test:
         warnings.append("it has no test images, so its scores will be null")
     if not domain.has_cameras:
         warnings.append("it has no cameras, so the same-camera rule is off")

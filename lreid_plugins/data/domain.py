@@ -57,6 +57,8 @@ class Domain:
     """How a standard set's counts differ from the published ones."""
     digests: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     """Of files that must not have changed when they are read."""
+    tracks: Mapping[str, tuple[int, int]] | None = field(default=None, repr=False)
+    """Set if the identities are tracks: each one's first and last frame, where they are known."""
 
     def __post_init__(self) -> None:
         if not self.name.strip():
@@ -72,6 +74,10 @@ class Domain:
     def test(self) -> tuple[Record, ...]:
         """The queries, then the gallery."""
         return (*self.query, *self.gallery)
+
+    @property
+    def is_track_site(self) -> bool:
+        return self.tracks is not None
 
     @property
     def has_cameras(self) -> bool:

@@ -22,7 +22,7 @@ def ordered_identities(domain: Domain, order: str) -> list[str]:
 def select_training(domain: Domain, settings: DataSettings) -> Domain:
     """Hold out the validation identities, then keep the first `train_identities`."""
     held, limit = settings.validation_identities, settings.train_identities
-    if not held and limit is None:
+    if domain.is_track_site or (not held and limit is None):
         return domain
     names = ordered_identities(domain, settings.identity_order)
     if held:

@@ -11,7 +11,7 @@ from lreid_plugins._utils.files import expanded
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.folder import read_folder
-from lreid_plugins.data.readers.manifest import read_manifest
+from lreid_plugins.data.readers.manifest import manifest_name, read_manifest
 from lreid_plugins.data.readers.standard.locate import MissingDataError
 from lreid_plugins.data.readers.standard.random_splits import TAKE_SPLIT_FILES
 from lreid_plugins.plugins.registry import Registry
@@ -42,7 +42,7 @@ def named_place(source: PathLike | Domain) -> Domain:
     name, target = split_name(str(source))
     path = absolute(target)
     is_manifest = path.is_file() or (bool(path.suffix) and not path.exists())
-    default = path.stem if is_manifest else path.name
+    default = manifest_name(path) if is_manifest else path.name
     return Domain(name or default, root=path.parent if is_manifest else path)
 
 

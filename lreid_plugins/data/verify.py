@@ -57,7 +57,8 @@ class CheckedDomain:
         parts = self.domain.parts().values()
         images = [[(self.contents[r.path], *r[1:]) for r in records] for records in parts]
         rules = {"cross camera": self.domain.cross_camera, "by tracklet": self.domain.by_tracklet}
-        return digest(images, *filter(rules.get, rules))
+        tracks = [dict(self.domain.tracks)] if self.domain.tracks is not None else []
+        return digest(images, *filter(rules.get, rules), *tracks)
 
 
 def check_domain(domain: Domain) -> tuple[CheckedDomain, list[str]]:

@@ -35,7 +35,7 @@ def facts_of(checked: CheckedDomain) -> DomainFacts:
     domain, chosen = checked.domain, identities(checked.domain.train)
     return DomainFacts(
         fingerprint=checked.fingerprint,
-        variant=domain.variant,
+        variant=domain.variant or "tracks" * domain.is_track_site,
         generated=domain.generated,
         camera_rule=domain.has_cameras,
         protocol="tracklet" if domain.by_tracklet else "image",
@@ -74,7 +74,9 @@ def check_data(
 
 
 def _warn_about(domain: Domain) -> None:
-    if not domain.test:
+    if domain.is_track_site:
+        log.info("%s is a track site: it is learned from, and its scores are null.", domain.name)
+    elif not domain.test:
         log.warning("%s has no test images, so its scores will be null.", domain.name)
     for mismatch in domain.unlike_published:
         log.warning("%s is not as published: %s.", domain.name, mismatch)

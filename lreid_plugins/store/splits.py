@@ -14,7 +14,7 @@ from lreid_plugins.data.verify import CheckedDomain, read_contents
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import StoredFile
 
-OF_DOMAIN = ("name", "variant", "generated", "cross_camera", "by_tracklet")
+OF_DOMAIN = ("name", "variant", "generated", "cross_camera", "by_tracklet", "tracks")
 
 
 class StoredSplit(StoredFile):
@@ -25,6 +25,7 @@ class StoredSplit(StoredFile):
     generated: bool
     cross_camera: bool = False
     by_tracklet: bool = False
+    tracks: dict[str, tuple[int, int]] | None = None
     columns: tuple[str, ...] = (*Record._fields, "content")
     splits: dict[str, list[Any]]
 

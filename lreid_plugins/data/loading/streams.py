@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import Any
 
 import torch
@@ -27,11 +28,18 @@ class LabelledImages(Dataset[tuple[Tensor, int]]):
     """Records as uint8 images, with identities numbered from `first_label`."""
 
     def __init__(
-        self, domain: Domain, records: Sequence[Record], cache: ImageCache, first_label: int
+        self,
+        domain: Domain,
+        records: Sequence[Record],
+        cache: ImageCache,
+        first_label: int,
+        people: Sequence[int] = (),
     ) -> None:
+        """`people` gives each identity a number from 0, where linked tracks share one."""
         self.domain, self.records, self.cache = domain, records, cache
-        label_of = {name: first_label + index for index, name in enumerate(identities(records))}
-        self.classes = list(label_of.values())
+        numbers = zip(identities(records), people or range(len(records)), strict=False)
+        label_of = {name: first_label + number for name, number in numbers}
+        self.classes = sorted(set(label_of.values()))
         self.labels = [label_of[record.identity] for record in records]
 
     def __len__(self) -> int:
@@ -59,17 +67,31 @@ class DomainExperience(DatasetExperience):
     Joint training is one experience with several domains as its parts.
     """
 
+    follows_tracks = False
+    """A track site's people are counted only when it is learned, so later labels are not final."""
+
     def __init__(self, parts: Sequence[LabelledImages], *, is_test: bool) -> None:
-        dataset, *others = (avalanche_dataset(part, part.labels) for part in parts)
-        for other in others:
-            dataset = dataset.concat(other)
-        super().__init__(dataset=dataset)
+        super().__init__(dataset=_joined(parts))
         self.parts, self.is_test = parts, is_test
         self.domain = parts[0].domain
         self.name = "+".join(part.domain.name for part in parts)
         self.classes_in_this_experience = [label for part in parts for label in part.classes]
         self.task_label = 0
         self.task_labels = [0]
+
+    def relabelled(self, parts: Sequence[LabelledImages]) -> "DomainExperience":
+        """A copy, in the same place of the same stream."""
+        other = copy(self)
+        other.parts, other._dataset = parts, _joined(parts)
+        other.classes_in_this_experience = [label for part in parts for label in part.classes]
+        return other
+
+
+def _joined(parts: Sequence[LabelledImages]) -> AvalancheDataset:
+    dataset, *others = (avalanche_dataset(part, part.labels) for part in parts)
+    for other in others:
+        dataset = dataset.concat(other)
+    return dataset
 
 
 def load_batch(raw_dataset: Any, indices: Sequence[int]) -> list[Tensor]:
@@ -125,13 +147,14 @@ def build_scenario(
     for name, domains in members.items():
         is_test = name != "train"
         experiences = []
-        for domain in domains:
+        for place, domain in enumerate(domains):
             records, cache = (domain.test, test_cache) if is_test else (domain.train, train_cache)
             if not records and not is_test:
                 raise UserError(f"{domain.name!r} has no training images. Use it as unseen.")
             images = LabelledImages(domain, records, cache, first_label)
             first_label += len(images.classes)
             experiences.append(DomainExperience([images], is_test=is_test))
+            experiences[-1].follows_tracks = any(d.is_track_site for d in domains[:place])
         streams.append(EagerCLStream(name, experiences))
     scenario = CLScenario(streams)
     for stream in streams:

@@ -27,6 +27,7 @@ from lreid_plugins.data.readers.listing import (
     subfolders,
     walk_images,
 )
+from lreid_plugins.data.readers.manifest import read_manifest, site_manifest
 from lreid_plugins.data.record import Record
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,8 @@ def read_folder(path: Path, name: str | None, settings: DataSettings) -> dict[st
     if not root.is_dir():
         raise UserError(f"There is no folder {path}. Check the path.")
     name, stated = root.name if name is None else name, settings.layout
+    if manifest := site_manifest(root):
+        return read_manifest(manifest, name, settings)
     reader = _Reader(root, stated.get(name) if isinstance(stated, dict) else stated)
     parts = reader.read()
     if len({record.camera is None for records in parts.values() for record in records}) > 1:
@@ -112,8 +115,8 @@ class _Reader:
         ):
             raise UserError(
                 f"{self.inner} has the folder {named[0][1].name} beside {pictured[0]}, so it is "
-                "unclear "
-                "whether these are splits or people. Name the splits train, query and gallery."
+                "unclear whether these are splits or people. Name the splits train, query and "
+                "gallery."
             )
         if others:
             log.warning("%s: only the splits are used, not %s.", self.inner, ", ".join(others))
@@ -178,8 +181,6 @@ class _Reader:
 def _refuse_sequence(folder: Path) -> None:
     if (folder / "img1").is_dir() and any((folder / file).is_file() for file in SEQUENCE_FILES):
         raise UserError(
-            f"{folder} is a tracking sequence: whole frames, not crops of people. Such data needs "
-            "a data import that crops each box into PERSON/CAMERA/TRACKLET/x.jpg. None is built "
-            "in, "
-            "so crop them first."
+            f"{folder} is a tracking sequence: whole frames, not crops of people. Crop them with: "
+            f"lreid-bench data import {folder} --frames {folder} --camera NAME --output SITE"
         )

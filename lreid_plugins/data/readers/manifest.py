@@ -1,19 +1,18 @@
-"""A user's CSV manifest as a domain, however a spreadsheet or an editor saved it."""
+"""A user's CSV manifest as a domain: of people, of tracks, or of a site's tracks with people."""
 
-import csv
-import io
 import logging
+import os
 import posixpath
 import re
-import sys
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice, product
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-from lreid_plugins._utils import UserError, absolute, read_text, refuse
+from lreid_plugins._utils import UserError, absolute, refuse
+from lreid_plugins._utils.escaping import csv_text
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.readers.labels import (
     PLACEHOLDERS,
@@ -24,149 +23,116 @@ from lreid_plugins.data.readers.labels import (
     squash,
 )
 from lreid_plugins.data.readers.layout import read_name
-from lreid_plugins.data.readers.listing import HIDDEN, IMAGE_SUFFIXES, LeftOut
+from lreid_plugins.data.readers.listing import HIDDEN, LeftOut
+from lreid_plugins.data.readers.table import (
+    SITE_MANIFEST,
+    Row,
+    clean_label,
+    header_roles,
+    read_rows,
+)
 from lreid_plugins.data.record import Record
+from lreid_plugins.data.splitting import thin_tracklets
 
 log = logging.getLogger(__name__)
 
-MAX_BYTES = 512 << 20
-MAX_ROWS = 5_000_000
-MAX_LINE = 32_768
-HEADER_WITHIN = 50
-DELIMITERS = ",;\t|"
-# For each column: names that can only mean it, then names that mean it if none of those is there.
-HEADERS = {
-    "path": (
-        "path filepath imagepath imgpath relativepath",
-        "file filename image img imagefile imagename photo picture crop",
-    ),
-    "person": ("person personid pid identity identityid", "id label name personname subject class"),
-    "camera": ("camera cameraid cam camid cameraname", "cid"),
-    "split": ("split subset partition", "set"),
-    "tracklet": ("tracklet trackletid track trackid", "tid"),
-}
+MODEL_LABELLED = "model-labelled"
 LITTER = re.compile(r"(^|/)(thumbs\.db|desktop\.ini|\.ds_store|\._[^/]*)$", re.IGNORECASE)
-_SUFFIX, _LABEL = "|".join(map(re.escape, IMAGE_SUFFIXES)), r"[ \t]+([^\s,;|]+)"
-PLAIN_ROW = re.compile(rf"\s*(.+?({_SUFFIX})){_LABEL}(?:{_LABEL})?\s*", re.IGNORECASE)
 ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
+
+
+def site_manifest(folder: Path) -> Path | None:
+    """A track site's manifest. Any other that lies in a folder does not say how it is read."""
+    try:
+        roles = header_roles(folder / SITE_MANIFEST)
+    except UserError:
+        return None
+    is_site = {"camera", "tracklet"} <= roles and ("person" not in roles or "frame" in roles)
+    return folder / SITE_MANIFEST if is_site and "path" in roles else None
+
+
+def manifest_name(path: Path) -> str:
+    is_site = path.name == SITE_MANIFEST and site_manifest(path.parent)
+    return path.parent.name if is_site and "person" not in header_roles(path) else path.stem
+
+
+def track_name(row: Row) -> str:
+    return f"{quote(clean_label(row.camera), safe=' ')}/{clean_label(row.tracklet)}"
 
 
 def read_manifest(path: Path, name: str | None, settings: DataSettings) -> dict[str, Any]:
     path = absolute(path)
-    listing = _Listing(path)
-    for line, cells in _rows(path):
-        listing.add(line, *cells)
-    parts = listing.finish()
-    domain = assemble(
-        path.stem if name is None else name,
-        path.parent,
-        parts,
-        settings,
-        Reading(listing.layout(), listing.left_out),
-    )
-    return domain | {"listed_in": (path, listing.lines)}
-
-
-def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line, and its path, person, camera, split, tracklet and surplus cells."""
-    text = read_text(path, MAX_BYTES)
-    if text.count("\n") > MAX_ROWS:
-        raise UserError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Divide it.")
-    # Bytes take a quarter of the memory that StringIO would.
-    lines = _bounded(path, io.BytesIO(text.encode()))
-    del text
-    top = list(islice(lines, HEADER_WITHIN))
-    if not (found := _find_header(top)):
-        yield from _plain_rows(path, top, lines)
-        return
-    first, delimiter, header = found
-    lines = chain(top[first:], lines)
-    columns = _columns(path, header)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            known = [cells[c] if c is not None and c < len(cells) else "" for c in columns]
-            if "." not in known[0] and len(_roles(cells) & {"path", "person"}) == 2:
-                if cells != header:  # Two manifests were joined.
-                    header, columns = cells, _columns(path, cells)
-            elif any(cells):
-                yield first + reader.line_num, [*known, "".join(cells[len(header) :])]
-    except csv.Error as error:
-        raise UserError(
-            f"{path}, row {first + reader.line_num}: {error}. Check the quotes up to there."
-        ) from error
-
-
-def _bounded(path: Path, content: io.BytesIO) -> Iterator[str]:
-    for number, line in enumerate(content, start=1):
-        if len(line) > MAX_LINE:
-            raise UserError(f"{path}, row {number}: longer than the limit of {MAX_LINE:,} bytes.")
-        yield line.decode()
-
-
-def _roles(cells: Sequence[str]) -> set[str]:
-    names = set(map(squash, cells))
-    return {role for role, tiers in HEADERS.items() if names & set(" ".join(tiers).split())}
-
-
-def _readings(top: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
-    for (number, line), delimiter in product(enumerate(top, start=1), DELIMITERS):
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        yield number, delimiter, [cell.strip() for cell in cells]
-
-
-def _find_header(top: Sequence[str]) -> tuple[int, str, list[str]] | None:
-    return next((found for found in _readings(top) if {"path", "person"} <= _roles(found[2])), None)
-
-
-def _plain_rows(
-    path: Path, top: Sequence[str], rest: Iterator[str]
-) -> Iterator[tuple[int, list[str]]]:
-    """A list of `path person [camera]`, with spaces and no header."""
-    first = next((n for n, line in enumerate(top) if PLAIN_ROW.fullmatch(line)), None)
-    for _, _, cells in _readings(top[:first]):
-        if len(cells) > 1 and (roles := _roles(cells) & {"path", "person"}):
-            (lacking,) = {"path", "person"} - roles
-            raise UserError(
-                f"{path} has no {lacking} column among {', '.join(cells)}. Name one of them "
-                f"{' or '.join(HEADERS[lacking][0].split()[:3])}."
+    name = manifest_name(path) if name is None else name
+    top = list(islice(rest := read_rows(path), 1))
+    rows: Iterable[Row] = chain(top, rest)
+    of_tracks = any(row.path and row.tracklet and not row.person for row in top)
+    listing, variant = _Listing(path, of_tracks), ""
+    if any(row.site for row in top):
+        rows = list(rows)
+        if proposed := sum(row.labelled_by.lower() == MODEL_LABELLED for row in rows):
+            variant = MODEL_LABELLED
+            log.warning(
+                "%s: %d of %d tracks are still model-labelled, so its scores show only how far "
+                "two models agree.",
+                *(path.name, proposed, len(rows)),
             )
-    if first is None:
-        raise UserError(
-            f"{path} has no header in its first {HEADER_WITHIN} rows. It needs the columns `path` "
-            "and "
-            "`person` (or id, pid, identity, label), and may have camera, split and tracklet. "
-            "A list without a header has `path person camera` in each row, with spaces."
+        rows = _labelled_crops(path, rows, listing.left_out)
+    spans: dict[str, tuple[int, int]] = {}
+    for row in _as_tracks(path, rows, spans) if of_tracks else rows:
+        listing.add(row)
+    parts, reading = listing.finish(), Reading(listing.layout(), listing.left_out)
+    if of_tracks:
+        train = sorted(chain.from_iterable(parts.values()), key=lambda record: record.path)
+        domain = {"name": name, "root": path.parent, "reading": reading, "validation": None}
+        domain |= {"train": thin_tracklets(train, settings.frames_per_tracklet), "tracks": spans}
+    else:
+        domain = assemble(name, path.parent, parts, settings, reading)
+    return domain | {"listed_in": (path, listing.lines), "variant": variant}
+
+
+def _as_tracks(path: Path, rows: Iterable[Row], spans: dict[str, tuple[int, int]]) -> Iterator[Row]:
+    """Each track as a person of its own. Its first and last frame go into `spans`."""
+    for row in rows:
+        name = track_name(row)
+        if row.frame:
+            if not (whole := re.fullmatch(r"([0-9]{1,18})([.,]0*)?", row.frame)):
+                raise UserError(
+                    f"{path}, row {row.line}: the frame {row.frame!r} is no whole number. Mend it."
+                )
+            known = (int(whole[1]), *spans.get(name, ()))
+            spans[name] = min(known), max(known)
+        yield row._replace(person=row.person or name)
+
+
+def _labelled_crops(path: Path, labels: Sequence[Row], left_out: LeftOut) -> Iterator[Row]:
+    """A file of `links` has a row for each track. The site that it names has their crops."""
+    site = absolute(path.parent / labels[0].site.replace("\\", "/"))
+    crops: dict[str, list[Row]] = defaultdict(list)
+    for crop in read_rows(site):
+        camera, tracklet = csv_text(crop.camera), csv_text(crop.tracklet)
+        place = Path(os.path.relpath(site.parent / crop.path, path.parent)).as_posix()
+        crops[track_name(crop._replace(camera=camera, tracklet=tracklet))].append(
+            crop._replace(path=place)
         )
-    for number, line in enumerate(chain(top, rest), start=1):
-        if match := PLAIN_ROW.fullmatch(line):
-            yield number, [match[1], match[3], match[4] or "", "", "", ""]
-        elif line.strip() and (number > first or line.split()[0].lower().endswith(IMAGE_SUFFIXES)):
+    for row in labels:
+        # A spreadsheet may or may not keep the apostrophe that marks a cell as text.
+        marked = row._replace(camera=csv_text(row.camera), tracklet=csv_text(row.tracklet))
+        if not (own := crops.pop(track_name(marked), None)):
             raise UserError(
-                f"{path}, row {number}: not `path person` or `path person camera`. Mend or remove "
-                "it."
+                f"{path}, row {row.line}: track {row.tracklet} of {row.camera} is listed twice, or "
+                f"is not in {site}. Mend or remove the row."
             )
-
-
-def _columns(path: Path, header: Sequence[str]) -> list[int | None]:
-    columns = []
-    for role, tiers in HEADERS.items():
-        matches = ([i for i, c in enumerate(header) if squash(c) in tier.split()] for tier in tiers)
-        found = next(filter(None, matches), [])
-        if len(found) > 1:
-            names = " and ".join(repr(header[index]) for index in found)
-            raise UserError(f"{path}: {names} could each be the {role}. Name only one `{role}`.")
-        columns.append(found[0] if found else None)
-    if ignored := [cell for index, cell in enumerate(header) if cell and index not in columns]:
-        log.warning("%s: these columns are not used: %s.", path.name, ", ".join(ignored))
-    return columns
+        for crop in own:
+            yield row._replace(path=crop.path, camera=crop.camera, tracklet=crop.tracklet)
+    if crops:
+        left_out["of tracks that have no row"] += [c.path for own in crops.values() for c in own]
 
 
 class _Listing:
     """Collects the rows, and everything that is wrong with them."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, of_tracks: bool) -> None:
+        self.of_tracks = of_tracks
         self.path, self._prefix = path, path.parent.as_posix() + "/"
         self.lines: dict[str, int] = {}
         self._parts: dict[str, dict[str, Record]] = defaultdict(dict)
@@ -174,16 +140,8 @@ class _Listing:
         self.left_out: LeftOut = defaultdict(list)
         self._splits = {"": UNSPLIT}
 
-    def add(
-        self,
-        line: int,
-        file: str,
-        person: str,
-        camera: str,
-        split: str,
-        tracklet: str,
-        surplus: str,
-    ) -> None:
+    def add(self, row: Row) -> None:
+        line, surplus, file, person, camera, split, tracklet, *_ = row
         if LITTER.search(file := file.replace("\\", "/")):
             self.left_out[HIDDEN].append(file)
             return
@@ -193,6 +151,10 @@ class _Listing:
             self._splits[split] = SPLIT_NAMES[squash(split)]
         if surplus:
             problem = "more cells than the header has; put quotes around a cell with a separator"
+        elif self.of_tracks and row.person != track_name(row):
+            problem = "a person, though the first row has none; label all rows or none"
+        elif self.of_tracks and not (camera and tracklet):
+            problem = "no person, and no camera and tracklet either; fill them in"
         elif not file or not person:
             problem = f"no {'person' if file else 'path'}; fill it in or remove the row"
         elif split not in self._splits:
@@ -201,7 +163,8 @@ class _Listing:
             problem = f"a spreadsheet has rounded the person to {person}; format the column as text"
         else:
             file = posixpath.normpath(file).removeprefix(self._prefix)
-            record = Record(file, _label(person), _label(camera) or None, _label(tracklet) or None)
+            person, camera, tracklet = map(clean_label, (person, camera, tracklet))
+            record = Record(file, person, camera or None, tracklet or None)
             problem = self._place(line, record, self._splits[split])
         if problem:
             self._problems.append((line, problem))
@@ -256,12 +219,9 @@ class _Listing:
         records = [record for part in self._parts.values() for record in part.values()]
         more = [role for role in ("camera", "tracklet") if any(getattr(r, role) for r in records)]
         more += ["split"] if UNSPLIT not in self._parts else []
+        if self.of_tracks:
+            return "a track site: a manifest of path, camera, tracklet"
         return f"a manifest of {', '.join(['path', 'person', *more])}"
 
     def _note(self, records: Sequence[Record], problem: str) -> None:
         self._problems += [(self.lines[r.path], f"{r.path}: {problem}") for r in records]
-
-
-def _label(text: str) -> str:
-    """Differences that nobody can see, such as a no-break space, do not make another person."""
-    return sys.intern(" ".join(unicodedata.normalize("NFC", text).split()))

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import lreid_plugins as lp
-from lreid_plugins.data.readers import manifest
+from lreid_plugins.data.readers import table
 from tests.helpers import bench, picture
 
 ROWS = [
@@ -117,7 +117,7 @@ def test_what_is_ambiguous_or_too_large_names_its_cause(tmp_path, text, cause):
 
 
 def test_the_row_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(manifest, "MAX_ROWS", 3)
+    monkeypatch.setattr(table, "MAX_ROWS", 3)
     with pytest.raises(lp.UserError, match="limit of 3 rows"):
         read(tmp_path, "path,id\n" + "a.jpg,1\n" * 4)
 

@@ -1,0 +1,122 @@
+"""A camera's frames, from a folder or a video, one at a time."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from lreid_plugins._utils import UserError
+from lreid_plugins.data.loading.images import open_image
+from lreid_plugins.data.readers.listing import find, image_names
+from lreid_plugins.data.record import natural_key
+
+LEAST_TIMESTAMP = 10**8
+"""Numbers from here on are times, which may have gaps."""
+
+
+class Frames:
+    path: Path
+    size: tuple[int, int]
+    """Width and height."""
+    count: int | None = None
+    """None if only decoding them all would tell."""
+    places: dict[str, int]
+    """By the name of each frame's file, without its suffix."""
+
+    def check_start(self) -> None:
+        """Before frames are matched by their place: whether the first is the recording's first."""
+
+    def check_whole(self) -> None:
+        """Before frames are matched by their place: whether none is missing."""
+
+    def at(self, places: Sequence[int]) -> Iterator[Image.Image]:
+        """`places` rise."""
+        raise NotImplementedError
+
+    def too_few(self, count: int, place: int) -> UserError:
+        return UserError(
+            f"The tracks reach frame {place + 1:,}, and {self.path} has only {count:,} frames. "
+            "Give all the frames that were tracked, or check --first-frame and --stride."
+        )
+
+
+class FrameFolder(Frames):
+    def __init__(self, path: Path) -> None:
+        self.path = path if image_names(path) else find(path, "img1") or path
+        self.names = sorted(image_names(self.path), key=natural_key)
+        if not self.names:
+            raise UserError(f"{path} holds no frames as JPEG, PNG or other readable images.")
+        self.places = {Path(name).stem: place for place, name in enumerate(self.names)}
+        self.count, self.size = len(self.names), open_image(self.path / self.names[0]).size
+        numbers = (re.findall(r"[0-9]{1,18}", Path(name).stem) for name in self.names)
+        self._numbers = [int(found[-1]) if found else None for found in numbers]
+        self._counted = self._numbers[0] is None or self._numbers[0] < LEAST_TIMESTAMP
+
+    def check_start(self) -> None:
+        if self._counted and (first := self._numbers[0] or 0) > 1:
+            raise UserError(
+                f"{self.path} begins at {self.names[0]}, so earlier frames may be missing. Say "
+                f"which number the tracks give it, such as --first-frame {first}."
+            )
+
+    def check_whole(self) -> None:
+        if not (self._counted and any(self._numbers)):
+            return
+        for place, number in enumerate(self._numbers[1:]):
+            if number is None or number - 1 != self._numbers[place]:
+                raise UserError(
+                    f"In {self.path}, {self.names[place + 1]} follows {self.names[place]}: a frame "
+                    "is missing, or a picture is no frame. Give just the frames that were tracked, "
+                    "numbered without gaps."
+                )
+
+    def at(self, places: Sequence[int]) -> Iterator[Image.Image]:
+        return (open_image(self.path / self.names[place]) for place in places)
+
+
+class Video(Frames):
+    def __init__(self, path: Path) -> None:
+        self.path, self.places = path, {}
+        with self._container() as container:
+            self.count = container.streams.video[0].frames or None
+        (first,) = self.at([0])
+        self.size = first.size
+
+    def at(self, places: Sequence[int]) -> Iterator[Image.Image]:
+        wanted, decoded = set(places), 0
+        with self._container() as container:
+            for decoded, frame in enumerate(container.decode(video=0), start=1):
+                if decoded - 1 in wanted:  # Upright, as players and OpenCV show it.
+                    yield frame.to_image().rotate(frame.rotation, expand=True)
+                if decoded > places[-1]:
+                    return
+        raise self.too_few(decoded, places[-1])
+
+    @contextmanager
+    def _container(self) -> Iterator[Any]:
+        try:
+            import av
+        except ImportError as error:
+            raise UserError(
+                'Video needs the extra: pip install ".[video]" in the checkout. Or give a folder '
+                "of frames."
+            ) from error
+        try:  # A playlist could otherwise make FFmpeg fetch from the network.
+            with av.open(str(self.path.absolute()), options={"protocol_whitelist": "file"}) as file:
+                yield file
+        except (av.FFmpegError, IndexError) as error:
+            raise UserError(
+                f"{self.path} is not a whole video in a known format. Give another, or a folder "
+                "of frames."
+            ) from error
+
+
+def open_frames(path: Path) -> Frames:
+    if path.is_dir():
+        return FrameFolder(path)
+    if not path.is_file():
+        raise UserError(f"There is no folder of frames or video {path}. Check the path.")
+    return Video(path)
