@@ -1,10 +1,10 @@
-"""A network's earlier stages as one vector, and the metric on top of it."""
+"""A network's earlier stages as one vector."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import ReIDModel
+from lreid_plugins.models.network import ReIDModel
 
 STRIPES = (8, 8, 4)
 """Of the first three stages. Later ones know ImageNet's classes better than people's clothes."""
@@ -31,20 +31,12 @@ def describe(stages: tuple[Tensor, ...]) -> Tensor:
     return torch.cat(parts, 1)
 
 
-class Readout(nn.Module):
-    """From images to their descriptors, and through the metric if there is one."""
+class StageDescriptor(nn.Module):
+    """From images to the stripes of `model`'s first three stages, which `scatter` works on."""
 
-    mean: Tensor | None
-    projection: Tensor | None
-
-    def __init__(self, model: ReIDModel, metric: tuple[Tensor, Tensor] | None = None) -> None:
+    def __init__(self, model: ReIDModel) -> None:
         super().__init__()
         self.model = model
-        for name, value in zip(("mean", "projection"), metric or (None, None), strict=True):
-            self.register_buffer(name, value)
 
     def forward(self, images: Tensor) -> Tensor:
-        descriptors = describe(self.model.outputs(images).stages)
-        if self.mean is None or self.projection is None:
-            return descriptors
-        return F.normalize((descriptors - self.mean) @ self.projection)
+        return describe(self.model.first_stages(images, len(STRIPES)))

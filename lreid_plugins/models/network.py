@@ -221,6 +221,15 @@ class ReIDModel(nn.Module):
             embedding, logits = self.heads(pooled)
             return ModelOutput(feature_map, pooled, embedding, logits, earlier)
 
+    def first_stages(self, images: Tensor, count: int) -> tuple[Tensor, ...]:
+        """As `outputs(images).stages[:count]`, without the work of the later ones."""
+        modules = stage_modules(self.backbone)
+        if len(modules) <= count:
+            return self.outputs(images).stages
+        with recording(modules[:count], then_stop=True) as recorded:
+            self._features(images)
+        return tuple(self._earlier_stages(recorded, _current_passes().whole, images.shape[0]))
+
     def embed(self, images: Tensor) -> Tensor:
         pooled = self._pool(*self._features(images))
         return pooled if self.test_feature == "pooled" else self.heads.embed(pooled)

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from torch import nn
@@ -26,17 +26,26 @@ def stage_modules(backbone: nn.Module) -> list[nn.Module]:
     ]
 
 
+class _Enough(BaseException):
+    pass
+
+
 @contextmanager
-def recording(modules: Sequence[nn.Module]) -> Iterator[list[Any]]:
-    """The hooks last for one pass, so that no copy of the model ever has them."""
+def recording(modules: Sequence[nn.Module], then_stop: bool = False) -> Iterator[list[Any]]:
+    """The hooks last for one pass, so that no copy of the model ever has them.
+
+    With `then_stop`, the block ends as soon as the last of the modules has run.
+    """
     outputs: list[Any] = []
     thread = threading.get_ident()
 
     def note(module: nn.Module, inputs: Any, output: Any) -> None:
         if threading.get_ident() == thread:  # A server may embed on several at once.
             outputs.append(output)
+            if then_stop and module is modules[-1]:
+                raise _Enough
 
-    with ExitStack() as hooks:
+    with ExitStack() as hooks, suppress(_Enough):
         for module in modules:
             hooks.enter_context(module.register_forward_hook(note))
         yield outputs

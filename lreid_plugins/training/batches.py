@@ -15,10 +15,14 @@ class IdentityBatches:
     """One epoch of P×K batches, wherever the strategy's clock stands."""
 
     def __init__(self, strategy: Any) -> None:
-        settings, seed = strategy.reid.settings, strategy.reid.seed
+        train, seed = strategy.reid.settings.train, strategy.reid.seed
         labels = list(strategy.adapted_dataset.targets)
+        if any(part.domain.is_track_site for part in strategy.experience.parts):
+            # How many people the links leave cannot be known before the run begins.
+            people = max(2, min(train.identities_per_batch, len(set(labels))))
+            train = train.model_copy(update={"identities_per_batch": people})
         if strategy.train_epochs:
-            check_batch_fits(strategy.experience.name, len(set(labels)), settings.train)
+            check_batch_fits(strategy.experience.name, len(set(labels)), train)
         self.clock, self.dataset = strategy.clock, strategy.adapted_dataset.with_transforms(RAW)
         step = self.clock.train_exp_counter
         own = [label for part in strategy.experience.parts for label in part.labels]
@@ -29,9 +33,9 @@ class IdentityBatches:
         heads = accumulate(head.out_features for head in strategy.model.heads.classifiers)
         starts = sorted({*heads, *(part.classes[0] for part in strategy.experience.parts)})
         self.sampler = IdentitySampler(
-            labels, settings.train, seed, step, "sampling", cameras=cameras, first_labels=starts
+            labels, train, seed, step, "sampling", cameras=cameras, first_labels=starts
         )
-        self.length = settings.train.epoch_length(len(labels), step)
+        self.length = train.epoch_length(len(labels), step)
 
     def __len__(self) -> int:
         return self.length

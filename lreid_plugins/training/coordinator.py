@@ -29,9 +29,11 @@ from lreid_plugins.training.plugin import (
     check_takes_more_steps,
     is_readout,
     state_attributes,
+    trains_network,
 )
 from lreid_plugins.training.ranks import ALONE, Ranks
 from lreid_plugins.training.teacher import Teacher
+from lreid_plugins.training.track_sites import Linker
 
 
 class Coordinator(SupervisedPlugin):
@@ -143,13 +145,21 @@ class Coordinator(SupervisedPlugin):
         experience, clock = strategy.experience, strategy.clock
         self._check_is_next(experience)
         self._release_domain()
+        linker = Linker(self, keep=not trains_network(self.methods))
+        if experience.follows_tracks or any(p.domain.is_track_site for p in experience.parts):
+            strategy.experience = experience = linker.labelled(experience)
         self._caches = [part.cache for part in experience.parts]
         clock.train_exp_iterations = clock.train_exp_epochs = 0
         self.model.train()
         self.teacher = Teacher(self.model) if self.model.num_identities else None
         previous = self.teacher.model if self.teacher else None
         self._current_domain = CurrentDomain(
-            experience.name, clock.train_exp_counter, self.model, previous, strategy
+            experience.name,
+            clock.train_exp_counter,
+            self.model,
+            previous,
+            strategy,
+            linker.descriptors,
         )
         from_centres = self.teacher and self.settings.train.new_rows == "centres"
         centres = self._class_centres() if from_centres else None
@@ -199,6 +209,9 @@ class Coordinator(SupervisedPlugin):
         if self.learned:
             check_takes_more_steps(self.methods)
         first, known = experience.classes_in_this_experience[0], self.model.num_identities
+        in_turn = len(self.learned) >= experience.current_experience
+        if experience.follows_tracks and in_turn and experience.name not in self.learned:
+            return
         if first != known:
             raise UserError(
                 f"The labels of {experience.name!r} start at {first}, but the model has learned "

@@ -13,6 +13,7 @@ from lreid_plugins.data.loading.augment import augment, flip_and_crop, normalise
 from lreid_plugins.data.loading.streams import RAW, OrderedBatches, avalanche_dataset, load_batch
 from lreid_plugins.data.record import Record
 from lreid_plugins.evaluation.scoring import numbered
+from lreid_plugins.models.descriptor import StageDescriptor
 from lreid_plugins.models.network import Embedding, ReIDModel, evaluating
 
 
@@ -27,6 +28,13 @@ class CurrentDomain:
     previous_model: ReIDModel | None
     """Frozen as it was when this domain began; None on the first domain."""
     _strategy: Any = field(repr=False)
+    _descriptors: Tensor | None = field(default=None, repr=False)
+    """From linking a track site, before any training."""
+
+    @property
+    def is_track_site(self) -> bool:
+        """Then `labels` are a model's links between `tracklets`: some wrong, and many missing."""
+        return all(part.domain.is_track_site for part in self._strategy.experience.parts)
 
     @property
     def iterations(self) -> int:
@@ -74,6 +82,9 @@ class CurrentDomain:
         indices = (
             torch.arange(len(self._strategy.experience.dataset)) if indices is None else indices
         )
+        kept = None if self._strategy.clock.train_exp_iterations else self._descriptors
+        if kept is not None and type(embedder) is StageDescriptor and embedder.model is self.model:
+            return kept[indices]
         batches = map(self.images, indices.split(self._strategy.eval_mb_size))
         embed = self._strategy.reid.compute.embed
         with evaluating(embedder):

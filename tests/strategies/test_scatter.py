@@ -9,8 +9,8 @@ from avalanche.training import Naive
 from PIL import Image
 
 import lreid_plugins as lp
-from lreid_plugins.strategies import scatter
-from lreid_plugins.strategies.scatter.descriptor import describe
+from lreid_plugins.models.descriptor import describe
+from lreid_plugins.strategies.scatter import statistics
 from lreid_plugins.testing import check_strategy
 from lreid_plugins.training.checkpoint import read_checkpoint, size_in_bytes
 from tests.helpers import (
@@ -55,7 +55,8 @@ def likeness(domains, probes, width):
     mean, total, within = (np.average(part, 0, weights) for part in (means, totals, withins))
     values, vectors = np.linalg.eigh(within)
     whiten = vectors / np.sqrt(values + 0.3 * values.mean())
-    features = (probes - mean) @ whiten @ np.linalg.eigh(whiten.T @ total @ whiten)[1][:, -width:]
+    spreads, directions = np.linalg.eigh(whiten.T @ total @ whiten)
+    features = (probes - mean) @ whiten @ directions[:, -width:] * spreads[-width:] ** 0.25
     features /= np.linalg.norm(features, axis=1, keepdims=True)
     return features @ features.T
 
@@ -66,7 +67,7 @@ def features_of(trainer, images=PROBES):
 
 
 def test_the_metric_by_its_formula_in_any_order_and_with_no_gradient_step(monkeypatch):
-    monkeypatch.setattr(scatter, "CHUNK", 4)  # People lie across the chunks' borders.
+    monkeypatch.setattr(statistics, "CHUNK", 4)  # People lie across the chunks' borders.
     domains = [*tiny_domains(2), tiny_domains(3, train=9)[2]]
     found = []
     for order in (domains, domains[::-1]):
@@ -143,7 +144,7 @@ def test_export_includes_the_metric(tiny):
     images = torch.cat([PROBES, PROBES[:, :, :16]], 2)
     runtime = onnxruntime.InferenceSession("model.onnx")
     (found,) = runtime.run(None, {"images": lp.normalise(images).numpy()})
-    assert found.shape == (6, 256)
+    assert found.shape == (6, 64)
     np.testing.assert_allclose(found, lp.Embedder(run)(images), atol=1e-3)
 
 

@@ -4,21 +4,37 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import ReIDModel, StrategyPlugin, UserError, option
-from lreid_plugins.strategies.scatter.descriptor import Readout
+from lreid_plugins import ReIDModel, StageDescriptor, StrategyPlugin, UserError, option
 from lreid_plugins.strategies.scatter.statistics import (
     Gatherer,
     Moments,
     Statistics,
+    TrackGatherer,
     fit_drift,
     solve,
 )
 
-CHUNK = 512
 LEAST_VARIANCE = 1e-8
 """Within people, summed over a descriptor whose stages have unit length."""
+
+
+class Readout(nn.Module):
+    """From images through their descriptors to the metric's features."""
+
+    mean: Tensor
+    projection: Tensor
+
+    def __init__(self, model: ReIDModel, mean: Tensor, projection: Tensor) -> None:
+        super().__init__()
+        self.descriptor = StageDescriptor(model)
+        self.register_buffer("mean", mean)
+        self.register_buffer("projection", projection)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return F.normalize((self.descriptor(images) - self.mean) @ self.projection)
 
 
 @dataclass(eq=False)
@@ -30,12 +46,15 @@ class Scatter(StrategyPlugin):
     replaces = ("readout",)
     per_domain_state = "domains"
 
-    width: int = option(256, "of the test feature", published=False, ge=1)
+    width: int = option(64, "of the test feature", published=False, ge=1)
     shrinkage: float = option(
         0.3,
         "added to the within-person variances, as a share of their mean",
         published=False,
         ge=1e-3,
+    )
+    emphasis: float = option(
+        0.25, "power of its variance by which a direction is scaled", published=False, ge=0, le=1
     )
     stiffness: float = option(
         1.0,
@@ -53,7 +72,7 @@ class Scatter(StrategyPlugin):
         return []
 
     def embedder(self, model: ReIDModel) -> nn.Module:
-        return Readout(model, self.metric)
+        return Readout(model, *self.metric) if self.metric else StageDescriptor(model)
 
     def before_train_dataset_adaptation(self, strategy: Any, **kwargs: Any) -> None:
         labels = self.current_domain.labels
@@ -69,20 +88,21 @@ class Scatter(StrategyPlugin):
         domain = self.current_domain
         labels, previous = domain.labels, domain.previous_model
         drifted = previous is not None and not _alike(previous.backbone, domain.model.backbone)
-        gatherer, old, across = Gatherer(), Moments(), Moments()
-        for chosen in labels.argsort(stable=True).split(CHUNK):
-            descriptors = domain.features(Readout(domain.model), chosen)
-            gatherer.add(descriptors, labels[chosen])
+        gatherer, old, across = Gatherer(labels), Moments(), Moments()
+        if domain.is_track_site:
+            gatherer = TrackGatherer(labels, domain.tracklets, domain.cameras)
+        for chosen in gatherer.chunks():
+            descriptors = domain.features(StageDescriptor(domain.model), chosen)
+            gatherer.add(descriptors, chosen)
             if previous is not None and drifted:
-                before = domain.features(Readout(previous), chosen)
+                before = domain.features(StageDescriptor(previous), chosen)
                 old.add(before, before)
                 across.add(before, descriptors)
         statistics = gatherer.finish()
         if not statistics.within.trace() > LEAST_VARIANCE:
             raise UserError(
                 f"In {domain.name!r}, each person's images all have the same features, or none "
-                "that "
-                "are finite. Check that they are not blank or copies, and check model.weights."
+                "that are finite. Check that they are not blank or copies, and check model.weights."
             )
         drift = fit_drift(old, across, self.stiffness) if drifted else {}
         self.domains[domain.name] = statistics.packed() | drift
@@ -106,7 +126,7 @@ class Scatter(StrategyPlugin):
                 known[name] = Statistics.unpacked(entry)
         # By name, so that not even the rounding depends on the order of learning.
         in_order = [known[name] for name in sorted(known)]
-        self.metric = solve(in_order, self.shrinkage, self.width) if known else None
+        self.metric = solve(in_order, self.shrinkage, self.width, self.emphasis) if known else None
 
 
 def _alike(first: nn.Module, second: nn.Module) -> bool:

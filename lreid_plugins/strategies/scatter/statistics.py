@@ -1,13 +1,16 @@
 """A domain's covariances, gathered in one pass, and the metric that follows from several."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-NOISE = 1e-5
-"""A direction with less than this share of the largest variance is rounding, and is left out."""
+from lreid_plugins import discriminant
+
+CHUNK = 512
+LINK_WEIGHT = 1.5
+"""The tracks that get linked are a person's most alike ones, so they understate the variation."""
 
 
 class Statistics(NamedTuple):
@@ -69,39 +72,91 @@ class Moments:
         return self.products - self.sums[0].outer(self.sums[1]) / self.count
 
 
-class Gatherer:
-    """Takes descriptors in the order of their people. Only the newest person's sum is held."""
+class Groups:
+    """The scatter of groups' means. Rows come group by group, so only the newest sum is held."""
 
     def __init__(self) -> None:
-        self.moments, self.people = Moments(), 0
+        self.count = 0
         self._open: tuple[Tensor, Tensor, Tensor] | None = None
-        self._between: Tensor | float = 0.0
+        self._scatter: Any = 0.0
 
-    def add(self, descriptors: Tensor, labels: Tensor) -> None:
-        self.moments.add(descriptors, descriptors)
-        rows, counts = descriptors - self.moments.origins[0], torch.ones_like(descriptors[:, 0])
+    def add(self, rows: Tensor, labels: Tensor) -> None:
+        counts = torch.ones_like(rows[:, 0])
         if self._open:
             labels, rows, counts = map(
                 torch.cat, zip(self._open, (labels, rows, counts), strict=True)
             )
-        members = (labels.unique()[:, None] == labels).to(rows.dtype)
+        members = (labels.unique_consecutive()[:, None] == labels).to(rows.dtype)
         sums, counts = members @ rows, members @ counts
         self._close(sums[:-1], counts[:-1])
         self._open = labels[-1:], sums[-1:], counts[-1:]
 
     def _close(self, sums: Tensor, counts: Tensor) -> None:
-        self._between = self._between + (sums.T @ (sums / counts[:, None])).double()
-        self.people += len(counts)
+        self._scatter += (sums.T @ (sums / counts[:, None])).double()
+        self.count += len(counts)
 
-    def finish(self) -> Statistics:
+    def finish(self) -> Tensor:
         assert self._open is not None
         self._close(*self._open[1:])
-        moments, freedom = self.moments, self.moments.count - self.people
+        return self._scatter
+
+
+class Gatherer:
+    """Takes a domain's descriptors in the order of `chunks`."""
+
+    def __init__(self, labels: Tensor) -> None:
+        self.labels, self.moments, self.people = labels, Moments(), Groups()
+
+    def chunks(self) -> Sequence[Tensor]:
+        return self.labels.argsort(stable=True).split(CHUNK)
+
+    def add(self, descriptors: Tensor, chosen: Tensor) -> None:
+        self.moments.add(descriptors, descriptors)
+        self.people.add(descriptors - self.moments.origins[0], self.labels[chosen])
+
+    def finish(self) -> Statistics:
+        moments = self.moments
+        within, freedom = self._within()
         total = moments.scatter() / max(1, moments.count - 1)
-        within = (moments.products - self._between) / max(1, freedom)
         return Statistics(
             moments.mean(0), total.float(), within.float(), total.new_tensor([freedom])
         )
+
+    def _within(self) -> tuple[Tensor, float]:
+        scatter = self.moments.products - self.people.finish()
+        freedom = self.moments.count - self.people.count
+        return scatter / max(1, freedom), freedom
+
+
+class TrackGatherer(Gatherer):
+    """A person varies within a track, between linked tracks, and as the cameras' means do.
+
+    Each part is averaged on its own. Pooled, the many unlinked tracks would drown the links.
+    """
+
+    def __init__(self, labels: Tensor, tracklets: Tensor, cameras: Tensor) -> None:
+        super().__init__(labels)
+        self.tracklets, self.cameras, self.tracks = tracklets, cameras, Groups()
+        self._camera_sums: Any = 0.0
+
+    def chunks(self) -> Sequence[Tensor]:
+        return (self.labels * len(self.labels) + self.tracklets).argsort(stable=True).split(CHUNK)
+
+    def add(self, descriptors: Tensor, chosen: Tensor) -> None:
+        super().add(descriptors, chosen)
+        self.tracks.add(descriptors - self.moments.origins[0], self.tracklets[chosen])
+        members = self.cameras.unique()[:, None] == self.cameras[chosen]
+        self._camera_sums += members.to(descriptors.dtype) @ descriptors
+
+    def _within(self) -> tuple[Tensor, float]:
+        images, tracks, people = self.moments.count, self.tracks.finish(), self.people.finish()
+        within = (self.moments.products - tracks) / max(1, images - self.tracks.count)
+        # A site counts by the images that its links join, since tracks alone teach little.
+        linked = max(1.0, (self.tracks.count - self.people.count) * images / self.tracks.count)
+        counts = self.cameras.bincount()[:, None]
+        centres = self._camera_sums / counts - self.moments.mean(0)
+        cameras = centres.T @ (centres * counts / images)
+        return within + LINK_WEIGHT * (tracks - people) / linked + cameras, linked
 
 
 def fit_drift(old: Moments, across: Moments, stiffness: float) -> dict[str, Tensor]:
@@ -114,7 +169,9 @@ def fit_drift(old: Moments, across: Moments, stiffness: float) -> dict[str, Tens
     return {"change": change, "shift": across.mean(1) - old.mean(0) - old.mean(0) @ change.float()}
 
 
-def solve(domains: Sequence[Statistics], shrinkage: float, width: int) -> tuple[Tensor, Tensor]:
+def solve(
+    domains: Sequence[Statistics], shrinkage: float, width: int, emphasis: float
+) -> tuple[Tensor, Tensor]:
     """The mean, and the projection onto what varies most between people and least within."""
     weights = torch.cat([domain.freedom for domain in domains]).sqrt()
     mean, total, within = (
@@ -127,13 +184,4 @@ def solve(domains: Sequence[Statistics], shrinkage: float, width: int) -> tuple[
         )
         for part in range(3)
     )
-    within.diagonal().add_(shrinkage * within.diagonal().mean())
-    root = torch.linalg.cholesky(within)
-    half = torch.linalg.solve_triangular(root, total, upper=False)
-    variances, directions = torch.linalg.eigh(
-        torch.linalg.solve_triangular(root, half.T, upper=False)
-    )
-    leading = (directions * (variances > NOISE * variances[-1]))[:, -width:].flip(1)
-    return mean.float(), torch.linalg.solve_triangular(
-        root.T, leading, upper=True
-    ).float().contiguous()
+    return mean.float(), discriminant(total, within, shrinkage, width, emphasis)

@@ -1,0 +1,31 @@
+"""The directions in which people differ most, against how much each one varies."""
+
+import torch
+from torch import Tensor
+
+NOISE = 1e-5
+"""A direction with less than this share of the largest variance is rounding, and is left out."""
+
+
+def discriminant(
+    total: Tensor, within: Tensor, shrinkage: float, width: int, emphasis: float = 0.0
+) -> Tensor:
+    """A D × width projection, from two D × D covariances.
+
+    Args:
+        total: of all features.
+        within: of features around their own person's mean. The projection whitens it.
+        shrinkage: first added to its variances, as a share of their mean.
+        width: how many directions are kept, those of the largest total variance first.
+        emphasis: each is scaled by that variance to this power.
+    """
+    within = within.clone()
+    within.diagonal().add_(shrinkage * within.diagonal().mean())
+    root = torch.linalg.cholesky(within)
+    half = torch.linalg.solve_triangular(root, total, upper=False)
+    variances, directions = torch.linalg.eigh(
+        torch.linalg.solve_triangular(root, half.T, upper=False)
+    )
+    scales = variances.clamp(min=0) ** emphasis * (variances > NOISE * variances[-1])
+    leading = (directions * scales)[:, -width:].flip(1)
+    return torch.linalg.solve_triangular(root.T, leading, upper=True).float().contiguous()
