@@ -13,6 +13,7 @@ from lreid_plugins import losses, testing
 from lreid_plugins.config.recipes import RECIPES
 from lreid_plugins.data import generated
 from lreid_plugins.plugins import hookspecs
+from tests import scenes
 from tests.helpers import REPOSITORY, bench
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
@@ -23,7 +24,8 @@ PUBLIC = """
     ReIDEvaluationPlugin ReIDModel ReIDTrainer Recipe Record Result RetrievalScores StrategyPlugin
     Study TrainStep TrainingError UserError adapt_strategy compare create_benchmark create_model
     create_strategy evaluate_retrieval extend hookimpl list_names load_domain load_result load_study
-    PooledFeature fuse gem
+    PooledFeature StageDescriptor check_data discriminant embed evaluate export find_threshold fuse
+    gem import_tracks propose_links purge search
     load_weights make_benchmark normalise option pick_threshold report resume run
 """
 
@@ -37,6 +39,8 @@ def test_the_code_runs(page, monkeypatch, tmp_path):
         monkeypatch.setitem(RECIPES[name].settings, "train.steps_per_epoch", 2)
     monkeypatch.setattr(generated.generate, "__defaults__", (10, 4, 1))
     monkeypatch.syspath_prepend(tmp_path)
+    if page.name == "tracks.md":
+        scenes.write_cameras(tmp_path)
     for language, code in BLOCK.findall(page.read_text()):
         if named := re.match(r"# file: (\S+)", code):
             Path(named[1]).write_text(code)

@@ -6,13 +6,14 @@ from typing import Any
 
 import click
 
+import lreid_plugins as lp
 from lreid_plugins._utils import UserError, refuse
 from lreid_plugins.cli import options
 
 
 @click.group()
 def command() -> None:
-    """Check, prepare or generate data."""
+    """Check, import, prepare or generate data."""
 
 
 @command.command()
@@ -29,20 +30,10 @@ def check(
     as_json: bool,
 ) -> None:
     """Count each split, and find what would stop a run or distort its scores."""
-    from lreid_plugins.config.layers import build_settings
-    from lreid_plugins.data.audit import audit
-    from lreid_plugins.data.sources import DomainLoader, find_data_root, split_name
-    from lreid_plugins.plugins.registry import Registry
+    from lreid_plugins.api import audit_all
 
-    chosen = build_settings(settings)
-    loader = DomainLoader(Registry(plugins), find_data_root(data_root), chosen.data)
-    audits, problems = [], []
-    for source in domains:
-        try:
-            audits.append(audit(loader.load(source), chosen.train, split_name(source)[1].lower()))
-            problems += audits[-1].problems
-        except UserError as error:
-            problems.append(str(error))
+    audits, problems = audit_all(domains, data_root, settings, plugins)
+    problems += [problem for found in audits for problem in found.problems]
     if as_json:
         click.echo(json.dumps({"domains": [a.to_dict() for a in audits], "problems": problems}))
     for found in () if as_json else audits:
@@ -64,6 +55,41 @@ def check(
     refuse("A run on this data would fail:", problems)
 
 
+@command.command("import")
+@click.argument("tracks", type=options.any_path)
+@click.option(
+    "--frames", type=options.any_path, required=True, help="The folder or video that was tracked."
+)
+@click.option("--camera", required=True, help="Its name. An earlier import of it is replaced.")
+@click.option("--output", metavar="SITE", required=True, help="The site's folder.")
+@click.option("--format", help="mot, ultralytics, cvat or coco. Default: by the path.")
+@click.option("--label", help="The name or number of the class to take. Default: people.")
+@click.option("--per-track", default=16, help="Thin a track to this many crops. Default: 16.")
+@click.option(
+    "--min-visibility",
+    type=click.FloatRange(0, 1),
+    default=0.0,
+    help="In MOTChallenge's ground truth, drop boxes that are less visible.",
+)
+@click.option("--first-frame", type=int, help="The number that TRACKS gives the first frame.")
+@click.option("--stride", type=int, help="The tracker took every so many frames (vid_stride).")
+@options.as_json
+def import_tracks(as_json: bool, **arguments: Any) -> None:
+    """Crop one camera's TRACKS into a track site. Run it once for each camera.
+
+    TRACKS is a file of MOTChallenge, CVAT for video or COCO, or Ultralytics' label folder.
+    """
+    done = lp.import_tracks(**arguments)
+    if as_json:
+        click.echo(json.dumps(vars(done), default=str))
+        return
+    click.echo(f"{done.manifest}: {done.crops:,} crops of {done.tracks:,} tracks in {done.camera}")
+    for reason, count in done.dropped.items():
+        click.echo(f"  dropped: {count:,} boxes {reason}")
+    if done.replaced:
+        click.echo(f"  replaced: {done.replaced:,} crops of an earlier import")
+
+
 @command.command()
 @click.argument("name")
 @options.data_root
@@ -72,9 +98,7 @@ def prepare(name: str, data_root: str | None) -> None:
 
     It can be interrupted and run again.
     """
-    from rich.console import Console
-    from rich.progress import track
-
+    from lreid_plugins._utils.progress import with_progress
     from lreid_plugins.config.settings import DataSettings
     from lreid_plugins.data.readers.standard import PREPARERS
     from lreid_plugins.data.sources import find_data_root
@@ -90,11 +114,7 @@ def prepare(name: str, data_root: str | None) -> None:
     else:
         click.echo(f"{name} is ready, and needs no preparing.")
         return
-    console = Console(stderr=True)
-    work = PREPARERS[name](root)
-    crops = list(
-        track(work, name, console=console, transient=True, disable=not console.is_terminal)
-    )
+    crops = list(with_progress(PREPARERS[name](root), name))
     if not crops:
         raise UserError(f"The release of {name} lists no people. Unpack it again.")
     click.echo(f"{name}: {len(crops):,} crops are ready in {crops[0].parents[1]}")

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import lreid_plugins as lp
-from lreid_plugins._utils import UserError
 from lreid_plugins.cli import options
 
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ DROP_BEYOND_MARGIN = 3
     "--domain",
     "domains",
     multiple=True,
-    required=True,
-    help="One of the run's domains by name, or any other. It may be repeated.",
+    help="One of the run's domains by name, or any other. It may be repeated. "
+    "Default: each site of the run.",
 )
 @click.option("--rerank", is_flag=True, help="Use k-reciprocal re-ranking.")
 @click.option(
@@ -60,22 +60,26 @@ def command(
     **arguments: Any,
 ) -> None:
     """Score a step's model on a domain, alone or against another model."""
-    from lreid_plugins.inference.assessment import assess
+    from lreid_plugins.inference.assessment import testable_sites
 
-    if arguments["queries"] and not arguments["stored_gallery"]:
-        raise UserError("--queries goes with --stored-gallery. Otherwise name them with --domain.")
-    models = [(run, step)]
-    if against or against_step is not None:
-        models.append((against or run, against_step))
-    embedders = [lp.Embedder(*model, device=device, plugins=plugins) for model in models]
-    found = [assess(embedders, domain, **arguments) for domain in dict.fromkeys(domains)]
+    load = partial(lp.Embedder, device=device, plugins=plugins)
+    model = load(run, step)
+    other = load(against or run, against_step) if against or against_step is not None else None
+    found = lp.evaluate(model, domains, against=other, **arguments)
+    listed: dict[str, list[Any]] = {"domains": [each.to_dict() for each in found]}
+    if not domains:
+        sites, checked = testable_sites(model.run, arguments["stored_gallery"]), listed["domains"]
+        listed["unchecked"] = [n for n in sites if n not in [each["domain"] for each in checked]]
     if as_json:
-        listed = [each.to_dict() for each in found]
-        click.echo(json.dumps({"domains": listed} if len(domains) > 1 else listed[0]))
+        click.echo(json.dumps(listed["domains"][0] if len(domains) == 1 else listed))
     for each in () if as_json else found:
         _print(each)
-    if any(each.difference and 100 * each.difference.value < -margin for each in found):
-        click.echo(f"mAP dropped by more than the margin of {margin:g} points.", err=True)
+    worse = [e.domain.name for e in found if e.difference and 100 * e.difference.value < -margin]
+    if worse:
+        click.echo(
+            f"mAP dropped by more than the margin of {margin:g} points on {', '.join(worse)}.",
+            err=True,
+        )
         raise SystemExit(DROP_BEYOND_MARGIN)
 
 

@@ -12,8 +12,16 @@ from lreid_plugins.cli.output import show_result
 
 @click.command()
 @options.run_argument
-@click.option("--domain", "domains", multiple=True, required=True, help="The domain to add.")
+@click.option(
+    "--domain",
+    "domains",
+    multiple=True,
+    required=True,
+    help="The domain to add, or new data for a site, as NAME=PATH.",
+)
 @click.option("--output", metavar="DIR", help="Extend a copy there, and leave RUN untouched.")
+@click.option("--step", type=int, help="Branch from this step's model, into --output.")
+@options.settings
 @options.moved
 @options.execution
 def command(**arguments: Any) -> None:

@@ -2,6 +2,7 @@
 
 import click
 
+import lreid_plugins as lp
 from lreid_plugins.cli import options
 
 
@@ -14,9 +15,8 @@ from lreid_plugins.cli import options
 @options.plugins
 def command(run: str, domains: tuple[str, ...], dry_run: bool, plugins: tuple[str, ...]) -> None:
     """Remove what a run or a study holds of a site's people."""
-    from lreid_plugins.inference.purge import purge
-
-    purged, verb = purge(run, domains, dry_run, plugins), "Would remove" if dry_run else "Removed"
+    purged = lp.purge(run, domains, dry_run, plugins)
+    verb = "Would remove" if dry_run else "Removed"
     ending = ["Nothing was changed."] if dry_run else []
     click.echo(
         "\n".join([*(f"{verb} {path}" for path in purged.files), *purged.consequences, *ending])

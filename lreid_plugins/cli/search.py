@@ -10,7 +10,7 @@ import click
 import lreid_plugins as lp
 from lreid_plugins.cli import options
 
-MAX_PICTURED_QUERIES = 20
+MAX_PICTURED = 20
 
 
 @click.command()
@@ -20,45 +20,58 @@ MAX_PICTURED_QUERIES = 20
 @click.option(
     "--top", type=click.IntRange(min=1), default=10, help="Matches for each query. Default: 10."
 )
+@click.option("--tracks", is_flag=True, help="One match for each track, by its mean feature.")
 @click.option("--picture", type=options.new_file, help="Also draw the matches into this PNG file.")
 @options.device
 @options.as_json
 def command(
-    query: Path, gallery: Path, top: int, picture: Path | None, as_json: bool, **arguments: Any
+    query: Path,
+    gallery: Path,
+    top: int,
+    tracks: bool,
+    picture: Path | None,
+    as_json: bool,
+    **arguments: Any,
 ) -> None:
-    """Rank the images in the folder GALLERY for the image, or folder of images, QUERY."""
-    from lreid_plugins._utils import write_bytes
-    from lreid_plugins.data.loading.images import Tile, open_image
-    from lreid_plugins.inference.search import list_images
-    from lreid_plugins.inference.search import search as find_matches
-    from lreid_plugins.reporting.matches import contact_sheet
+    """Rank the images of GALLERY, a folder or a track site, for the image or folder QUERY."""
+    from lreid_plugins.inference.embedding import list_images
+    from lreid_plugins.inference.search import list_gallery
     from lreid_plugins.store.outputs import check_output
 
-    queries, images = list_images(query), list_images(gallery)
     if picture:
-        check_output(picture, [*queries, *images, *map(Path, arguments["plugins"])])
-    found = find_matches(lp.Embedder(**arguments), queries, gallery, images, top)
+        inputs = [*list_images(query), gallery, *list_gallery(gallery)]
+        check_output(picture, [*inputs, *map(Path, arguments["plugins"])])
+    found = lp.search(lp.Embedder(**arguments), query, gallery, top=top, tracks=tracks)
     if as_json:
         listed = [
-            {
-                "query": str(path),
-                "matches": [{"path": str(m.path), "distance": m.distance} for m in matches],
-            }
+            {"query": path, "matches": [_known(match) for match in matches]}
             for path, matches in found.items()
         ]
-        click.echo(json.dumps({"queries": listed}))
+        click.echo(json.dumps({"queries": listed}, default=str))
     for path, matches in () if as_json else found.items():
         click.echo(path)
         for rank, match in enumerate(matches, start=1):
-            click.echo(f"{rank:4}  {match.distance:.4f}  {match.path}")
+            labels = [f"  {k} {v}" for k, v in _known(match).items() if k in match._fields[2:]]
+            click.echo(f"{rank:4}  {match.distance:.4f}  {match.path}{''.join(labels)}")
     if picture:
-        rows = [
-            [
-                Tile(open_image(path), "query"),
-                *(Tile(open_image(m.path), f"{m.distance:.2f}") for m in matches[:20]),
-            ]
-            for path, matches in list(found.items())[:MAX_PICTURED_QUERIES]
+        _draw(found, picture)
+
+
+def _known(match: Any) -> dict[str, Any]:
+    return {name: value for name, value in match._asdict().items() if value is not None}
+
+
+def _draw(found: dict[Path, list[Any]], picture: Path) -> None:
+    from lreid_plugins._utils import write_bytes
+    from lreid_plugins.data.loading.images import Tile, open_image
+    from lreid_plugins.reporting.matches import contact_sheet
+
+    rows = [
+        [
+            Tile(open_image(path), "query"),
+            *(Tile(open_image(m.path), f"{m.distance:.2f}") for m in matches[:MAX_PICTURED]),
         ]
-        content = io.BytesIO()
-        contact_sheet(rows).savefig(content, format="png")
-        write_bytes(picture, content.getvalue())
+        for path, matches in list(found.items())[:MAX_PICTURED]
+    ]
+    contact_sheet(rows).savefig(content := io.BytesIO(), format="png")
+    write_bytes(picture, content.getvalue())

@@ -23,7 +23,7 @@ from lreid_plugins.evaluation.scoring import (
     score_cell,
     scored_items,
 )
-from lreid_plugins.inference.embedder import Embedder
+from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
 from lreid_plugins.store.features import read_arrays
 from lreid_plugins.store.splits import StoredSplit
@@ -34,12 +34,12 @@ RESAMPLES = 2000
 
 
 def find_domain(
-    embedder: Embedder, source: str, data_root: PathLike | None, moved: Any = ()
+    embedder: Embedder, source: Any, data_root: PathLike | None, moved: Any = ()
 ) -> Domain:
     """A domain of the run keeps its stored split. Any other is read as --domain reads it."""
     run = embedder.run
     places = StoredDomains(run, data_root, moved)
-    if source in run.setup.domains and source not in run.record.purged:
+    if isinstance(source, str) and source in run.setup.domains and source not in run.record.purged:
         split, domain = places.restore(source)
         changes = split.changes(domain, domain.test)
         refuse(
@@ -167,21 +167,9 @@ class Assessment:
         return content
 
 
-def assess(
-    embedders: Sequence[Embedder],
-    domain: str,
-    *,
-    rerank: bool = False,
-    stored_gallery: bool = False,
-    queries: str | None = None,
-    data_root: PathLike | None = None,
-    moved: Sequence[str] = (),
+def _assess(
+    embedders: Sequence[Embedder], data: Domain, rerank: bool, stored_gallery: bool
 ) -> Assessment:
-    """One model, or two on the same images. The first one's run says what `domain` means."""
-    if stored_gallery:
-        data = find_stored_gallery(embedders[0].run, domain, queries, data_root, moved)
-    else:
-        data = find_domain(embedders[0], domain, data_root, moved)
     found = [_retrieval(embedder, data, rerank, stored_gallery) for embedder in embedders]
     metrics, first = embedders[0].run.registry.values("metrics"), found[0]
     cells = [score_cell(retrieval, metrics) for retrieval in found]
@@ -192,3 +180,56 @@ def assess(
     asking = first.identities[: first.queries]
     gap = difference(asking, first.scores, found[1].scores) if len(found) > 1 else None
     return Assessment(data, rerank, stored_gallery, models, first.scores.skipped_queries, gap)
+
+
+def evaluate(
+    model: ModelLike,
+    domains: Any = (),
+    *,
+    against: ModelLike | None = None,
+    rerank: bool = False,
+    stored_gallery: bool = False,
+    queries: str | None = None,
+    data_root: PathLike | None = None,
+    moved: Sequence[str] = (),
+) -> list[Assessment]:
+    """Score a model on each domain, alone or against another model.
+
+    Args:
+        model: a run's folder, or an `Embedder` for another step or device.
+        domains: one or several: the run's by name, or any others. Default: each site of the run
+            that has test images. One whose images are gone is named in the log, and left out.
+        against: the model to take the difference from.
+        rerank: use k-reciprocal re-ranking.
+        stored_gallery: use the gallery features of the domain's own step.
+        queries: with `stored_gallery`, a domain of new labelled images to use as the queries.
+        data_root: where the named data sets are now.
+        moved: where own domains of the run are now, as NAME=PATH.
+    """
+    if queries and not stored_gallery:
+        raise UserError("--queries goes with --stored-gallery. Otherwise name them with --domain.")
+    embedders = [as_embedder(each) for each in (model, against) if each is not None]
+    run = embedders[0].run
+    StoredDomains(run, data_root, moved)  # Refuses a wrong name before any site is passed over.
+
+    def find(source: Any) -> Domain:
+        if stored_gallery:
+            return find_stored_gallery(run, source, queries, data_root, moved)
+        return find_domain(embedders[0], source, data_root, moved)
+
+    given = list(dict.fromkeys(domains)) if isinstance(domains, list | tuple) else [domains]
+    data = [find(source) for source in given]
+    for name in () if given else testable_sites(run, stored_gallery):
+        try:
+            data.append(find(name))
+        except UserError as error:
+            log.warning("%s is not checked. %s", name, " ".join(str(error).splitlines()[:2]))
+    if not data:
+        raise UserError("No site of the run has test images at hand. Name one with --domain.")
+    return [_assess(embedders, domain, rerank, stored_gallery) for domain in data]
+
+
+def testable_sites(run: StoredRun, seen_only: bool) -> list[str]:
+    names = run.record.seen if seen_only else run.setup.domains
+    tested = (name for name in names if run.setup.domains[name].counts["query"]["images"])
+    return [name for name in tested if name not in run.record.purged]

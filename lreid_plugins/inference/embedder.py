@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.data.loading.images import in_threads, open_image, read_image, to_rgb, to_tensor
 from lreid_plugins.data.readers.in_memory import as_image
 from lreid_plugins.data.record import Record
+from lreid_plugins.inference.nearest import pairwise_distances
 from lreid_plugins.models.factory import weights_digest
 from lreid_plugins.plugins.registry import PluginLike
 from lreid_plugins.runs.plan import registry_for
@@ -94,17 +96,25 @@ class Embedder:
     def _embed_each(self, read: Callable[[T], Image.Image], items: Sequence[T]) -> Tensor:
         if not items:
             raise UserError("There are no images to embed.")
-        size, features = self.run.settings.eval.batch_size, []
-        for start in range(0, len(items), size):
-            batch = in_threads(
-                lambda i: to_tensor(read(i), self.image_size), items[start : start + size]
-            )
-            images = torch.stack(list(batch)).contiguous(memory_format=torch.channels_last)
-            rows = self.trainer.reid.compute.embed(self.module, normalise(images.to(self.device)))
-            features.append(rows.flatten(1).cpu())
-        if not (joined := torch.cat(features)).isfinite().all():
-            raise UserError(f"The model of step {self.step} has diverged. Use an earlier step.")
-        return joined
+        size = self.run.settings.eval.batch_size
+        resized = in_threads(lambda item: to_tensor(read(item), self.image_size), items, size)
+        return torch.cat(list(self.embed_resized(resized)))
+
+    def embed_resized(self, images: Iterator[Tensor]) -> Iterator[Tensor]:
+        """From uint8 images of the network's size to features, a batch at a time."""
+        while batch := list(islice(images, self.run.settings.eval.batch_size)):
+            pixels = torch.stack([image.permute(1, 2, 0) for image in batch]).permute(0, 3, 1, 2)
+            rows = self.trainer.reid.compute.embed(self.module, normalise(pixels.to(self.device)))
+            if not (features := rows.flatten(1).cpu()).isfinite().all():
+                raise UserError(f"The model of step {self.step} has diverged. Use an earlier step.")
+            yield features
+
+
+ModelLike = Embedder | PathLike
+
+
+def as_embedder(model: ModelLike) -> Embedder:
+    return model if isinstance(model, Embedder) else Embedder(model)
 
 
 def _read(item: tuple[int, Any], channels: Channels | None) -> Image.Image:
@@ -120,12 +130,3 @@ def _read(item: tuple[int, Any], channels: Channels | None) -> Image.Image:
     if channels == "bgr" and not isinstance(image, Image.Image):
         return Image.merge("RGB", picture.split()[::-1])
     return picture
-
-
-def pairwise_distances(left: Tensor, right: Tensor, distance: str) -> Tensor:
-    if distance == "euclidean":
-        return torch.cdist(left, right)
-    if distance != "cosine":
-        raise UserError(f"Unknown distance {distance!r}. Use cosine or euclidean.")
-    unit = torch.nn.functional.normalize
-    return (1 - unit(left) @ unit(right).T).clamp(min=0)

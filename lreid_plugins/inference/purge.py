@@ -35,20 +35,27 @@ class Purge:
 
 def purge(
     path: PathLike,
-    domains: Sequence[str],
+    domains: str | Sequence[str],
     dry_run: bool = False,
     plugins: Sequence[PluginLike] = (),
 ) -> Purge:
-    """It needs no data, and can be repeated if it is interrupted.
+    """Remove what is held of some sites' people. It can be repeated if it is interrupted.
 
-    `plugins` are needed only for a third party's method that keeps something of each domain.
+    Args:
+        path: a run's or a study's folder.
+        domains: one name or several. A site's later visits go with it.
+        dry_run: only list what would go.
+        plugins: needed only for a third party's method that keeps something of each domain.
     """
+    domains = [domains] if isinstance(domains, str) else domains
     study, own = StudyFolder(path), RunFolder(path)
     is_study = study.file.exists()
     runs = study.every_run() if is_study else [own, *own.copies_set_aside()]
     known = {name for run in runs for name in run.record().setup.domains}
     for domain in set(domains) - known:
         raise unknown(f"domain of this {'study' if is_study else 'run'}", domain, known)
+    visits = [n for r in runs for n, site in r.record().revisits.items() if site in domains]
+    domains = list(dict.fromkeys([*domains, *visits]))
     with ExitStack() as locks:
         for run in () if dry_run else runs:
             locks.enter_context(run.locked())
@@ -92,7 +99,11 @@ def _solve_again(run: StoredRun, domains: Sequence[str]) -> None:
     """Rewrite every checkpoint without these domains, and then their own entries."""
     folder, entries = run.folder, {}
     states = DomainStates(folder, run.record)
-    for path in (*map(folder.model, folder.saved_steps()), *folder.resume_points()):
+    for path in (
+        *map(folder.model, folder.saved_steps()),
+        *folder.resume_points(),
+        *folder.branch_points(),
+    ):
         state, changed = states.put_back(read_checkpoint(path)), False
         for plugins in (part["plugins"] for part in (state, state["start"]) if part):
             for method in run.methods([n for n in run.record.per_domain_state if n in plugins]):

@@ -1,14 +1,17 @@
 """Choosing the distance below which two images count as one person."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from lreid_plugins._utils import UserError
+from lreid_plugins._utils import PathLike, UserError
 from lreid_plugins.evaluation.retrieval import as_features, label_codes
-from lreid_plugins.inference.embedder import pairwise_distances
+from lreid_plugins.inference.assessment import find_domain
+from lreid_plugins.inference.embedder import ModelLike, as_embedder
+from lreid_plugins.inference.nearest import pairwise_distances
 
 MAX_IMAGES = 6000
 
@@ -38,7 +41,7 @@ def pick_threshold(
         features: a row for each image. Beyond 6,000, a fixed sample of them is used.
         identities: each image's person.
         false_match_rate: the share of different-person pairs that may pass.
-        cameras: each image's camera. With them, same-person pairs from one camera are left out.
+        cameras: each image's camera. With them, only pairs from different cameras count.
         distance: cosine or euclidean, as `Embedder.distance` has it.
     """
     if not 0 < false_match_rate < 1:
@@ -53,10 +56,10 @@ def pick_threshold(
     chosen = np.sort(np.random.default_rng(0).permutation(len(people))[:MAX_IMAGES])
     sample, people, views = torch.from_numpy(vectors[chosen]), people[chosen], views[chosen]
     distances = pairwise_distances(sample, sample, distance).numpy()
-    pairs = np.triu(np.ones_like(distances, dtype=bool), 1)
+    pairs = np.triu(views[:, None] != views, 1)
     same = people[:, None] == people
     impostors = distances[pairs & ~same]
-    genuine = distances[pairs & same & (views[:, None] != views)]
+    genuine = distances[pairs & same]
     allowed = int(false_match_rate * len(impostors))
     if not allowed or not len(genuine):
         raise UserError(
@@ -66,4 +69,31 @@ def pick_threshold(
     limit = np.partition(impostors, allowed)[allowed]
     return Threshold(
         float(limit), float((impostors < limit).mean()), float((genuine < limit).mean())
+    )
+
+
+def find_threshold(
+    model: ModelLike,
+    domain: str,
+    false_match_rate: float = 0.01,
+    *,
+    data_root: PathLike | None = None,
+    moved: Sequence[str] = (),
+) -> Threshold:
+    """`pick_threshold` on a domain's test people, with their cameras or else their tracklets.
+
+    Args:
+        model: a run's folder, or an `Embedder` for another step or device.
+        domain: one of the run's by name, or any other.
+        false_match_rate: the share of different-person pairs that may pass.
+        data_root: where the named data sets are now.
+        moved: where own domains of the run are now, as NAME=PATH.
+    """
+    embedder = as_embedder(model)
+    found = find_domain(embedder, domain, data_root, moved)
+    records = list(dict.fromkeys(found.test))
+    views = [str(r.view if r.camera is not None else (r.identity, r.view)) for r in records]
+    features, people = embedder.embed_records(found, records), [r.identity for r in records]
+    return pick_threshold(
+        features, people, false_match_rate, cameras=views, distance=embedder.distance
     )

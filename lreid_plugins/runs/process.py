@@ -143,10 +143,11 @@ class RunProcess:
         state, model = self.folder.newest_state(), self.run.blank_model()
         if state is None:
             model.load_state_dict(read_checkpoint(self.folder.start)["model"])
+        run = self.run.for_training()
         trainer = ReIDTrainer(
             model=model,
-            plugins=self.run.methods(),
-            settings=self.run.settings,
+            plugins=run.methods(),
+            settings=run.settings,
             seed=self.record.seed,
             device=self.device,
             on_checkpoint=self._checkpoint,

@@ -94,7 +94,7 @@ class Runner(RunProcess):
         self.launch.ranks.wait_for_all()
 
     def _iterations_left(self) -> int:
-        train, trainer = self.run.settings.train, self.trainer
+        train, trainer = self.trainer.settings.train, self.trainer
         total = 0
         for place, experience in enumerate(
             self.scenario.train_stream if self.record.trains else ()
@@ -118,9 +118,17 @@ class Runner(RunProcess):
                     plugins[method.name] = without_images(plugins[method.name])
             for_use: dict[str, Any] = {"plugins": plugins, "optimizer": None, "losses": []}
             write_checkpoint(self.folder.model(steps), state | for_use)
+            self._keep_branch_point(steps, state)
         self.folder.write_losses(state["losses"])
         write_checkpoint(self.folder.resume_point(steps, epochs), state)
         self.folder.prune(self.folder.resume_point(steps, epochs), 2, self.record.extended_after)
+
+    def _keep_branch_point(self, step: int, state: dict[str, Any]) -> None:
+        """Never with stored images, which would then outlast their place in the method's store."""
+        own = self.record.own_network
+        more = state["optimizer"] or any(v for k, v in state["plugins"].items() if k not in own)
+        if step and more and not any(m.stores_images for m in self.trainer.reid.methods):
+            write_checkpoint(self.folder.branch_point(step), state | {"model": {}, "losses": []})
 
     def score(self) -> None:
         self.scorer.score(self.trainer)

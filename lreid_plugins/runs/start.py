@@ -123,7 +123,7 @@ def _default_output(outline: Outline, resume: bool) -> Path:
 def _go_on(stored: StoredRun, outline: Outline, launch: Launch) -> Result:
     """The domains are not read anew: finished steps' images must stay unread, and may be gone."""
     seen, unseen = (dict(map(outline.loader.identify, part)) for part in outline.sources)
-    record, kept = stored.record, {"weights", "domains", "missing"}
+    record, kept = stored.record, {"weights", "domains", "missing", "step_settings"}
     setup = outline.setup().model_copy(update={key: getattr(record.setup, key) for key in kept})
     was, now = (Path(each.settings.model.weights).name for each in (stored, outline))
     more = {

@@ -1,14 +1,16 @@
 """Rebuilding a run's methods, models and domains from its folder."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy, deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
 from lreid_plugins._utils import PathLike, UserError, refuse, unknown
+from lreid_plugins.config.layers import build_settings
 from lreid_plugins.config.options import describe_options, instantiate
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLoader, find_data_root, named_place
@@ -17,7 +19,7 @@ from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.models.timm_backbones import timm_spec
 from lreid_plugins.plugins.registry import BUILT_IN, Registry
 from lreid_plugins.plugins.specs import BackboneSpec
-from lreid_plugins.runs.plan import source_digests
+from lreid_plugins.runs.plan import check_options_apply, source_digests
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.training.checkpoint import read_checkpoint
@@ -35,6 +37,23 @@ class StoredRun:
         self.record = self.folder.record()
         self.setup = self.record.setup
         self.settings = self.setup.parsed_settings()
+
+    def changed_by(self, changes: Mapping[str, Any]) -> Self:
+        """With other settings and options, as an extension has them. Not for writing the record."""
+        changed, options = copy(self), deepcopy(self.setup.options)
+        own = {k: v for k, v in changes.items() if k.partition(".")[0] not in options}
+        check_options_apply(own, set(options), self.registry)
+        for name in changes.keys() - own.keys():
+            method, _, option = name.partition(".")
+            options[method][option] = changes[name]
+        if own:
+            changed.settings = build_settings(self.settings.dotted(), own)
+        changed.setup = self.setup.model_copy(update={"options": options})
+        return changed
+
+    def for_training(self) -> Self:
+        """Only the newest extension can have steps left."""
+        return self.changed_by(self.setup.step_settings.get(self.record.seen[-1], {}))
 
     def methods(self, names: Sequence[str] | None = None) -> list[StrategyPlugin]:
         methods = []

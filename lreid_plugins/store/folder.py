@@ -48,6 +48,13 @@ class RunFolder:
         csv.writer(text).writerows([("step", "epoch", "iteration", "loss", "value"), *rows])
         write_bytes(self.losses, text.getvalue().encode())
 
+    def read_losses(self, steps: int) -> list[tuple[int, int, int, str, float]]:
+        """Of the first so many steps."""
+        text = self.losses.read_text("utf-8") if self.losses.exists() else ""
+        rows = list(csv.reader(io.StringIO(text)))[1:]
+        history = ((int(r[0]), int(r[1]), int(r[2]), r[3], float(r[4])) for r in rows)
+        return [row for row in history if row[0] <= steps]
+
     def search(self, gallery: Path) -> Path:
         return self.searches / f"{digest(str(gallery.resolve()))}.safetensors"
 
@@ -93,6 +100,16 @@ class RunFolder:
 
     def model(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step}.pt"
+
+    def branch_point(self, step: int) -> Path:
+        """What training needs after a step beside its model, if it needs anything."""
+        return self.path / "checkpoints" / f"branch-{step}.pt"
+
+    def branch_points(self) -> list[Path]:
+        return self._checkpoints(r"branch-\d+")
+
+    def of_step(self, step: int) -> list[Path]:
+        return [self.model(step), self.branch_point(step)]
 
     def saved_steps(self) -> list[int]:
         return sorted(int(path.stem[5:]) for path in self._checkpoints(r"step-\d+"))

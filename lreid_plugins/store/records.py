@@ -69,6 +69,8 @@ class Setup(Stored):
     weights: str | None = None
     domains: dict[str, DomainFacts] = {}
     missing: list[str] = []
+    step_settings: dict[str, dict[str, Any]] = {}
+    """What an extension set for its own steps, by their domains."""
 
     def parsed_settings(self) -> Settings:
         sections = {section: dict(values) for section, values in self.settings.items()}
@@ -102,6 +104,8 @@ class RunRecord(StoredFile):
     plugin_files: list[str]
     extended_after: int = 0
     purged: list[str] = []
+    revisits: dict[str, str] = Field(default_factory=dict)
+    """The domains that are new data for an earlier site, with that site's name."""
     environment: dict[str, Any]
 
     def matrix(self, rows: dict[int, Row]) -> ScoreMatrix:

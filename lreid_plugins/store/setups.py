@@ -30,6 +30,7 @@ def deciding(setup: Setup, peers: Sequence[Setup] = (), *, filing: bool = False)
         "domains": list(setup.domains),
         **flatten({k: v for k, v, t in known if (t.is_filed(v) if filing else t.affects_scores)}),
         **{f"data of {name}": facts.fingerprint for name, facts in setup.domains.items()},
+        **{f"settings on {name}": own for name, own in setup.step_settings.items()},
         **{f"source of {name}": source for name, source in setup.sources.items()},
     }
 

@@ -2,7 +2,7 @@
 
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -49,7 +49,7 @@ def staged(path: Path) -> Iterator[Path]:
         shutil.rmtree(stage, ignore_errors=True)
 
 
-def copy_run(source: Path, target: Path) -> None:
+def copy_run(source: Path, target: Path, adjust: Callable[[Path], None]) -> None:
     """Contents without permissions, so that the copy of a read-only run can be written to."""
     with staged(target) as stage:
         for file in list(source.rglob("*")):
@@ -57,3 +57,4 @@ def copy_run(source: Path, target: Path) -> None:
             if file.is_file() and not any(part.startswith(".") for part in relative.parts):
                 (stage / relative).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, stage / relative)
+        adjust(stage)

@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 
 import lreid_plugins as lp
+from lreid_plugins.data.generated import write_site
+from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.splits import StoredSplit
 from tests.helpers import bench, contents, scores
 from tests.runs.test_resume import stop_early
 
@@ -93,3 +96,55 @@ def test_the_copy_of_a_read_only_run_can_be_written_to(run_copy, sites):
         path.chmod(0o555)
     assert lp.extend(run_copy, sites / "night", output="copy2").finished
     assert all(path.stat().st_mode & 0o200 for path in Path("copy2").rglob("*"))
+
+
+@pytest.mark.parametrize("strategy", ["aka", "lwf", "ewc+scatter"])
+def test_a_branch_equals_a_run_that_was_planned_so(strategy, tiny, sites):
+    run = lp.run(strategy, **tiny).folder
+    before = contents(run)
+    with pytest.raises(lp.UserError, match="--output"):
+        lp.extend(run, sites / "night", step=1)
+    branch = lp.extend(run, sites / "night", step=1, output="branch")
+    planned = lp.run(strategy, **tiny | {"domains": [sites / "plaza", sites / "night"]})
+    assert (scores(branch), contents(run)) == (scores(planned), before)
+    assert contents("branch/features") == contents(planned.folder / "features")
+    assert Path("branch/losses.csv").read_text() == (planned.folder / "losses.csv").read_text()
+    assert not any(b"depot" in content for content in contents("branch").values())
+
+
+def test_a_branch_without_the_methods_state_is_refused(run_copy, sites):
+    (run_copy / "checkpoints/branch-1.pt").unlink()
+    with pytest.raises(lp.UserError, match="state of aka"):
+        lp.extend(run_copy, sites / "night", step=1, output="branch")
+
+
+def test_settings_hold_for_their_own_extension_alone_also_when_it_is_resumed(run_copy, sites):
+    for setting in ("model.pooling=gem", "aka.vertices=8", "lwf.weight=1", "train.epoch=1"):
+        assert (
+            bench("extend", run_copy, "--domain", sites / "night", "--set", setting).exit_code == 2
+        )
+    with pytest.raises(lp.Interrupted):
+        lp.extend(run_copy, sites / "night", settings={"train.epochs": "3"}, max_time=0)
+    assert lp.resume(run_copy).setup["step_settings"] == {"night": {"train.epochs": "3"}}
+    lp.extend(run_copy, f"other={sites / 'campus'}")
+    last_epochs = {row[0]: row[2] for row in (run_copy / "losses.csv").read_text().split()[1:]}
+    assert last_epochs == {"1": "2", "2": "2", "3": "3", "4": "2"}
+
+
+def test_new_data_for_a_site_keeps_its_people_on_their_sides(run_copy, sites):
+    write_site("demo-plaza", Path("plaza"), people=24)
+    first, fresh = lp.load_domain(sites / "plaza"), lp.load_domain("plaza", split_seed=1)
+    assert identities_of(first.test) & identities_of(fresh.train)
+    result = lp.extend(run_copy, "./plaza", settings={"data.split_seed": 1})
+    assert result.seen == ["plaza", "depot", "plaza-2"]
+    parts = StoredSplit.read(RunFolder(run_copy).split("plaza-2")).parts
+    assert identities_of(first.test) <= identities_of(parts["gallery"]) - identities_of(
+        parts["train"]
+    )
+    assert identities_of(first.train) <= identities_of(parts["train"])
+    lp.purge(run_copy, "plaza")
+    assert len(list(run_copy.glob("splits/*"))) == 2
+
+
+def identities_of(records):
+    return {record.identity for record in records}

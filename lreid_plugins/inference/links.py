@@ -1,0 +1,95 @@
+"""A track site's proposed people, as a file that a user can correct."""
+
+import csv
+import io
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from lreid_plugins._utils import PathLike, UserError, absolute, refuse, write_bytes
+from lreid_plugins._utils.escaping import csv_text
+from lreid_plugins.config.settings import DataSettings
+from lreid_plugins.data.loading.images import ImageCache
+from lreid_plugins.data.loading.streams import LabelledImages
+from lreid_plugins.data.readers.manifest import MODEL_LABELLED
+from lreid_plugins.data.readers.table import SITE_MANIFEST
+from lreid_plugins.data.record import identities
+from lreid_plugins.data.sources import DomainLoader
+from lreid_plugins.data.splitting import by_identity
+from lreid_plugins.data.verify import check_domain
+from lreid_plugins.inference.embedder import ModelLike, as_embedder
+from lreid_plugins.runs.stored import StoredDomains
+from lreid_plugins.store.outputs import check_output
+from lreid_plugins.training.track_sites import Linker
+
+COLUMNS = ("person", "camera", "tracklet", "confidence", "labelled_by", "site")
+
+
+class LinkedTrack(NamedTuple):
+    person: str
+    camera: str
+    tracklet: str
+    confidence: float | None
+    """None for a track that is linked to no other."""
+    images: list[Path]
+
+
+def propose_links(
+    model: ModelLike, site: PathLike, output: PathLike | None = None
+) -> list[LinkedTrack]:
+    """Each track of a site with its model-labelled person, the least certain people first.
+
+    Args:
+        model: a run's folder, or an `Embedder` for another step or device.
+        site: a track site's folder or manifest, or its name in the run.
+        output: a new CSV file. Once it is corrected, it is a domain with person labels.
+    """
+    file = absolute(output) if output else None
+    if file:
+        check_output(file)
+        if file.exists():
+            raise UserError(f"{output} exists, and may hold your corrections. Choose another.")
+    embedder = as_embedder(model)
+    run = embedder.run
+    if site in run.setup.domains and not absolute(site).exists():
+        domain = StoredDomains(run, None, ()).restore(str(site))[1]
+    else:
+        domain = DomainLoader(run.registry, None, DataSettings()).load(Path(site))
+    if not domain.is_track_site or domain.root is None:
+        raise UserError(f"{site} has people already. Give a track site: see `data import`.")
+    refuse(f"{domain.name} cannot be linked:", check_domain(domain)[1])
+    images = LabelledImages(domain, domain.train, ImageCache(embedder.image_size, 0), 0)
+    links, records = Linker(embedder.trainer.reid).links(images), by_identity(domain.train)
+    doubt: dict[int, float] = {}
+    for person, confidence in zip(*links, strict=True):
+        doubt[person] = min(doubt.get(person, 2.0), 2.0 if confidence is None else confidence)
+    rank = {person: n for n, person in enumerate(sorted(doubt, key=doubt.__getitem__), start=1)}
+    rows = sorted(zip(identities(domain.train), *links, strict=True), key=lambda row: rank[row[1]])
+    found = [
+        LinkedTrack(
+            f"p{rank[person]}",
+            str(records[track][0].camera),
+            str(records[track][0].tracklet),
+            confidence,
+            [domain.root / record.path for record in records[track]],
+        )
+        for track, person, confidence in rows
+    ]
+    if file:
+        _write(
+            found, domain.listed_in[0] if domain.listed_in else domain.root / SITE_MANIFEST, file
+        )
+    return found
+
+
+def _write(tracks: list[LinkedTrack], manifest: Path, output: Path) -> None:
+    site = Path(os.path.relpath(manifest, output.parent)).as_posix()
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(COLUMNS)
+    for track in tracks:
+        confidence = "" if track.confidence is None else f"{track.confidence:.3f}"
+        labels = map(csv_text, track[:3])
+        writer.writerow(
+            [*labels, confidence, MODEL_LABELLED, site if site[0] == "." else f"./{site}"]
+        )
+    write_bytes(output, text.getvalue().encode())

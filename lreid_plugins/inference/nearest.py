@@ -1,0 +1,53 @@
+"""Exact nearest rows of a gallery of any size, a block at a time."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lreid_plugins._utils import UserError
+
+QUERY_BLOCK, GALLERY_BLOCK = 1024, 4096
+
+
+def pairwise_distances(left: Tensor, right: Tensor, distance: str) -> Tensor:
+    if distance == "euclidean":
+        return torch.cdist(left, right)
+    if distance != "cosine":
+        raise UserError(f"Unknown distance {distance!r}. Use cosine or euclidean.")
+    return (1 - F.normalize(left) @ F.normalize(right).T).clamp(min=0)
+
+
+def nearest(queries: Tensor, gallery: Tensor, top: int, distance: str) -> tuple[Tensor, Tensor]:
+    """Each query's `top` distances and rows, nearest first. Ties go by the gallery's order."""
+    found = [_nearest(block, gallery, top, distance) for block in queries.split(QUERY_BLOCK)]
+    return torch.cat([part[0] for part in found]), torch.cat([part[1] for part in found])
+
+
+def _nearest(queries: Tensor, gallery: Tensor, top: int, distance: str) -> tuple[Tensor, Tensor]:
+    cosine, top = distance == "cosine", min(top, len(gallery))
+    queries = F.normalize(queries) if cosine else queries
+    best = queries.new_full((len(queries), top), -torch.inf)
+    rows = torch.zeros(len(queries), top, dtype=torch.long)
+    for start in range(0, len(gallery), GALLERY_BLOCK):
+        block = gallery[start : start + GALLERY_BLOCK].float()
+        if cosine:
+            likeness = (queries @ block.T).div_(block.norm(dim=1).clamp_(min=1e-12))
+        else:
+            likeness = torch.cdist(queries, block).neg_()
+        # After the first blocks few queries find anything nearer, and only those are sorted.
+        gaining = (likeness.amax(1) > best[:, -1]).nonzero()[:, 0]
+        if not len(gaining):
+            continue
+        values, places = _largest(likeness[gaining], top)
+        values, order = torch.cat([best[gaining], values], 1).sort(descending=True, stable=True)
+        rows[gaining] = torch.cat([rows[gaining], places + start], 1).gather(1, order[:, :top])
+        best[gaining] = values[:, :top]
+    return (1 - best).clamp(min=0) if cosine else -best, rows
+
+
+def _largest(likeness: Tensor, top: int) -> tuple[Tensor, Tensor]:
+    """topk is fast, but does not keep the order of ties. So rows that have any are sorted."""
+    values, places = likeness.topk(min(top + 1, likeness.shape[1]))
+    tied = (values.diff() == 0).any(1)
+    places[tied] = likeness[tied].argsort(descending=True, stable=True)[:, : places.shape[1]]
+    return values, places

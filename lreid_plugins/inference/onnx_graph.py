@@ -1,0 +1,106 @@
+"""A module as an ONNX graph that takes images the way its consumer feeds them."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lreid_plugins._utils import UserError
+from lreid_plugins.data.loading.augment import MEAN, STD, normalise
+
+
+class Feed(NamedTuple):
+    """What a consumer does to a crop before it calls the graph."""
+
+    resize: str | None
+    """None: nothing at all, so the graph gets N × H × W × 3 bytes in BGR order, of any size."""
+    normalises: bool
+    enlarge: int = 1
+    """Trackers shrink without smoothing. So the graph asks for more pixels, and shrinks them."""
+
+    def description(self, size: tuple[int, int]) -> dict[str, Any]:
+        if self.resize is None:
+            return {"channels": "bgr", "layout": "NHWC", "dtype": "uint8"}
+        return {
+            "height": size[0] * self.enlarge,
+            "width": size[1] * self.enlarge,
+            "resize": self.resize,
+            "channels": "rgb",
+            "layout": "NCHW",
+            "scale": 1 / 255,
+            "mean": MEAN if self.normalises else (0, 0, 0),
+            "std": STD if self.normalises else (1, 1, 1),
+        }
+
+    def example(self, count: int, size: tuple[int, int]) -> Tensor:
+        generator = torch.Generator().manual_seed(count)
+        if self.resize is None:
+            shape = count, size[0] + 7 * count, size[1] + 5 * count, 3
+            return torch.randint(256, shape, dtype=torch.uint8, generator=generator)
+        shape = count, 3, size[0] * self.enlarge, size[1] * self.enlarge
+        return (torch.randn if self.normalises else torch.rand)(shape, generator=generator)
+
+
+PLAIN = Feed("bicubic", True)
+FEEDS = {
+    "ultralytics": Feed("bilinear", False, enlarge=3),
+    "boxmot": Feed("bilinear", True, enlarge=3),
+    "opencv": Feed(None, False),
+}
+
+
+class Fed(nn.Module):
+    def __init__(self, module: nn.Module, feed: Feed, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.module, self.feed, self.size = module, feed, size
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.feed.resize is None:
+            pixels = images.flip(3).permute(0, 3, 1, 2).float()
+            pixels = F.interpolate(pixels, self.size, mode="bicubic", antialias=True)
+            images = normalise(pixels.round().clamp(0, 255))
+        elif self.feed.enlarge > 1:
+            images = self._shrunk(self._shrunk(images, self.size[1]).mT, self.size[0]).mT
+            images = images if self.feed.normalises else normalise(255 * images)
+        return self.module(images).flatten(1)
+
+    def _shrunk(self, images: Tensor, length: int) -> Tensor:
+        """Pillow's bicubic filter along the last axis, as a product, which every runtime has."""
+        places = (torch.arange(length * self.feed.enlarge) + 0.5) / self.feed.enlarge
+        x = (places[:, None] - torch.arange(length) - 0.5).abs()
+        weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, -0.5 * (x - 1) * (x - 2) ** 2)
+        weights = weights * (x < 2)
+        return images @ (weights / weights.sum(0))
+
+
+def runtime() -> Any:
+    try:
+        import onnx  # noqa: F401
+        import onnxruntime
+        import onnxscript  # noqa: F401  (torch's exporter needs it)
+    except ImportError as error:
+        raise UserError('ONNX needs the extra: pip install ".[onnx]" in the checkout.') from error
+    return onnxruntime
+
+
+def traced(module: nn.Module, example: Tensor, name: str, free: tuple[str, ...]) -> Any:
+    """The model's proto. `free` names the leading axes that may have any length."""
+    runtime()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The exporter warns about its own internals.
+        program = torch.onnx.export(
+            module.eval(),
+            (example,),
+            input_names=[name],
+            output_names=["features"],
+            dynamic_shapes=({axis: torch.export.Dim(own) for axis, own in enumerate(free)},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:  # These hold stack traces, with the paths of this machine.
+        del node.metadata_props[:]
+    return model
