@@ -13,7 +13,7 @@ from lreid_plugins.cli import options
 @options.model
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=options.any_path)
 @click.option("--output", type=options.new_file, required=True, help="The .npz file to write.")
-@options.device
+@options.engine
 def command(paths: tuple[Path, ...], output: Path, **arguments: Any) -> None:
     """Write the features of images, and of folders of them. A bad image is named and skipped."""
     from lreid_plugins.store.outputs import check_output

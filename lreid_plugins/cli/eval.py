@@ -45,7 +45,7 @@ DROP_BEYOND_MARGIN = 3
 )
 @options.data_root
 @options.moved
-@options.device
+@options.engine
 @options.as_json
 def command(
     run: str,
@@ -53,8 +53,6 @@ def command(
     step: int | None,
     against: str | None,
     against_step: int | None,
-    plugins: tuple[str, ...],
-    device: str | None,
     margin: float,
     as_json: bool,
     **arguments: Any,
@@ -62,7 +60,8 @@ def command(
     """Score a step's model on a domain, alone or against another model."""
     from lreid_plugins.inference.assessment import testable_sites
 
-    load = partial(lp.Embedder, device=device, plugins=plugins)
+    how = {name: arguments.pop(name) for name in ("device", "plugins", "engine", "calibration")}
+    load = partial(lp.Embedder, **how)
     model = load(run, step)
     other = load(against or run, against_step) if against or against_step is not None else None
     found = lp.evaluate(model, domains, against=other, **arguments)

@@ -29,7 +29,7 @@ def command(
     onnx: Path | None, consumer: str | None, torchreid: Path | None, **arguments: Any
 ) -> None:
     """Write a step's model in a form that needs no lreid_plugins."""
-    embedder = lp.Embedder(**arguments, device="cpu")
+    embedder = lp.Embedder(**arguments, device="cpu", engine="torch")
     gap = lp.export(embedder, onnx=onnx, consumer=consumer, torchreid=torchreid)
     if torchreid:
         click.echo(f"{torchreid}: the backbone of step {embedder.step}, without its BN neck.")

@@ -15,7 +15,7 @@ from lreid_plugins.cli import options
 @click.argument("site")
 @click.option("--output", type=options.new_file, required=True, help="The CSV file to write.")
 @click.option("--pictures", type=options.new_file, help="Also show the links in this HTML file.")
-@options.device
+@options.engine
 def command(site: str, output: Path, pictures: Path | None, **arguments: Any) -> None:
     """Propose which tracks of SITE are one person. Corrected, the file is a labelled domain."""
     from lreid_plugins.reporting.links import write_links_page

@@ -22,7 +22,7 @@ MAX_PICTURED = 20
 )
 @click.option("--tracks", is_flag=True, help="One match for each track, by its mean feature.")
 @click.option("--picture", type=options.new_file, help="Also draw the matches into this PNG file.")
-@options.device
+@options.engine
 @options.as_json
 def command(
     query: Path,

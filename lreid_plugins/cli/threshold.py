@@ -21,7 +21,7 @@ from lreid_plugins.cli import options
 )
 @options.data_root
 @options.moved
-@options.device
+@options.engine
 @options.as_json
 def command(
     domain: str, rate: float, data_root: str | None, moved: Any, as_json: bool, **arguments: Any

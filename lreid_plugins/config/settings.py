@@ -267,6 +267,9 @@ class TrainSettings(Section):
     winograd: bool = _setting(True, "faster 3×3 convolutions on a CPU, in embedding too")
     compile: bool = _setting(False, "train the backbone through torch.compile")
     deterministic: bool = _setting(False, "on a GPU, use only algorithms whose results repeat")
+    checkpoint_seconds: Maybe[Annotated[float, Field(ge=0)]] = _no_effect(
+        None, "least time between checkpoints within a step; none: 30 times what writing one takes"
+    )
 
     @property
     def batch_size(self) -> int:
@@ -291,6 +294,9 @@ class TrainSettings(Section):
 class EvalSettings(Section):
     distance: Choice[Literal["cosine", "euclidean"]] = _setting("cosine", "between test features")
     batch_size: Count = _setting(64, "images embedded at once")
+    engine: Choice[Literal["torch", "onnx"]] = _added(
+        "torch", "onnx: on a CPU, ONNX Runtime does the passes that need no gradient"
+    )
 
 
 class Settings(Section):

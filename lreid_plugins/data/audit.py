@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from lreid_plugins._utils import UserError
+from lreid_plugins._utils.threads import in_threads
 from lreid_plugins.config.settings import TrainSettings
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.loading.images import in_threads, read_image
+from lreid_plugins.data.loading.images import read_image
 from lreid_plugins.data.loading.sampler import check_batch_fits
 from lreid_plugins.data.readers.standard.published import published_counts
 from lreid_plugins.data.record import Record

@@ -8,8 +8,9 @@ from functools import cached_property, partial
 
 from lreid_plugins._utils import UserError, digest
 from lreid_plugins._utils.hashing import content_digest
+from lreid_plugins._utils.threads import in_threads
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.loading.images import MAX_FILE_BYTES, in_threads, open_image, read_image
+from lreid_plugins.data.loading.images import MAX_FILE_BYTES, open_image, read_image
 from lreid_plugins.data.record import Record
 
 

@@ -13,13 +13,17 @@ from PIL import Image
 from torch import Tensor
 
 from lreid_plugins._utils import PathLike, UserError, digest, expanded
+from lreid_plugins._utils.hashing import content_digest
+from lreid_plugins._utils.threads import in_threads
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.augment import normalise
-from lreid_plugins.data.loading.images import in_threads, open_image, read_image, to_rgb, to_tensor
+from lreid_plugins.data.loading.images import open_image, read_image, to_rgb, to_tensor
 from lreid_plugins.data.readers.in_memory import as_image
 from lreid_plugins.data.record import Record
+from lreid_plugins.inference.engines import calibration_images, check_engine, kept_engine
 from lreid_plugins.inference.nearest import pairwise_distances
 from lreid_plugins.models.factory import weights_digest
+from lreid_plugins.models.onnx_engine import Engines
 from lreid_plugins.plugins.registry import PluginLike
 from lreid_plugins.runs.plan import registry_for
 from lreid_plugins.runs.stored import StoredRun
@@ -40,6 +44,8 @@ class Embedder:
         step: which step's model; 0 is untrained. Default: the last that was scored.
         device: auto, cpu, cuda or cuda:N.
         plugins: the plugin files or classes that the run's network needs.
+        engine: torch or, for ONNX Runtime on a CPU, onnx or onnx-int8. Default: the run's.
+        calibration: for onnx-int8, a folder of crops like those that it is going to see.
     """
 
     def __init__(
@@ -49,7 +55,10 @@ class Embedder:
         *,
         device: str | None = None,
         plugins: Sequence[PluginLike] = (),
+        engine: str | None = None,
+        calibration: PathLike | None = None,
     ) -> None:
+        check_engine(engine, device, calibration)
         self.run = StoredRun(run, registry_for(plugins, []))
         steps = self.run.folder.saved_steps()
         self.step = last_good_step(self.run.folder) if step is None else step
@@ -58,7 +67,7 @@ class Embedder:
         if self.step not in steps:
             known = f"Its steps are {min(steps)} to {max(steps)}." if steps else "It has none yet."
             raise UserError(f"{run} has no model for step {self.step}. {known}")
-        self.device = resolve_device(device)
+        self.device = resolve_device("cpu" if engine in ("onnx", "onnx-int8") else device)
         self.trainer = self.run.trainer_at(self.step, self.device)
         self.module = self.trainer.reid.embedder().eval()
         """From normalised images to features."""
@@ -68,6 +77,14 @@ class Embedder:
         shape = settings.model.fingerprinted()
         self.fingerprint = digest(weights_digest(self.module), self.image_size, shape)
         """Features can be compared only if they have the same one."""
+        self._engine, self.trainer.reid.compute.engines = None, None
+        if (engine or settings.eval.engine) != "torch" and self.device.type == "cpu":
+            self.trainer.reid.compute.engines = Engines()
+            crops = calibration_images(calibration, self.image_size) if calibration else None
+            if crops is not None:
+                self.fingerprint = digest(self.fingerprint, content_digest(crops.numpy().tobytes()))
+            kept = self.run.folder.engine(self.fingerprint)
+            self._engine = kept_engine(self.module, self.image_size, crops, kept)
 
     def embed(self, images: Any, *, channels: Channels | None = None) -> Tensor:
         """A row of features for each image.
@@ -104,7 +121,8 @@ class Embedder:
         """From uint8 images of the network's size to features, a batch at a time."""
         while batch := list(islice(images, self.run.settings.eval.batch_size)):
             pixels = torch.stack([image.permute(1, 2, 0) for image in batch]).permute(0, 3, 1, 2)
-            rows = self.trainer.reid.compute.embed(self.module, normalise(pixels.to(self.device)))
+            inputs, compute = normalise(pixels.to(self.device)), self.trainer.reid.compute
+            rows = self._engine(inputs) if self._engine else compute.embed(self.module, inputs)
             if not (features := rows.flatten(1).cpu()).isfinite().all():
                 raise UserError(f"The model of step {self.step} has diverged. Use an earlier step.")
             yield features

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from lreid_plugins._utils import PathLike, UserError, expanded
 from lreid_plugins._utils.progress import with_progress
-from lreid_plugins.data.loading.images import in_threads, open_image, to_tensor
+from lreid_plugins._utils.threads import in_threads
+from lreid_plugins.data.loading.images import open_image, to_tensor
 from lreid_plugins.data.readers.listing import walk_images
 from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
 from lreid_plugins.store.feature_files import write_feature_file

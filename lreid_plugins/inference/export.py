@@ -13,8 +13,9 @@ from lreid_plugins._utils import PathLike, TrainingError, UserError, expanded, u
 from lreid_plugins._utils.files import atomic
 from lreid_plugins.config.settings import ModelSettings
 from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
-from lreid_plugins.inference.onnx_graph import FEEDS, PLAIN, Fed, runtime, traced
+from lreid_plugins.inference.onnx_graph import FEEDS, PLAIN, Fed
 from lreid_plugins.models.backbones import FeatureMaps
+from lreid_plugins.models.onnx_engine import runtime, traced
 from lreid_plugins.store.outputs import check_output
 from lreid_plugins.store.records import ONNX_FORMAT
 
@@ -60,7 +61,7 @@ def export(
 
 def export_onnx(embedder: Embedder, path: Path, consumer: str | None = None) -> float:
     feed, size = FEEDS[consumer] if consumer else PLAIN, embedder.image_size
-    module = Fed(deepcopy(embedder.module).cpu(), feed, size)
+    module = Fed(deepcopy(embedder.module).cpu(), feed, size).eval()
     free = ("batch",) if feed.resize else ("batch", "height", "width")
     notes = {
         "preprocessing": json.dumps(feed.description(size)),

@@ -1,13 +1,11 @@
 """A module as an ONNX graph that takes images the way its consumer feeds them."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins._utils import UserError
 from lreid_plugins.data.loading.augment import MEAN, STD, normalise
 
 
@@ -73,34 +71,3 @@ class Fed(nn.Module):
         weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, -0.5 * (x - 1) * (x - 2) ** 2)
         weights = weights * (x < 2)
         return images @ (weights / weights.sum(0))
-
-
-def runtime() -> Any:
-    try:
-        import onnx  # noqa: F401
-        import onnxruntime
-        import onnxscript  # noqa: F401  (torch's exporter needs it)
-    except ImportError as error:
-        raise UserError('ONNX needs the extra: pip install ".[onnx]" in the checkout.') from error
-    return onnxruntime
-
-
-def traced(module: nn.Module, example: Tensor, name: str, free: tuple[str, ...]) -> Any:
-    """The model's proto. `free` names the leading axes that may have any length."""
-    runtime()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The exporter warns about its own internals.
-        program = torch.onnx.export(
-            module.eval(),
-            (example,),
-            input_names=[name],
-            output_names=["features"],
-            dynamic_shapes=({axis: torch.export.Dim(own) for axis, own in enumerate(free)},),
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    model = program.model_proto
-    for node in model.graph.node:  # These hold stack traces, with the paths of this machine.
-        del node.metadata_props[:]
-    return model

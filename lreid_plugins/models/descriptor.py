@@ -26,13 +26,19 @@ def describe(stages: tuple[Tensor, ...]) -> Tensor:
     parts = []
     for feature_map, stripes in zip(stages, STRIPES, strict=False):
         rows = _means(feature_map.mean(3), stripes)
-        roots = rows.sign() * rows.abs().sqrt()
+        roots = (rows.sign() * rows.abs().sqrt()).detach()
+        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+            bounded = rows * (rows.abs() + 1e-3).rsqrt()  # The root's own slope is infinite at 0.
+            roots = roots + (bounded - bounded.detach())
         parts.append(F.normalize(_means(roots.mT, STAGE_WIDTH // roots.shape[2]).flatten(1)))
     return torch.cat(parts, 1)
 
 
 class StageDescriptor(nn.Module):
     """From images to the stripes of `model`'s first three stages, which `scatter` works on."""
+
+    of = staticmethod(describe)
+    """The same from a pass that was already made: `StageDescriptor.of(output.stages)`."""
 
     def __init__(self, model: ReIDModel) -> None:
         super().__init__()

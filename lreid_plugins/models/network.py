@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError
-from lreid_plugins.config.settings import DataSettings
+from lreid_plugins.config.settings import DataSettings, ModelSettings
 from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.models.stages import recording, stage_modules
 
@@ -199,6 +199,8 @@ class ReIDModel(nn.Module):
         """A method may set a module here, from the feature map to `width` values."""
         self.image_size = DataSettings().image_size
         """The trainer sets it to its own."""
+        self.built_with: ModelSettings | None = None
+        """What builds it again, if its backbone has a name."""
 
     @property
     def num_identities(self) -> int:

@@ -92,6 +92,11 @@ class KRKC(StrategyPlugin):
         self.has_memory, self.merged = bool(self.stores), False
         if self.has_memory:
             self.memory.train().load_state_dict(self.current_domain.model.state_dict())
+        # A store was drawn with replacement, and may hold a person several times.
+        self.distinct = [
+            (~(people[:, None] == people).tril(-1).any(1)).nonzero()[:, 0].tolist()
+            for _, people in self.stores
+        ]
 
     def losses(self, step: TrainStep) -> dict[str, Tensor]:
         working, labels = step.output, step.labels
@@ -131,10 +136,9 @@ class KRKC(StrategyPlugin):
         ) % stores
         images, labels = [], []
         for place, (kept, kept_labels) in enumerate(self.stores):
-            # The store was drawn with replacement, and may hold a person several times.
-            distinct = ~(kept_labels[:, None] == kept_labels).tril(-1).any(1)
-            places = distinct.nonzero()[:, 0]
+            places = torch.tensor(self.distinct[place])
             chosen = places[torch.randperm(len(places))[: int((turns == place).sum())]]
-            images.append(kept[chosen].flatten(0, 1))
-            labels.append(kept_labels[chosen].repeat_interleave(KEPT_EACH))
+            # One by one, since indexing by a CPU tensor would make a GPU wait.
+            images += [kept[person] for person in chosen.tolist()]
+            labels += [kept_labels[person].expand(KEPT_EACH) for person in chosen.tolist()]
         return self.current_domain.augment(torch.cat(images)), torch.cat(labels)

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from lreid_plugins.data.loading.augment import draw_augmentation
 from lreid_plugins.data.loading.sampler import IdentitySampler, check_batch_fits
-from lreid_plugins.data.loading.streams import RAW, load_batch
 from lreid_plugins.evaluation.scoring import numbered
+from lreid_plugins.training.feeding import Feeder
 
 
 class IdentityBatches:
@@ -23,7 +25,8 @@ class IdentityBatches:
             train = train.model_copy(update={"identities_per_batch": people})
         if strategy.train_epochs:
             check_batch_fits(strategy.experience.name, len(set(labels)), train)
-        self.clock, self.dataset = strategy.clock, strategy.adapted_dataset.with_transforms(RAW)
+        self.clock, self.reid = strategy.clock, strategy.reid
+        self.feeder = Feeder(strategy.adapted_dataset, strategy.device, self.reid.compute.ranks)
         step = self.clock.train_exp_counter
         own = [label for part in strategy.experience.parts for label in part.labels]
         records = [record for part in strategy.experience.parts for record in part.records]
@@ -44,6 +47,12 @@ class IdentityBatches:
         first = self.clock.train_exp_iterations
         for iteration in range(first, first + self.length):
             chosen = self.sampler.batch(iteration)
-            self.indices = [index if index < self._own else -1 for index in chosen]
-            """Of the batch under way, among the domain's own images."""
-            yield load_batch(self.dataset, chosen)
+            decoded = self.feeder.decode(chosen)
+            shape = decoded.permute(0, 3, 1, 2).shape
+            with self.reid.keyed("augmentation", "1"):
+                draws = draw_augmentation(shape, self.reid.settings.augment)
+            own = torch.tensor([index if index < self._own else -1 for index in chosen])
+            # For the batch under way: its places among the domain's images, and its first view.
+            *batch, self.indices, self.draws = self.feeder.send(decoded, chosen, own, draws)
+            self.images = batch[0]
+            yield batch

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from lreid_plugins._utils import UserError
 from lreid_plugins.config.settings import TrainSettings
 from lreid_plugins.models.network import Passes, backbone_passes
+from lreid_plugins.models.onnx_engine import Engines
 from lreid_plugins.models.winograd import Winograd
 from lreid_plugins.training.ranks import Ranks
 from lreid_plugins.training.split_batch import gathered, shared_out
@@ -28,6 +29,23 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_TRIM_THRESHOLD, 1 << 30)
         mallopt(M_MMAP_THRESHOLD, 32 << 20)
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """cuDNN's convolutions round float32 to ten bits by default."""
+    cudnn: Any = torch.backends.cudnn
+    owners = getattr(cudnn, "conv", cudnn), torch.backends.cuda.matmul
+    # torch 2.9 brought new switches, and refuses a mix of them with the old ones.
+    name, off = ("fp32_precision", "ieee") if hasattr(cudnn, "conv") else ("allow_tf32", False)
+    before = [getattr(owner, name) for owner in owners]
+    try:
+        for owner in owners:
+            setattr(owner, name, off)
+        yield
+    finally:
+        for owner, value in zip(owners, before, strict=True):
+            setattr(owner, name, value)
 
 
 def _call(backbone: nn.Module, images: Tensor) -> Tensor:
@@ -48,7 +66,10 @@ def check_can_share(settings: TrainSettings, ranks: Ranks) -> None:
 
 
 class Compute:
-    def __init__(self, settings: TrainSettings, device: torch.device, ranks: Ranks) -> None:
+    def __init__(
+        self, settings: TrainSettings, device: torch.device, ranks: Ranks, engine: str = "torch"
+    ) -> None:
+        self.engines = Engines() if engine == "onnx" else None
         check_can_share(settings, ranks)
         self.settings, self.device, self.ranks = settings, device, ranks
         native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
@@ -72,9 +93,14 @@ class Compute:
             yield
 
     @torch.no_grad()
-    def embed(self, embedder: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    def embed(self, embedder: nn.Module, images: Tensor) -> Tensor:
         """Always in float32, so that scores do not depend on the training's precision."""
-        with backbone_passes(Passes(self._eager)):
+        if self.engines and images.is_cpu:
+            return shared_out(self.ranks, partial(self.engines, embedder), images)
+        with (
+            backbone_passes(Passes(self._eager)),
+            nullcontext() if images.is_cpu else without_tf32(),
+        ):
             return shared_out(self.ranks, embedder, images)
 
     @contextmanager

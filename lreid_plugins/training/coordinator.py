@@ -49,7 +49,7 @@ class Coordinator(SupervisedPlugin):
         if not isinstance(strategy.model, ReIDModel):
             raise UserError("Wrap your network first: lreid_plugins.create_model(network).")
         self.strategy, self.settings, self.seed = strategy, settings, seed
-        self.compute = Compute(settings.train, strategy.device, ranks)
+        self.compute = Compute(settings.train, strategy.device, ranks, settings.eval.engine)
         self.losses = LossLedger(settings.train.ramp)
         self.teacher: Teacher | None = None
         self.learned: list[str] = []
@@ -87,6 +87,10 @@ class Coordinator(SupervisedPlugin):
         if self._current_domain is None:
             raise UserError("current_domain exists only while a domain is being trained.")
         return self._current_domain
+
+    @property
+    def is_mid_domain(self) -> bool:
+        return self._current_domain is not None and self._current_domain.name not in self.learned
 
     @property
     def iterations(self) -> int:

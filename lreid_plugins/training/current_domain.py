@@ -9,12 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
-from lreid_plugins.data.loading.augment import augment, flip_and_crop, normalise
-from lreid_plugins.data.loading.streams import RAW, OrderedBatches, avalanche_dataset, load_batch
+from lreid_plugins._utils.transfer import upload
+from lreid_plugins.data.loading.augment import augment, flip_and_crop
+from lreid_plugins.data.loading.streams import avalanche_dataset
 from lreid_plugins.data.record import Record
 from lreid_plugins.evaluation.scoring import numbered
 from lreid_plugins.models.descriptor import StageDescriptor
-from lreid_plugins.models.network import Embedding, ReIDModel, evaluating
+from lreid_plugins.models.network import Embedding, ReIDModel
+from lreid_plugins.training.feeding import Feeder, OrderedBatches, features_of
+from lreid_plugins.training.ranks import ALONE
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +48,7 @@ class CurrentDomain:
     def labels(self) -> Tensor:
         """Of all its training images, in the order of `batches` and `features`."""
         labels = [label for part in self._strategy.experience.parts for label in part.labels]
-        return torch.tensor(labels, device=self._strategy.device)
+        return upload(torch.tensor(labels), self._strategy.device)
 
     @cached_property
     def cameras(self) -> Tensor:
@@ -60,18 +63,20 @@ class CurrentDomain:
     def _numbered(self, key: Callable[[Record], Hashable]) -> Tensor:
         parts = self._strategy.experience.parts
         numbers = numbered((part.domain.name, key(r)) for part in parts for r in part.records)
-        return torch.from_numpy(numbers).to(self._strategy.device)
+        return upload(torch.from_numpy(numbers), self._strategy.device)
 
     def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         """All its training images once, unaugmented and as uint8, with their labels."""
-        strategy = self._strategy
-        for images, labels, _ in OrderedBatches(strategy.experience.dataset, strategy.eval_mb_size):
-            yield images.to(strategy.device), labels.to(strategy.device)
+        for images, labels, _ in OrderedBatches(
+            self._strategy.reid, self._strategy.experience.dataset
+        ):
+            yield images, labels
 
     def images(self, indices: Tensor) -> Tensor:
         """Some of them, by their places in `labels`."""
-        dataset = self._strategy.experience.dataset.with_transforms(RAW)
-        return load_batch(dataset, indices.tolist())[0].to(self._strategy.device)
+        # Not shared out, since ranks may choose differently where their GPUs round differently.
+        feeder = Feeder(self._strategy.experience.dataset, self._strategy.device, ALONE)
+        return feeder.batch(indices.tolist())[0]
 
     def features(self, embedder: nn.Module | None = None, indices: Tensor | None = None) -> Tensor:
         """A row for each of them or of `indices`, from a module in eval mode.
@@ -85,10 +90,8 @@ class CurrentDomain:
         kept = None if self._strategy.clock.train_exp_iterations else self._descriptors
         if kept is not None and type(embedder) is StageDescriptor and embedder.model is self.model:
             return kept[indices]
-        batches = map(self.images, indices.split(self._strategy.eval_mb_size))
-        embed = self._strategy.reid.compute.embed
-        with evaluating(embedder):
-            return torch.cat([embed(embedder, normalise(images)) for images in batches])
+        dataset = self._strategy.experience.dataset
+        return features_of(self._strategy.reid, embedder, dataset, indices.tolist())
 
     def add_images(self, images: Tensor, labels: Tensor) -> None:
         """Mix stored uint8 images into the batches. Call it in after_train_dataset_adaptation."""

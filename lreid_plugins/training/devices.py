@@ -1,23 +1,79 @@
-"""Choosing the device."""
+"""Choosing the device, and saying why a GPU cannot be used."""
 
+import logging
 import os
+from functools import cache
+from pathlib import Path
 
 import torch
 
 from lreid_plugins._utils import UserError
 
+log = logging.getLogger(__name__)
 
-def resolve_device(name: str | torch.device | None, distributed: bool = False) -> torch.device:
-    """`auto` is the GPU if there is one. Each process of a distributed run takes its own."""
+CHOICES = "Use auto, cpu, cuda or cuda:N."
+
+
+def name_device(name: str | torch.device | None, distributed: bool = False) -> torch.device:
+    """`auto` is the GPU if there is one. Each process of a distributed run takes its own.
+
+    It starts no GPU context, which would hold memory in a process that only hands out work.
+    """
     if name is None or name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+        if name == "cpu":
+            _warn_about_an_idle_gpu()
     if distributed and str(name) == "cuda":
         name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     try:
         device = torch.device(name)
+    except RuntimeError as error:
+        raise UserError(f"The device {str(name)!r} is not available here. {CHOICES}") from error
+    if device.type == "cuda" and (cause := _obstacle(device.index or 0)):
+        raise UserError(f"The device {str(name)!r} is not available here: {cause}")
+    return device
+
+
+def resolve_device(name: str | torch.device | None, distributed: bool = False) -> torch.device:
+    """As `name_device`, and it is tried."""
+    device = name_device(name, distributed)
+    try:
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise UserError(
-            f"The device {str(name)!r} is not available here. Use auto, cpu, cuda or cuda:N."
-        ) from error
+        advice = CHOICES
+        if device.type == "cuda":
+            advice = (
+                f"torch {torch.__version__} says: {str(error).splitlines()[0]}. Free the GPU, "
+                "install a torch that is built for it, or pass --device cpu."
+            )
+        raise UserError(f"The device {str(device)!r} is not available here. {advice}") from error
     return device
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
+def _obstacle(index: int) -> str | None:
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} is built without CUDA. Install a CUDA build."
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
+    note = "" if hidden is None else f" CUDA_VISIBLE_DEVICES is {hidden!r}."
+    if not torch.cuda.is_available():
+        try:
+            torch.cuda.init()  # It fails with the driver's own reason.
+        except (RuntimeError, AssertionError) as error:
+            note = f" It says: {str(error).splitlines()[0]}{note}"
+        return f"torch {torch.__version__} finds no GPU that it can use.{note}"
+    count = torch.cuda.device_count()
+    return f"the last GPU is cuda:{count - 1}.{note}" if index >= count else None
+
+
+def _has_nvidia_card() -> bool:
+    return any(Path("/dev").glob("nvidia[0-9]*"))
+
+
+@cache
+def _warn_about_an_idle_gpu() -> None:
+    if _has_nvidia_card() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        log.warning("This machine has a GPU, but the CPU is used: %s", _obstacle(0))

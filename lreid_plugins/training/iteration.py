@@ -33,7 +33,7 @@ class TrainStep:
     @cached_property
     def indices(self) -> Tensor:
         """Each image's place in `current_domain.labels`; −1 for one that a method added."""
-        return self.labels.new_tensor(self._reid.batches.indices)
+        return self._reid.batches.indices
 
     @property
     def cameras(self) -> Tensor:
@@ -91,8 +91,11 @@ class Iteration:
 
     def _standard_augmentation(self, images: Tensor) -> Tensor:
         self._views += 1  # A method that asks for two views gets two different ones.
+        is_drawn = self._views == 1 and images is self.raw_images is self.reid.batches.images
         with self.reid.keyed("augmentation", str(self._views)):
-            return augment(images, self.reid.settings.augment)
+            return augment(
+                images, self.reid.settings.augment, self.reid.batches.draws if is_drawn else None
+            )
 
     def _method_augmentation(self, method: Any, standard: Any, images: Tensor) -> Tensor:
         with self.reid.keyed(method.name, "augment"):

@@ -17,16 +17,13 @@ NETWORK = "model"
 def build_optimizer(settings: TrainSettings, device: torch.device) -> Optimizer:
     """An optimiser that is still empty: `regroup` fills it."""
     groups = [{"params": [], "name": NETWORK}]
-    shared: dict[str, Any] = {
-        "lr": settings.lr,
-        "weight_decay": settings.weight_decay,
-        "fused": device.type in ("cpu", "cuda"),
-    }
+    shared: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
     if settings.optimizer == "sgd":
-        # Fused SGD cannot take parameters that join later, as new heads do.
-        return torch.optim.SGD(groups, momentum=0.9, **shared | {"fused": False})
+        # Fused SGD cannot take parameters that join later, as new heads do. With `fused` left
+        # unset, torch takes its foreach path on a GPU.
+        return torch.optim.SGD(groups, momentum=0.9, **shared)
     adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    return adam(groups, **shared)
+    return adam(groups, fused=device.type in ("cpu", "cuda") or None, **shared)
 
 
 def regroup(

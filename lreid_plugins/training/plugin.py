@@ -59,7 +59,7 @@ class StrategyPlugin(SupervisedPlugin):
     """Of PARTS. Two methods that replace the same part do not stack.
 
     A readout takes over the test feature and leaves the others' training as it is. Its callbacks
-    come after theirs. Alone, it trains no network.
+    come after theirs. Alone, it trains no network unless it declares `loss_names`.
     """
     per_domain_state: ClassVar[str] = ""
     """The attribute, if any, that maps each learned domain's name to a dict of tensors.
@@ -217,7 +217,7 @@ def is_readout(plugin: Any) -> bool:
 
 
 def trains_network(methods: Sequence[StrategyPlugin]) -> bool:
-    return not methods or not all(map(is_readout, methods))
+    return not methods or any(method.loss_names or not is_readout(method) for method in methods)
 
 
 def learns_at_once(methods: Sequence[StrategyPlugin]) -> bool:

@@ -73,6 +73,9 @@ class Ranks:
     def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
         self._in_place(tensors, lambda flat: dist.broadcast(flat, 0))
 
+    def add_up(self, tensors: Iterable[Tensor]) -> None:
+        self._in_place(tensors, dist.all_reduce)
+
     def average(self, tensors: Iterable[Tensor]) -> None:
         self._in_place(tensors, lambda flat: dist.all_reduce(flat.div_(self.count)))
 

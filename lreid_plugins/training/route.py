@@ -12,10 +12,10 @@ from lreid_plugins._utils import UserError
 from lreid_plugins.config.layers import build_settings, over_recipe
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.loading.augment import normalise
-from lreid_plugins.data.loading.streams import OrderedBatches
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.training.batches import IdentityBatches
 from lreid_plugins.training.coordinator import Coordinator
+from lreid_plugins.training.feeding import OrderedBatches
 
 StrategyT = TypeVar("StrategyT")
 
@@ -30,7 +30,7 @@ class ReIDRoute(SupervisedTemplate):
         self.dataloader = self.reid.batches = IdentityBatches(self)
 
     def make_eval_dataloader(self, **kwargs: Any) -> None:
-        self.dataloader = OrderedBatches(self.adapted_dataset, self.eval_mb_size)
+        self.dataloader = OrderedBatches(self.reid, self.adapted_dataset)
 
     def forward(self) -> Tensor:
         """Logits in training, and test features in evaluation."""
@@ -78,8 +78,7 @@ def adapt_strategy(
     if asked != size:
         warnings.warn(
             f"train_mb_size is now {size}, not {asked}: batches are P×K. Choose their size with "
-            "the "
-            "settings train.identities_per_batch and train.images_per_identity.",
+            "the settings train.identities_per_batch and train.images_per_identity.",
             stacklevel=2,
         )
     strategy.__class__ = type(type(strategy).__name__, (ReIDRoute, type(strategy)), {})

@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.modules._functions import SyncBatchNorm
 from torch.overrides import TorchFunctionMode
 
 from lreid_plugins.training.ranks import Ranks
@@ -97,6 +98,9 @@ class _WholeBatch(TorchFunctionMode):
         momentum: float,
         eps: float,
     ) -> Tensor:
+        if rows.is_cuda:  # It keeps no float32 copies of the activations, as the lines below do.
+            statistics = weight, bias, running_mean, running_var, eps, momentum
+            return SyncBatchNorm.apply(rows, *statistics, dist.group.WORLD, len(self.sizes))
         share, values = self.sizes[self.own] / sum(self.sizes), rows.float()
         # In float64, since the variance is a small difference of these moments.
         own_var, own_mean = (

@@ -3,19 +3,15 @@
 import logging
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.data.loading.streams import (
-    RAW,
     DomainExperience,
     LabelledImages,
     avalanche_dataset,
-    load_batch,
 )
 from lreid_plugins.models.descriptor import StageDescriptor
-from lreid_plugins.models.network import evaluating
+from lreid_plugins.training.feeding import features_of
 from lreid_plugins.training.linking import Links, link_site
 
 log = logging.getLogger(__name__)
@@ -32,21 +28,17 @@ class Linker:
         self.descriptors: Tensor | None = None
 
     def links(self, site: LabelledImages) -> Links:
-        images, reid = avalanche_dataset(site, site.labels).with_transforms(RAW), self.reid
-        module = StageDescriptor(reid.model)
+        images, module = avalanche_dataset(site, site.labels), StageDescriptor(self.reid.model)
 
         def describe(places: Tensor) -> Tensor:
-            parts = places.split(reid.settings.eval.batch_size)
-            batches = (load_batch(images, p.tolist())[0].to(reid.compute.device) for p in parts)
-            rows = torch.cat([reid.compute.embed(module, normalise(batch)) for batch in batches])
+            rows = features_of(self.reid, module, images, places.tolist())
             if self.keep and len(site) <= MAX_KEPT:
                 if self.descriptors is None:
                     self.descriptors = rows.new_empty(len(site), rows.shape[1])
                 self.descriptors[places] = rows
             return rows
 
-        with evaluating(module):
-            return link_site(site.domain, describe)
+        return link_site(site.domain, describe)
 
     def labelled(self, experience: DomainExperience) -> DomainExperience:
         """With labels that go on from the model's."""

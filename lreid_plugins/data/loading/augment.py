@@ -1,9 +1,17 @@
-"""Normalising and augmenting whole batches, on whatever device they are on."""
+"""Normalising and augmenting whole batches, on whatever device they are on.
+
+Random draws come from torch's CPU generator, so every device gets the same. They are one small
+table, which can travel to the device with its batch.
+"""
+
+from collections.abc import Sequence
+from functools import cache
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lreid_plugins._utils.transfer import upload
 from lreid_plugins.config.settings import AugmentSettings
 
 MEAN = (0.485, 0.456, 0.406)
@@ -15,53 +23,87 @@ ERASE_TRIES = 20
 COLOUR_SPREADS = (0.25, 0.08, 0.08, 0.08, 0.2, 0.25)
 
 
-def _per_channel(values: tuple[float, ...], like: Tensor) -> Tensor:
-    return torch.tensor(values, device=like.device).view(3, 1, 1)
+@cache
+def _kept_statistics(device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return upload(torch.tensor([MEAN, STD], device="cpu"), device)
+
+
+def _mean_and_deviation(device: torch.device) -> Tensor:
+    on_host = device.type == "cpu"
+    return (torch.tensor([MEAN, STD]) if on_host else _kept_statistics(device)).view(2, 3, 1, 1)
 
 
 def normalise(images: Tensor) -> Tensor:
     """From `images` of RGB values 0 to 255 to the network's input, by ImageNet's statistics."""
-    return (images.float() / 255 - _per_channel(MEAN, images)) / _per_channel(STD, images)
+    mean, deviation = _mean_and_deviation(images.device)
+    return (images.float() / 255 - mean) / deviation
+
+
+def draw_augmentation(shape: Sequence[int], settings: AugmentSettings) -> Tensor:
+    """A row for each image: its flip and crop, then any colours, then any box to erase."""
+    count, _, height, width = shape
+    parts = [_draw_crops(count, settings)]
+    if settings.colour:
+        parts.append(_draw_colours(count, settings.colour))
+    if settings.erase:
+        parts.append(_draw_boxes(count, height, width, settings.erase))
+    return torch.cat(parts, 1)
+
+
+def augment(images: Tensor, settings: AugmentSettings, draws: Tensor | None = None) -> Tensor:
+    """Flip, pad and crop, recolour, normalise, erase."""
+    if draws is None:
+        draws = upload(draw_augmentation(images.shape, settings), images.device)
+    batch = _cropped(images, draws[:, :3], settings.pad)
+    batch = normalise(_recoloured(batch, draws[:, 3:9]) if settings.colour else batch)
+    if not settings.erase:
+        return batch
+    top, bottom, left, right = draws[:, -4:, None, None, None].unbind(1)
+    rows, columns = (torch.arange(size, device=images.device) for size in images.shape[2:])
+    erased = (
+        (rows[:, None] >= top) & (rows[:, None] < bottom) & (columns >= left) & (columns < right)
+    )
+    # The published pipeline fills with the raw mean although the image is already normalised.
+    return torch.where(erased, _mean_and_deviation(images.device)[0], batch)
 
 
 def flip_and_crop(images: Tensor, settings: AugmentSettings) -> Tensor:
-    """uint8 in and out. Draws come from torch's CPU generator, so every device gets the same."""
-    count, _, height, width = images.shape
-    pad = settings.pad
-    flipped = torch.rand(count, 1) < settings.flip
-    rows = torch.randint(2 * pad + 1, (count, 1)) + torch.arange(height)
-    columns = torch.randint(2 * pad + 1, (count, 1)) + torch.arange(width)
-    columns = torch.where(flipped, columns.flip(1), columns)
-    padded = F.pad(images, (pad, pad, pad, pad)).permute(0, 2, 3, 1)
-    cropped = padded[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]]
-    return cropped.permute(0, 3, 1, 2)
+    """uint8 in and out."""
+    return _cropped(images, upload(_draw_crops(len(images), settings), images.device), settings.pad)
 
 
 def recolour(images: Tensor, strength: float) -> Tensor:
     """Each image as another camera might have shown it. Values of 0 to 255, in and out."""
-    factors = (torch.randn(len(images), 6) * strength * torch.tensor(COLOUR_SPREADS)).exp()
-    exposure, tint, gamma, saturation = factors.to(images.device)[..., None, None].split(
-        (1, 3, 1, 1), dim=1
-    )
+    return _recoloured(images, upload(_draw_colours(len(images), strength), images.device))
+
+
+def _draw_crops(count: int, settings: AugmentSettings) -> Tensor:
+    flipped = torch.rand(count, 1) < settings.flip
+    offsets = [torch.randint(2 * settings.pad + 1, (count, 1)) for _ in range(2)]
+    return torch.cat([flipped, *offsets], 1).float()
+
+
+def _cropped(images: Tensor, draws: Tensor, pad: int) -> Tensor:
+    count, height, width = (torch.arange(images.shape[n], device=images.device) for n in (0, 2, 3))
+    flipped, top, left = draws.long().split(1, dim=1)
+    rows, columns = top + height, left + torch.where(flipped > 0, width.flip(0), width)
+    padded = F.pad(images, (pad, pad, pad, pad)).permute(0, 2, 3, 1)
+    return padded[count[:, None, None], rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
+
+
+def _draw_colours(count: int, strength: float) -> Tensor:
+    return (torch.randn(count, 6) * strength * torch.tensor(COLOUR_SPREADS)).exp()
+
+
+def _recoloured(images: Tensor, factors: Tensor) -> Tensor:
+    exposure, tint, gamma, saturation = factors[..., None, None].split((1, 3, 1, 1), dim=1)
     lit = (images * (exposure * tint / 255)).clamp(max=1).pow(gamma)
     return 255 * lit.mean(1, keepdim=True).lerp(lit, saturation).clamp(0, 1)
 
 
-def augment(images: Tensor, settings: AugmentSettings) -> Tensor:
-    """Flip, pad and crop, recolour, normalise, erase."""
-    count, _, height, width = images.shape
-    batch = flip_and_crop(images, settings)
-    batch = normalise(recolour(batch, settings.colour) if settings.colour else batch)
-    if not settings.erase:
-        return batch
-    # The published pipeline fills with the raw mean although the image is already normalised.
-    erased = _erase_masks(count, height, width, settings.erase, images.device)
-    return torch.where(erased, _per_channel(MEAN, images), batch)
-
-
-def _erase_masks(
-    count: int, height: int, width: int, chance: float, device: torch.device
-) -> Tensor:
+def _draw_boxes(count: int, height: int, width: int, chance: float) -> Tensor:
+    """Top, bottom, left and right. An image that is left whole gets an empty box."""
     area = torch.empty(count, ERASE_TRIES).uniform_(*ERASE_AREA) * height * width
     aspect = torch.empty(count, ERASE_TRIES).uniform_(*ERASE_ASPECT)
     tall, wide = (area * aspect).sqrt().round(), (area / aspect).sqrt().round()
@@ -69,10 +111,9 @@ def _erase_masks(
     first = fits.int().argmax(1, keepdim=True)
     chosen = fits.gather(1, first) & (torch.rand(count, 1) < chance)
 
-    def span(lengths: Tensor, size: int) -> Tensor:
+    def span(lengths: Tensor, size: int) -> list[Tensor]:
         length = lengths.gather(1, first)
         start = (torch.rand(count, 1) * (size - length + 1)).floor()
-        positions = torch.arange(size)
-        return (chosen & (positions >= start) & (positions < start + length)).to(device)
+        return [start, start + length]
 
-    return span(tall, height)[:, None, :, None] & span(wide, width)[:, None, None, :]
+    return torch.cat([*span(tall, height), *span(wide, width)], 1) * chosen

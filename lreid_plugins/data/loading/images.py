@@ -1,12 +1,10 @@
 """Decoding images, and a bounded cache of decoded ones."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from threading import Lock
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, NamedTuple
 
 import numpy as np
 import torch
@@ -17,9 +15,6 @@ from lreid_plugins._utils import UserError
 from lreid_plugins._utils.hashing import content_digest
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.listing import FORMATS
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 MAX_PIXELS = 50_000_000
 MAX_FILE_BYTES = 256 << 20
@@ -97,17 +92,6 @@ def to_tensor(image: Image.Image, size: tuple[int, int]) -> Tensor:
     """3 × H × W uint8, resized bicubically."""
     resized = image.resize((size[1], size[0]), Image.Resampling.BICUBIC)
     return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
-
-
-def in_threads(work: Callable[[T], R], items: Sequence[T], chunk: int = 256) -> Iterator[R]:
-    """`map` on as many threads as torch uses. Pillow decodes without holding the GIL."""
-    threads = torch.get_num_threads()
-    if threads == 1:
-        yield from map(work, items)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(items), chunk):
-            yield from pool.map(work, items[start : start + chunk])
 
 
 class ImageCache:

@@ -1,11 +1,10 @@
 """Domains as an Avalanche scenario."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
-import torch
 from avalanche.benchmarks import CLScenario, EagerCLStream
 from avalanche.benchmarks.scenarios.dataset_scenario import DatasetExperience
 from avalanche.benchmarks.utils import AvalancheDataset, DataAttribute
@@ -17,7 +16,7 @@ from lreid_plugins._utils import UserError
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.augment import normalise
-from lreid_plugins.data.loading.images import ImageCache, in_threads
+from lreid_plugins.data.loading.images import ImageCache
 from lreid_plugins.data.record import Record, identities
 
 RAW = "raw"
@@ -92,29 +91,6 @@ def _joined(parts: Sequence[LabelledImages]) -> AvalancheDataset:
     for other in others:
         dataset = dataset.concat(other)
     return dataset
-
-
-def load_batch(raw_dataset: Any, indices: Sequence[int]) -> list[Tensor]:
-    """uint8 images, labels and task labels."""
-    items = list(in_threads(raw_dataset.__getitem__, indices))
-    images = torch.stack([item[0].permute(1, 2, 0) for item in items]).permute(0, 3, 1, 2)
-    labels = torch.tensor([int(item[1]) for item in items])
-    return [images, labels, torch.zeros_like(labels)]
-
-
-class OrderedBatches:
-    """A data set in its own order. Unlike a DataLoader, it draws no random number."""
-
-    def __init__(self, dataset: AvalancheDataset, batch_size: int) -> None:
-        self.dataset, self.batch_size = dataset.with_transforms(RAW), batch_size
-
-    def __len__(self) -> int:
-        return -(-len(self.dataset) // self.batch_size)
-
-    def __iter__(self) -> Iterator[list[Tensor]]:
-        indices = range(len(self.dataset))
-        for start in indices[:: self.batch_size]:
-            yield load_batch(self.dataset, indices[start : start + self.batch_size])
 
 
 def check_names(names: Sequence[str]) -> None:

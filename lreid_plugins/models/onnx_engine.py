@@ -1,0 +1,109 @@
+"""Running a module in ONNX Runtime on the CPU, in float32 or in 8 bits."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from lreid_plugins._utils import UserError
+from lreid_plugins._utils.threads import in_threads, thread_count
+
+PIXELS_AT_ONCE = 4 * 128 * 64
+"""So few images' activations stay in a core's cache."""
+
+
+def runtime() -> Any:
+    try:
+        import onnx  # noqa: F401
+        import onnxruntime
+        import onnxscript  # noqa: F401  (torch's exporter needs it)
+    except ImportError as error:
+        raise UserError('ONNX needs the extra: pip install ".[onnx]" in the checkout.') from error
+    return onnxruntime
+
+
+def traced(module: nn.Module, example: Tensor, name: str, free: tuple[str, ...]) -> Any:
+    """The model's proto. `free` names the leading axes that may have any length."""
+    runtime()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The exporter warns about its own internals.
+        program = torch.onnx.export(
+            module,
+            (example,),
+            input_names=[name],
+            output_names=["features"],
+            dynamic_shapes=({axis: torch.export.Dim(own) for axis, own in enumerate(free)},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:  # These hold stack traces, with the paths of this machine.
+        del node.metadata_props[:]
+    return model
+
+
+def graph_of(module: nn.Module, size: Sequence[int]) -> bytes:
+    return traced(module, torch.zeros(2, 3, *size), "images", ("batch",)).SerializeToString()
+
+
+def quantised(graph: bytes, calibration: Tensor) -> bytes:
+    """With the convolutions, and what lies between them, in 8 bits. The readout stays in 32."""
+    import onnx
+    from onnxruntime import quantization
+
+    model = onnx.load_from_string(graph)
+    last = max((n for n, node in enumerate(model.graph.node) if node.op_type == "Conv"), default=0)
+    feeds = ({"images": images.contiguous().numpy()} for images in calibration.split(4))
+    with TemporaryDirectory() as folder:
+        quantization.quantize_static(
+            model,
+            file := Path(folder, "int8.onnx"),
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool"],
+            nodes_to_exclude=[node.name for node in model.graph.node[last + 4 :]],
+            per_channel=True,
+            reduce_range=True,  # Without VNNI, a CPU's products of 8-bit weights would overflow.
+            activation_type=quantization.QuantType.QUInt8,
+        )
+        return file.read_bytes()
+
+
+class Engine:
+    """Each thread takes a few whole images, which is faster than all sharing each layer."""
+
+    def __init__(self, graph: bytes) -> None:
+        options = runtime().SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        self.session = runtime().InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+    def __call__(self, images: Tensor) -> Tensor:
+        fitting = PIXELS_AT_ONCE // images[0, 0].numel()
+        count = max(1, min(fitting, len(images) // thread_count()))
+        pieces = [piece.numpy() for piece in images.split(count)]
+        return torch.from_numpy(np.concatenate(list(in_threads(self._run, pieces))))
+
+    def _run(self, images: NDArray[Any]) -> NDArray[Any]:
+        return self.session.run(None, {"images": np.ascontiguousarray(images)})[0]
+
+
+class Engines:
+    """For modules whose weights change: a module is traced again when they have."""
+
+    def __init__(self) -> None:
+        self._known: dict[Any, Engine] = {}
+
+    def __call__(self, module: nn.Module, images: Tensor) -> Tensor:
+        tensors = (*module.parameters(), *module.buffers())
+        key = type(module), images.shape[1:], tuple(tensor.sum().item() for tensor in tensors)
+        if key not in self._known:
+            self._known = dict(list(self._known.items())[-1:])  # A model and the one before it.
+            self._known[key] = Engine(graph_of(module, images.shape[2:]))
+        return self._known[key](images)

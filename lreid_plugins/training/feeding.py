@@ -1,0 +1,67 @@
+"""From a data set's indices to a batch on the device."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lreid_plugins._utils.threads import in_threads
+from lreid_plugins._utils.transfer import upload_together
+from lreid_plugins.data.loading.augment import normalise
+from lreid_plugins.data.loading.streams import RAW
+from lreid_plugins.models.network import evaluating
+from lreid_plugins.training.ranks import Ranks
+
+
+class Feeder:
+    """All ranks ask for the same batches. Each image is decoded, and cached, by one of them."""
+
+    def __init__(self, dataset: Any, device: torch.device, ranks: Ranks) -> None:
+        self.dataset, self.device, self.ranks = dataset.with_transforms(RAW), device, ranks
+        self.labels = dataset.targets
+
+    def decode(self, indices: Sequence[int]) -> Tensor:
+        """N × H × W × 3, with zeros where another rank has the image."""
+        own = [n for n, index in enumerate(indices) if index % self.ranks.count == self.ranks.index]
+        # A rank that has none of them still needs their size.
+        items = list(in_threads(self.dataset.__getitem__, [indices[n] for n in own or [0]]))
+        decoded = torch.stack([item[0].permute(1, 2, 0) for item in items])
+        if len(own) == len(indices):
+            return decoded
+        whole = decoded.new_zeros(len(indices), *decoded.shape[1:])
+        whole[own] = decoded[: len(own)]
+        return whole
+
+    def send(self, decoded: Tensor, indices: Sequence[int], *more: Tensor) -> list[Tensor]:
+        """uint8 images, labels, task labels and `more`, in one copy."""
+        labels = torch.tensor([int(self.labels[index]) for index in indices])
+        parts = decoded, labels, torch.zeros_like(labels), *more
+        images, *rest = upload_together(parts, self.device)
+        self.ranks.add_up([images])
+        return [images.permute(0, 3, 1, 2), *rest]
+
+    def batch(self, indices: Sequence[int]) -> list[Tensor]:
+        return self.send(self.decode(indices), indices)
+
+
+class OrderedBatches:
+    """Images in a given order. Unlike a DataLoader, it draws no random number."""
+
+    def __init__(self, reid: Any, dataset: Any, indices: Sequence[int] | None = None) -> None:
+        self.feeder = Feeder(dataset, reid.compute.device, reid.compute.ranks)
+        self.indices = range(len(dataset)) if indices is None else indices
+        self.batch_size = reid.strategy.eval_mb_size
+
+    def __len__(self) -> int:
+        return -(-len(self.indices) // self.batch_size)
+
+    def __iter__(self) -> Iterator[list[Tensor]]:
+        for start in range(0, len(self.indices), self.batch_size):
+            yield self.feeder.batch(self.indices[start : start + self.batch_size])
+
+
+def features_of(reid: Any, module: nn.Module, dataset: Any, indices: Sequence[int]) -> Tensor:
+    batches = OrderedBatches(reid, dataset, indices)
+    with evaluating(module):
+        return torch.cat([reid.compute.embed(module, normalise(batch[0])) for batch in batches])
