@@ -12,8 +12,7 @@ import sys
 import numpy as np
 
 import lreid_plugins as lp
-from lreid_plugins.reporting.table import Measure, Table
-from lreid_plugins.reporting.tables import paired_difference
+from lreid_plugins.reporting.table import Measure, Table, paired_difference
 
 PAIRS = [("aka", other) for other in ("lwf", "crl", "spd")]
 PAIRS += [(method, "sft") for method in ("aka", "lwf", "crl", "spd")]

@@ -43,6 +43,7 @@ from .plugins.specs import MetricSpec as MetricSpec
 from .reporting.study import Study as Study
 from .reporting.study import load_study as load_study
 from .runs.extension import extend as extend
+from .runs.saving import save_run as save_run
 from .runs.start import resume as resume
 from .runs.start import run as run
 from .store.result import Result as Result

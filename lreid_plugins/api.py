@@ -43,6 +43,7 @@ def create_model(
     recipe: str | None = None,
     seed: int = 0,
     image_size: str | tuple[int, int] | None = None,
+    plugins: Sequence[PluginLike] = (),
     **settings: Any,
 ) -> ReIDModel:
     """A model without heads, which grow in training.
@@ -54,9 +55,10 @@ def create_model(
         recipe: the name of the recipe whose network is built.
         seed: of the random weights.
         image_size: such as "256x128". A ViT is built for it, and any backbone is tried on it.
+        plugins: plugin files that register backbones or recipes.
         settings: those of `model.*`, over the recipe's.
     """
-    registry = Registry()
+    registry = Registry(plugins)
     base = registry.get("recipes", recipe).settings if recipe else {}
     size = {"data.image_size": image_size} if image_size else {}
     if isinstance(backbone, nn.Module):
@@ -66,7 +68,10 @@ def create_model(
         named = {"backbone": backbone} if backbone else {}
         chosen = build_settings(over_recipe(base, size, {"model": named | settings}))
         spec = find_backbone(registry, chosen.model.backbone)
-    return build_model(spec, with_weights_file(chosen), seed)
+    model = build_model(spec, with_weights_file(chosen), seed)
+    if not isinstance(backbone, nn.Module):
+        model.built_with = chosen.model.model_copy(update={"backbone": spec.name})
+    return model
 
 
 def load_domain(source: DomainLike, data_root: PathLike | None = None, **settings: Any) -> Domain:

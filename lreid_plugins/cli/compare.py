@@ -1,6 +1,7 @@
 """`lreid-bench compare`."""
 
 import re
+from datetime import timedelta
 from typing import Any
 
 import click
@@ -36,6 +37,14 @@ def _shard(ctx: click.Context, param: click.Parameter, given: str | None) -> tup
     callback=options.assignments,
     help="Values to try. Each method gets its best on the validation stream.",
 )
+@click.option(
+    "--sweep",
+    metavar="NAME=A,B,C",
+    multiple=True,
+    callback=options.assignments,
+    help="Values to compare. Each gets a row, and all a sensitivity plot.",
+)
+@click.option("--dry-run", is_flag=True, help="Only list the runs, with their time and disk.")
 @click.option("--baseline", help="The row that differences are taken from. Default: sft.")
 @click.option(
     "--jobs",
@@ -48,9 +57,12 @@ def _shard(ctx: click.Context, param: click.Parameter, given: str | None) -> tup
     "--shard", metavar="I/N", callback=_shard, help="Do only every Nth run, for a job array."
 )
 @options.execution
-def command(jobs: int | None, **arguments: Any) -> None:
+def command(jobs: int | None, dry_run: bool, **arguments: Any) -> None:
     """Run several methods and seeds on the same data, and print the tables."""
     refuse_torchrun("torchrun shares out one run. For a study, use --jobs, --shard or --ray.")
+    if dry_run:
+        _show_preview(arguments)
+        return
     if jobs is None:
         jobs = 0 if arguments["ray"] else 1
     study = lp.compare(**arguments, jobs=jobs)
@@ -61,3 +73,20 @@ def command(jobs: int | None, **arguments: Any) -> None:
         click.echo(f"For figures: lreid-bench report {study.results[0].folder.parents[1]}")
     if study.problems:
         raise SystemExit(1)
+
+
+def _show_preview(arguments: dict[str, Any]) -> None:
+    from lreid_plugins.reporting.table import Cell, Table
+    from lreid_plugins.studies.compare import dry_run
+
+    runs = dry_run(**arguments)
+    total = "all", "", sum(run.seconds for run in runs), sum(run.disk_bytes for run in runs)
+    rows: list[list[Cell]] = [
+        [str(path), state, str(timedelta(seconds=round(seconds))), f"{size / 1e6:,.1f}"]
+        for path, state, seconds, size in (*runs, total)
+    ]
+    note = (
+        "Times are for one run after another on this device, without methods' work between "
+        "domains. Nothing was written."
+    )
+    Table("runs", "What is left to do", ["run", "state", "time", "disk (MB)"], rows, [note]).print()

@@ -73,10 +73,21 @@ model = together(
     click.option("--step", type=int, help="Which step's model; 0 is untrained. Default: the last."),
     plugins,
 )
+engine = together(
+    device,
+    click.option("--engine", help="torch or, on a CPU, onnx or onnx-int8 (ONNX Runtime)."),
+    click.option("--calibration", metavar="DIR", help="For onnx-int8: crops like those to come."),
+)
 execution = together(
     data_root,
     device,
     plugins,
+    click.option(
+        "--logger",
+        "loggers",
+        multiple=True,
+        help="wandb, mlflow, text, interactive, or an Avalanche logger as MODULE:NAME.",
+    ),
     click.option(
         "--max-time",
         metavar="TIME",

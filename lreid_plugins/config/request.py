@@ -42,6 +42,7 @@ class Request(BaseModel):
     baseline: str | None = None
     variants: Sequence[Variant] = ()
     grid: dict[str, Any] | None = None
+    sweep: dict[str, Any] | None = None
     file_settings: dict[str, Any] = {}
     settings: dict[str, Any] = {}
 

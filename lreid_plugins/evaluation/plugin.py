@@ -156,6 +156,14 @@ class NamedLosses(PluginMetric):
         ]
 
 
+def check_loggers(loggers: Sequence[Any]) -> None:
+    if any(logger is CSVLogger or isinstance(logger, CSVLogger) for logger in loggers):
+        raise UserError(
+            "Avalanche's CSVLogger has fixed accuracy columns and would write zeros. "
+            "Use TextLogger or TensorboardLogger, or read the plugin's `matrix`."
+        )
+
+
 class ReIDEvaluationPlugin(EvaluationPlugin):
     """mAP, CMC and mINP of each domain, and the lifelong metrics that follow from them.
 
@@ -180,11 +188,7 @@ class ReIDEvaluationPlugin(EvaluationPlugin):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No loggers specified")
             super().__init__(self.retrieval, NamedLosses(), *metrics, loggers=loggers)
-        if any(isinstance(logger, CSVLogger) for logger in self.loggers):
-            raise UserError(
-                "Avalanche's CSVLogger has fixed accuracy columns and would write zeros. "
-                "Use TextLogger or TensorboardLogger, or read the plugin's `matrix`."
-            )
+        check_loggers(self.loggers)
 
     @property
     def matrix(self) -> ScoreMatrix:

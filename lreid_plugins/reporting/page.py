@@ -16,7 +16,8 @@ from matplotlib.figure import Figure
 from lreid_plugins._utils import PathLike, UserError, absolute, expanded, refuse, write_bytes
 from lreid_plugins.data.loading.images import Tile
 from lreid_plugins.reporting import feature_figures, matches, score_figures
-from lreid_plugins.reporting.study import Group, load_study
+from lreid_plugins.reporting.sensitivity import sensitivity
+from lreid_plugins.reporting.study import Group, Study, load_study
 from lreid_plugins.reporting.style import Styles, drawing
 from lreid_plugins.reporting.table import Table
 from lreid_plugins.reporting.tables import data_notes, section_prefix, study_tables, write_tables
@@ -87,10 +88,10 @@ def write_report(
     with drawing(names):
         for index, section in enumerate(sections):
             shown = list(_draw_matches(section, rank)) if rank else []
-            for drawn in (*_draw(section, styles), *shown):
+            for drawn in (*_draw(section, styles), _draw_sweeps(section, study), *shown):
                 stem = folder / FIGURES / f"{section_prefix(index)}{drawn.name}"
                 section.figures += [_save(drawn, stem, section)] if drawn.figure else []
-    write_tables(folder, tables)
+    write_tables(folder, study, tables, published)
     source = (files(__package__) / "page.html.jinja").read_text("utf-8")
     page = Environment(autoescape=True, trim_blocks=True).from_string(source)
     write_bytes(
@@ -99,6 +100,23 @@ def write_report(
     for group in (group for section in sections for group in section.groups) if rank else ():
         note_pictures(RunFolder(group.first.folder), folder)
     return folder / REPORT_PAGE
+
+
+def write_sensitivity(study: Study, folder: Path) -> None:
+    """The one figure that `compare` draws itself."""
+    with drawing(row["method"] for row in study.swept):
+        for index, groups in enumerate(study.sections()):
+            drawn = _draw_sweeps(section := Section(groups, [], []), study)
+            if drawn.figure:
+                _save(drawn, folder / FIGURES / f"{section_prefix(index)}{drawn.name}", section)
+
+
+def _draw_sweeps(section: Section, study: Study) -> Drawn:
+    caption = (
+        "Test scores after the last step, ± one standard deviation where there are several seeds. "
+        "Choosing a value from this figure would be tuning on test data."
+    )
+    return Drawn("sensitivity", "Sensitivity", caption, sensitivity(section.groups, study.swept))
 
 
 def _draw(section: Section, styles: Styles) -> Iterator[Drawn]:

@@ -19,7 +19,7 @@ from lreid_plugins.training.ledger import TOTAL
 Value = Callable[[Result], float | None]
 
 
-def _mean_and_spread(group: Group, value: Value) -> tuple[float, float]:
+def mean_and_spread(group: Group, value: Value) -> tuple[float, float]:
     found = measure(group.by_seed(value).values())
     return (found.value, found.spread or 0.0) if found else (np.nan, 0.0)
 
@@ -38,10 +38,10 @@ def progress(groups: Sequence[Group], styles: Styles) -> Figure:
         for group in groups:
             style = styles.of(group)
             if not group.first.matrix.is_sequence:
-                mean, spread = _mean_and_spread(group, partial(curve, None))
+                mean, spread = mean_and_spread(group, partial(curve, None))
                 axis.errorbar(steps[-1], mean, spread or None, **style)
                 continue
-            means, spreads = np.array([_mean_and_spread(group, partial(curve, t)) for t in steps]).T
+            means, spreads = np.array([mean_and_spread(group, partial(curve, t)) for t in steps]).T
             axis.plot(steps, means, **style)
             axis.fill_between(
                 steps, means - spreads, means + spreads, color=style["color"], alpha=0.15, lw=0
@@ -81,7 +81,7 @@ def matrices(groups: Sequence[Group], styles: Styles) -> Figure:
 def _grid(group: Group, domains: Sequence[str]) -> Any:
     steps = range(group.first.matrix.steps + 1)
     return np.array(
-        [[_mean_and_spread(group, partial(_cell, t, d))[0] for d in domains] for t in steps]
+        [[mean_and_spread(group, partial(_cell, t, d))[0] for d in domains] for t in steps]
     )
 
 
@@ -119,7 +119,7 @@ def tradeoff(groups: Sequence[Group], styles: Styles) -> Figure | None:
     shown = []
     for group in groups:
         (x, x_spread), (y, y_spread) = (
-            _mean_and_spread(group, partial(summary_of, "mAP", name, None))
+            mean_and_spread(group, partial(summary_of, "mAP", name, None))
             for name in ("delta", "unseen")
         )
         if not np.isnan(x + y):

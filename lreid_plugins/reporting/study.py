@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lreid_plugins._utils import PathLike, UserError, digest
-from lreid_plugins.store.records import StudyRecord, Trial
+from lreid_plugins.store.records import StudyRecord, SweptRow, Trial
 from lreid_plugins.store.result import Result, load_result
 from lreid_plugins.store.setups import deciding
 from lreid_plugins.store.study_folder import StudyFolder
@@ -45,6 +45,7 @@ class Study:
     problems: list[str] = field(default_factory=list)
     baseline: str | None = None
     trials: list[Trial] = field(default_factory=list)
+    swept: list[SweptRow] = field(default_factory=list)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each run, step and domain. Labels tell runs that were set up differently."""
@@ -103,7 +104,7 @@ def load_study(*paths: PathLike) -> Study:
 
     A bad run is named in the result's `problems`, and the rest are loaded.
     """
-    problems, baseline, trials = [], None, []
+    problems, baseline, trials, swept = [], None, [], []
     runs: dict[Path, Path] = {}
     for folder in map(StudyFolder, paths):
         record = StudyRecord()
@@ -113,6 +114,7 @@ def load_study(*paths: PathLike) -> Study:
             problems.append(str(error))
         baseline = baseline or record.baseline
         trials += record.trials
+        swept += record.swept
         found = [folder.path / run for run in record.runs] or [r.path for r in folder.runs()]
         runs |= {run.resolve(): run for run in found or [folder.path]}
     loaded = []
@@ -132,4 +134,4 @@ def load_study(*paths: PathLike) -> Study:
         if firsts.setdefault((key, result.seed), result) is not result:
             repeat = f"repeats seed {result.seed} of {result.label}"
             problems.append(f"{result.folder} {repeat}, and is left out.")
-    return Study(list(firsts.values()), problems, baseline, trials)
+    return Study(list(firsts.values()), problems, baseline, trials, swept)

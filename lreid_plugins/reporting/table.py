@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import statistics
 import sys
 from collections.abc import Collection, Sequence
@@ -38,6 +39,17 @@ def measure(values: Collection[float], scale: float = 100) -> Measure | None:
         return None
     spread = scale * statistics.stdev(values) if len(values) > 1 else None
     return Measure(scale * statistics.fmean(values), spread)
+
+
+def paired_difference(own: dict[int, float], other: dict[int, float]) -> Measure | None:
+    """The mean difference over the seeds that both have, and half its 95% t-interval."""
+    from scipy.stats import t
+
+    gaps = [100 * (own[seed] - other[seed]) for seed in own if seed in other]
+    if len(gaps) < 2:
+        return Measure(gaps[0], signed=True) if gaps else None
+    half = float(t.ppf(0.975, len(gaps) - 1)) * statistics.stdev(gaps) / math.sqrt(len(gaps))
+    return Measure(statistics.fmean(gaps), half, signed=True)
 
 
 def percent(value: float | None) -> Measure | None:
@@ -96,24 +108,30 @@ class Table:
             )
         return text.getvalue()
 
-    def latex(self) -> str:
+    def latex(self, label: str | None = None) -> str:
         header, *rows = (
             " & ".join(map(latex_text, row)) + r" \\" for row in (self.columns, *self.texts())
         )
-        return "\n".join(
-            [
-                r"% Needs \usepackage{booktabs}",
-                r"\begin{table*}",
-                r"\centering",
-                rf"\caption{{{latex_text(' '.join([f'{self.title}.', *self.notes]))}}}",
-                rf"\begin{{tabular}}{{l{'r' * (len(self.columns) - 1)}}}",
-                r"\toprule",
-                header,
-                r"\midrule",
-                *rows,
-                r"\bottomrule",
-                r"\end{tabular}",
-                r"\end{table*}",
-                "",
-            ]
-        )
+        caption, columns = " ".join([f"{self.title}.", *self.notes]), "r" * (len(self.columns) - 1)
+        return latex_float(caption, label or self.name, f"l{columns}", [header, r"\midrule", *rows])
+
+
+def latex_float(caption: str, label: str, columns: str, lines: Sequence[str]) -> str:
+    """A table that is wider than the page shrinks to fit."""
+    return "\n".join(
+        [
+            r"% Needs \usepackage{booktabs,graphicx}",
+            r"\begin{table*}",
+            r"\centering",
+            rf"\caption{{{latex_text(caption)}}}",
+            rf"\label{{tab:{label}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\toprule",
+            *lines,
+            r"\bottomrule",
+            r"\end{tabular}}",
+            r"\end{table*}",
+            "",
+        ]
+    )

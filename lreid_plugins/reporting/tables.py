@@ -1,15 +1,15 @@
 """The tables of one run, and of a study."""
 
-import math
-import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain, zip_longest
 from pathlib import Path
 
 from lreid_plugins._utils import unknown, write_bytes
 from lreid_plugins.reporting import published
+from lreid_plugins.reporting.paper_table import MeasuredRow, PaperTable
 from lreid_plugins.reporting.study import Group, Study
-from lreid_plugins.reporting.table import Cell, Measure, Table, measure, percent
+from lreid_plugins.reporting.table import Cell, Table, measure, paired_difference, percent
 from lreid_plugins.store.outputs import TABLES
 from lreid_plugins.store.records import Trial
 from lreid_plugins.store.result import Result
@@ -101,17 +101,6 @@ def run_tables(result: Result) -> list[Table]:
     ]
 
 
-def paired_difference(own: dict[int, float], other: dict[int, float]) -> Measure | None:
-    """The mean difference over the seeds that both have, and half its 95% t-interval."""
-    from scipy.stats import t
-
-    gaps = [100 * (own[seed] - other[seed]) for seed in own if seed in other]
-    if len(gaps) < 2:
-        return Measure(gaps[0], signed=True) if gaps else None
-    half = float(t.ppf(0.975, len(gaps) - 1)) * statistics.stdev(gaps) / math.sqrt(len(gaps))
-    return Measure(statistics.fmean(gaps), half, signed=True)
-
-
 def row_label(group: Group) -> str:
     return f"{group.label} †" if group.first.cost["stores_images"] else group.label
 
@@ -151,6 +140,30 @@ class SectionTables:
             [*self._rows(values), *printed],
             [published.FINAL_NOTE] if printed else [],
         )
+
+    def paper(self) -> PaperTable:
+        names = [name for name in ("seen", "unseen") if name == "seen" or self.first.unseen]
+        values = [partial(score_of, m, domain, None) for domain in self.first.seen for m in METRICS]
+        values += [partial(summary_of, m, name, None) for name in names for m in METRICS]
+        rows = [
+            MeasuredRow(row_label(g), list(map(g.by_seed, values)), g.first.matrix.is_sequence)
+            for g in self.groups
+        ]
+        first, second = (
+            {r[0]: r[2:] for r in published.final_rows(self.standard, m)} for m in METRICS
+        )
+        printed: list[list[Cell]] = []
+        for label, cells in first.items():
+            pairs = zip_longest(cells, second.get(label, ()))
+            printed.append([label, *chain.from_iterable(pairs)][: 1 + len(values)])
+        seeds = " or ".join(map(str, sorted({len(group.results) for group in self.groups})))
+        spread = "One seed." if seeds == "1" else f"Mean ± standard deviation over {seeds} seeds."
+        title = (
+            "mAP and rank-1 (%) after the last step. s̄, ū: mean over the seen, the unseen domains."
+        )
+        notes = [title, spread, *self.notes, *[published.FINAL_NOTE] * bool(printed)]
+        headings = [*self.first.seen, *(_heading(name, self.first) for name in names)]
+        return PaperTable(" ".join(notes), headings, rows, printed)
 
     def first_domain(self, metric: str) -> Table:
         domain, steps = self.first.seen[0], range(1, len(self.first.seen) + 1)
@@ -270,11 +283,17 @@ def section_prefix(index: int) -> str:
     return f"data-{index + 1}-" if index else ""
 
 
-def write_tables(folder: Path, sections: Sequence[Sequence[Table]]) -> None:
+def write_tables(
+    folder: Path, study: Study, sections: Sequence[Sequence[Table]], with_published: bool = False
+) -> None:
+    for index, groups in enumerate(study.sections()):
+        name = f"{section_prefix(index)}paper"
+        paper = SectionTables(groups, bool(study.problems), with_published).paper()
+        write_bytes(folder / TABLES / f"{name}.tex", paper.latex(name).encode())
     for index, tables in enumerate(sections):
         for table in tables:
             stem = folder / TABLES / f"{section_prefix(index)}{table.name}"
             write_bytes(stem.with_suffix(".md"), table.markdown().encode())
-            write_bytes(stem.with_suffix(".tex"), table.latex().encode())
+            write_bytes(stem.with_suffix(".tex"), table.latex(stem.name).encode())
             # The mark at the start makes spreadsheets read the file as UTF-8.
             write_bytes(stem.with_suffix(".csv"), table.csv().encode("utf-8-sig"))

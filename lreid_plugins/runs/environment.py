@@ -8,6 +8,7 @@ import psutil
 import torch
 
 import lreid_plugins
+from lreid_plugins.training.devices import device_name
 
 LIBRARIES = ("torch", "torchvision", "torchreid", "avalanche-lib", "numpy", "pillow")
 
@@ -22,5 +23,5 @@ def environment(device: torch.device) -> dict[str, Any]:
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": f"{psutil.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}",
         "threads": torch.get_num_threads(),
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "device": device_name(device),
     }

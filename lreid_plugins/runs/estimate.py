@@ -15,6 +15,7 @@ from lreid_plugins.data.readers.standard.locate import only
 from lreid_plugins.data.record import identities
 from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.plan import Plan
+from lreid_plugins.training.checkpoint import size_in_bytes
 from lreid_plugins.training.plugin import learns_at_once, trains_network
 from lreid_plugins.training.trainer import ReIDTrainer
 
@@ -24,10 +25,16 @@ WARM_UP, TIMED = 1, 3
 @dataclass(frozen=True)
 class Estimate:
     iterations: int
-    training_seconds: float
+    step_seconds: list[float]
     scoring_seconds: float
     memory_bytes: int
     """The GPU's if the run uses one, and otherwise the process's."""
+    model_bytes: int
+    disk_bytes: int
+
+    @property
+    def training_seconds(self) -> float:
+        return sum(self.step_seconds)
 
 
 class _Stopwatch(SupervisedPlugin):
@@ -71,7 +78,7 @@ def estimate(plan: Plan, device: torch.device) -> Estimate:
     images = images.contiguous(memory_format=torch.channels_last)
     for _ in range(WARM_UP + 1):
         began = time.perf_counter()
-        trainer.reid.compute.embed(embedder, images).cpu()
+        width = trainer.reid.compute.embed(embedder, images).cpu().shape[1]
     per_image = (time.perf_counter() - began) / len(images)
 
     iterations = [
@@ -84,9 +91,20 @@ def estimate(plan: Plan, device: torch.device) -> Estimate:
     scorings = 2 if learns_at_once(plan.methods) else len(seen) + 1
     capacity = ImageCache(settings.data.image_size, settings.data.cache_mb).capacity
     cached = min(capacity, tested) + min(capacity, max(len(domain.train) for domain in seen))
+    steps = [count * (later if index else first) for index, count in enumerate(iterations)]
+    people_in_all = sum(len(identities(domain.train)) for domain in seen)
+    model = (
+        size_in_bytes(trainer.model.backbone.state_dict()) + 4 * trainer.model.width * people_in_all
+    )
+    kept = size_in_bytes([method.state_dict() for method in trainer.reid.methods])
+    features = 2 * width * (sum(len(d.gallery) for d in seen) + 800 * len(plan.data.domains))
+    listed = 70 * (tested + sum(len(domain.train) for domain in seen))
     return Estimate(
         sum(iterations),
-        iterations[0] * first + sum(iterations[1:]) * later,
+        [sum(iterations) * first] if learns_at_once(plan.methods) else steps,
         scorings * tested * per_image,
         memory.bytes + (cached * images[0].numel() if device.type == "cpu" else 0),
+        model,
+        # A model for each scoring, and one to go on from. The trial's methods kept two domains.
+        (scorings + 1) * model + len(seen) * kept // 2 + kept + features + listed,
     )

@@ -52,6 +52,7 @@ def extend(
     plugins: Sequence[PluginLike] = (),
     max_time: float | None = None,
     reuse_edited: bool = False,
+    loggers: Sequence[Any] = (),
     distributed: bool = False,
 ) -> Result:
     """Add domains to a finished run, which needs none of the earlier training images.
@@ -69,6 +70,7 @@ def extend(
         plugins: plugin files, or classes of methods.
         max_time: seconds, after which it stops at the next checkpoint and raises Interrupted.
         reuse_edited: go on with the work of a plugin that was edited since.
+        loggers: wandb, mlflow, text, interactive or MODULE:NAME, or any of Avalanche's loggers.
         distributed: every process of a torchrun launch makes this call, and they share the work.
     """
     launch, output = Launch.of(locals()), output and expanded(output)
@@ -100,8 +102,12 @@ def extend(
     def take_back(folder: RunFolder) -> None:
         _take_back(folder, stored.record, before, state)
 
+    def make_its_own(stage: Path) -> None:
+        take_back(RunFolder(stage))
+        RunFolder(stage).loggers.unlink(missing_ok=True)
+
     if output:
-        copy_run(stored.folder.path, Path(output), lambda stage: take_back(RunFolder(stage)))
+        copy_run(stored.folder.path, Path(output), make_its_own)
     folder = RunFolder(output or run)
     with folder.locked():
         if not output:

@@ -16,6 +16,7 @@ from lreid_plugins.config.settings import SECTIONS, Settings, declared
 from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
 from lreid_plugins.models.factory import build_model, find_backbone, weights_digest
 from lreid_plugins.models.network import ReIDModel
+from lreid_plugins.models.onnx_engine import runtime
 from lreid_plugins.plugins.registry import BUILT_IN, Registry
 from lreid_plugins.runs.environment import environment
 from lreid_plugins.runs.inputs import Data, check_data, facts_of
@@ -89,6 +90,12 @@ class Plan(Outline):
         # A method refuses a network that it cannot work on when it is set up.
         methods = [method.fresh() for method in self.methods]
         ReIDTrainer(model=self.model(False), plugins=methods, settings=self.settings, device="cpu")
+        with staged(path) as stage:
+            self.write_into(RunFolder(stage), path, device)
+
+    def write_into(self, folder: RunFolder, path: Path, device: torch.device) -> None:
+        """`folder` is the stage that is going to become `path`."""
+        methods = self.methods
         record = RunRecord(
             strategy=self.strategy,
             label=self.label,
@@ -106,12 +113,10 @@ class Plan(Outline):
             plugin_files=[str(file) for file in self.registry.plugin_files],
             environment=environment(device),
         )
-        with staged(path) as stage:
-            folder = RunFolder(stage)
-            for checked in (*self.data.seen, *self.data.unseen):
-                StoredSplit.save(checked, self.data.root, path, folder)
-            write_checkpoint(folder.start, {"model": self.model().state_dict()})
-            folder.write_record(record)
+        for checked in (*self.data.seen, *self.data.unseen):
+            StoredSplit.save(checked, self.data.root, path, folder)
+        write_checkpoint(folder.start, {"model": self.model().state_dict()})
+        folder.write_record(record)
 
 
 def with_weights_file(settings: Settings) -> Settings:
@@ -184,6 +189,8 @@ class Planner:
         outline = self.outline(request, label)
         settings = outline.settings
         trains = trains_network(outline.methods)
+        if settings.eval.engine == "onnx":
+            runtime()
         key = digest(settings.data.model_dump(), settings.train.identities_per_batch, trains)
         if key not in self._data:
             listed = outline.loader.load_all(*outline.sources)

@@ -14,6 +14,7 @@ from lreid_plugins._utils import Interrupted, PathLike, TrainingError
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.streams import build_scenario
 from lreid_plugins.evaluation.matrix import Row
+from lreid_plugins.runs.loggers import find_logger
 from lreid_plugins.runs.memory import memory_advice
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
 from lreid_plugins.store.domain_states import DomainStates
@@ -54,11 +55,16 @@ class Launch:
     bars: bool = True
     sharing: Callable[[StoredRun, ReIDTrainer], SharedWork] | None = None
     ranks: Ranks = ALONE
+    loggers: Sequence[Any] = ()
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
         """From the arguments of `run`, `resume`, `extend` or `compare`."""
         given = {k: v for k, v in arguments.items() if k in cls.__dataclass_fields__}
+        if not isinstance(given.setdefault("loggers", ()), list | tuple):
+            given["loggers"] = [given["loggers"]]
+        for logger in given["loggers"]:
+            find_logger(logger)
         if arguments["max_time"] is not None:
             given["deadline"] = time.time() + arguments["max_time"]
         if arguments.get("distributed"):
@@ -67,10 +73,11 @@ class Launch:
 
 
 @contextmanager
-def explained_stops(run: StoredRun) -> Iterator[None]:
+def explained_stops(run: StoredRun, loggers: Sequence[Any] = ()) -> Iterator[None]:
     """Say how to go on, after a stop on request or for lack of memory."""
     words = ["lreid-bench", "resume", str(run.folder.path)]
     words += [word for file in run.registry.plugin_files for word in ("--plugin", str(file))]
+    words += [f"--logger={name}" for name in loggers if isinstance(name, str)]
     command = shlex.join(words)
     try:
         yield

@@ -1,12 +1,14 @@
 """Carrying a run on from wherever its folder stands. Starting, resuming and extending are one."""
 
 import logging
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from lreid_plugins._utils import absolute
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.runs.environment import environment
+from lreid_plugins.runs.loggers import Tracker, started
 from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.process import Launch, RunProcess, explained_stops
 from lreid_plugins.runs.progress import ProgressDisplay
@@ -17,8 +19,11 @@ from lreid_plugins.store.records import Cost
 from lreid_plugins.store.result import Result, load_result
 from lreid_plugins.store.tensorboard import EventLogger
 from lreid_plugins.training.checkpoint import size_in_bytes, without_images, write_checkpoint
+from lreid_plugins.training.devices import device_name
 
 log = logging.getLogger(__name__)
+
+WORK_PER_WRITE = 30
 
 
 def finished_result(run: StoredRun) -> Result | None:
@@ -41,8 +46,10 @@ def finish(run: StoredRun, launch: Launch, checked: Sequence[Domain] = ()) -> Re
 
 def carry_on(run: StoredRun, launch: Launch, checked: Sequence[Domain] = ()) -> Result:
     """The caller holds the lock. `checked` are all the run's domains, if they were just read."""
-    with explained_stops(run):
-        return Runner(run, launch, checked).finish()
+    with explained_stops(run, launch.loggers):
+        runner = Runner(run, launch, checked)
+        with started(launch.loggers, run) as runner.loggers:
+            return runner.finish()
 
 
 class Runner(RunProcess):
@@ -51,6 +58,10 @@ class Runner(RunProcess):
     def __init__(self, run: StoredRun, launch: Launch, checked: Sequence[Domain]) -> None:
         super().__init__(run, launch)
         run.note_revisions()
+        log.info("The device is %s.", device_name(self.device))
+        self._unwritten: tuple[int, int, dict[str, Any]] | None = None
+        self._next_write = 0.0
+        self.loggers: list[Any] = []
         earlier = load_result(self.folder.path) if self.folder.results.exists() else None
         self.matrix = self.record.matrix(earlier.matrix.rows if earlier else {})
         self.sharing = launch.sharing(run, self.trainer) if launch.sharing else None
@@ -69,7 +80,7 @@ class Runner(RunProcess):
 
     def finish(self) -> Result:
         trainer = self.trainer
-        trainer.evaluator.loggers = [EventLogger(self.folder.tensorboard)]
+        trainer.evaluator.loggers = [EventLogger(self.folder.tensorboard), *self.loggers]
         with self.progress.bars:
             if not self.folder.resume_points():
                 self.save()
@@ -79,7 +90,10 @@ class Runner(RunProcess):
             if self.sharing and untouched and self.sharing.take_first_step():
                 log.info("%s: sharing the first domain's training.", self.progress.title)
             self.progress.expect(self._iterations_left())
-            self.train_remaining_steps()
+            try:
+                self.train_remaining_steps()
+            finally:
+                self._write()
         self.folder.prune(self.folder.resume_point(trainer.finished_steps, 0), 1, 0)
         self.launch.ranks.wait_for_all()
         return self._result()
@@ -110,6 +124,15 @@ class Runner(RunProcess):
         state["evaluator"] = None  # results.json has the scores.
         if self.sharing:
             self.sharing.offer_first_step(state)
+        self._unwritten = steps, epochs, state
+        if not epochs or time.monotonic() >= self._next_write:
+            self._write()
+
+    def _write(self) -> None:
+        """The newest checkpoint, which is held in memory until its time comes or the run stops."""
+        if not self._unwritten:
+            return
+        (steps, epochs, state), began = self._unwritten, time.monotonic()
         state = DomainStates(self.folder, self.record).taken_out(state)
         if not epochs:
             plugins = {name: state["plugins"][name] for name in self.record.own_network}
@@ -122,6 +145,9 @@ class Runner(RunProcess):
         self.folder.write_losses(state["losses"])
         write_checkpoint(self.folder.resume_point(steps, epochs), state)
         self.folder.prune(self.folder.resume_point(steps, epochs), 2, self.record.extended_after)
+        self._unwritten, now = None, time.monotonic()
+        pause = self.trainer.settings.train.checkpoint_seconds
+        self._next_write = now + (WORK_PER_WRITE * (now - began) if pause is None else pause)
 
     def _keep_branch_point(self, step: int, state: dict[str, Any]) -> None:
         """Never with stored images, which would then outlast their place in the method's store."""
@@ -132,7 +158,9 @@ class Runner(RunProcess):
 
     def score(self) -> None:
         self.scorer.score(self.trainer)
-        self._result().write()
+        (result := self._result()).write()
+        for tracker in (logger for logger in self.loggers if isinstance(logger, Tracker)):
+            tracker.log_step(result, self.trainer.finished_steps)
         self.scorer.drop_outdated_samples()
 
     def _result(self) -> Result:

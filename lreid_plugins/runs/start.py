@@ -47,6 +47,7 @@ def run(
     resume: bool = False,
     max_time: float | None = None,
     reuse_edited: bool = False,
+    loggers: Sequence[Any] = (),
     distributed: bool = False,
 ) -> Result:
     """Learn the domains in turn, and score them all after each step.
@@ -67,6 +68,7 @@ def run(
         plugins: plugin files, or classes of methods.
         max_time: seconds, after which it stops at the next checkpoint and raises Interrupted.
         reuse_edited: go on with the work of a plugin that was edited since.
+        loggers: wandb, mlflow, text, interactive or MODULE:NAME, or any of Avalanche's loggers.
         distributed: every process of a torchrun launch makes this call, and they share the work.
     """
     arguments = dict(locals())
@@ -105,7 +107,7 @@ def dry_run(config: PathLike | None, **arguments: Any) -> Estimate:
 
 
 def _outline(request: Request) -> tuple[Planner, Outline]:
-    if request.variants or request.seeds or request.grid:
+    if request.variants or request.seeds or request.grid or request.sweep:
         raise UserError("This config describes a study. Run it with `lreid-bench compare`.")
     planner = Planner(registry_for(request.plugins, [request.strategy]))
     outline = planner.outline(request)
@@ -148,6 +150,7 @@ def resume(
     plugins: Sequence[PluginLike] = (),
     max_time: float | None = None,
     reuse_edited: bool = False,
+    loggers: Sequence[Any] = (),
     distributed: bool = False,
 ) -> Result:
     """Go on after the last finished epoch. A finished run is left as it is.
@@ -160,6 +163,7 @@ def resume(
         plugins: plugin files, or classes of methods.
         max_time: seconds, after which it stops at the next checkpoint and raises Interrupted.
         reuse_edited: go on with the work of a plugin that was edited since.
+        loggers: wandb, mlflow, text, interactive or MODULE:NAME, or any of Avalanche's loggers.
         distributed: every process of a torchrun launch makes this call, and they share the work.
     """
     launch = Launch.of(locals())

@@ -30,6 +30,7 @@ class RunFolder:
         self.searches = self.path / "searches"
         self.tensorboard = self.path / "tensorboard"
         self.reports = self.path / "reports.json"
+        self.loggers = self.path / "loggers.json"
         self.losses = self.path / "losses.csv"
 
     def exists(self) -> bool:
@@ -57,6 +58,9 @@ class RunFolder:
 
     def search(self, gallery: Path) -> Path:
         return self.searches / f"{digest(str(gallery.resolve()))}.safetensors"
+
+    def engine(self, fingerprint: str) -> Path:
+        return self.searches / f"engine-{fingerprint}.safetensors"
 
     # A domain's name may be any text, so its files are named by a digest of it.
 
@@ -90,6 +94,7 @@ class RunFolder:
             self.results,
             self.losses,
             self.reports,
+            self.loggers,
             self.searches,
             self.tensorboard,
             self.path / RUN_FILE,

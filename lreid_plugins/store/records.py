@@ -133,6 +133,20 @@ class ResultsRecord(StoredFile):
     environment: dict[str, Any]
 
 
+class LoggersRecord(StoredFile):
+    runs: dict[str, str] = Field(default_factory=dict)
+    """The run's id in each tracking service."""
+
+
+class SweptRow(TypedDict):
+    """One value of a swept setting, for one method."""
+
+    label: str
+    method: str
+    setting: str
+    value: str
+
+
 class Trial(TypedDict):
     """One point of a grid, for one row."""
 
@@ -148,3 +162,4 @@ class StudyRecord(StoredFile):
     runs: list[str] = []
     """What was planned, so that a report can name the runs that are missing."""
     trials: list[Trial] = []
+    swept: list[SweptRow] = []

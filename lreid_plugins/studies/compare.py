@@ -1,31 +1,33 @@
 """A study: variants × seeds on the same data, in one folder."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from lreid_plugins._utils import Interrupted, PathLike, UserError, unknown
-from lreid_plugins.config.layers import flatten, merge
+from lreid_plugins._utils import Interrupted, PathLike, UserError
 from lreid_plugins.config.request import Request, Variant
 from lreid_plugins.data.sources import DomainLike
 from lreid_plugins.plugins.registry import PluginLike
 from lreid_plugins.reporting.study import Study, load_study
 from lreid_plugins.reporting.tables import study_tables, write_tables
-from lreid_plugins.runs.plan import Plan, Planner, check_options_apply, registry_for
+from lreid_plugins.runs.plan import Plan
 from lreid_plugins.runs.process import Launch
 from lreid_plugins.runs.request import make_request
+from lreid_plugins.runs.runner import finished_result
+from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import Trial
 from lreid_plugins.store.staging import is_free
 from lreid_plugins.store.study_folder import StudyFolder
 from lreid_plugins.studies.local_workers import LocalWorkers
 from lreid_plugins.studies.pending import unfinished
+from lreid_plugins.studies.preview import Planned, preview
 from lreid_plugins.studies.ray_workers import RayWorkers
-from lreid_plugins.studies.tuning import Candidate, check_can_choose, points, read_grid, tune
+from lreid_plugins.studies.rows import plan_rows
+from lreid_plugins.studies.tuning import trial_task, tune
 from lreid_plugins.studies.workers import Task, Workers, carry_out
-from lreid_plugins.training.devices import resolve_device
+from lreid_plugins.training.devices import name_device, resolve_device
 
 
 def compare(
@@ -41,6 +43,7 @@ def compare(
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     grid: Mapping[str, Any] | None = None,
+    sweep: Mapping[str, Any] | None = None,
     baseline: str | None = None,
     device: str | None = None,
     output: PathLike | None = None,
@@ -50,6 +53,7 @@ def compare(
     shard: tuple[int, int] | None = None,
     max_time: float | None = None,
     reuse_edited: bool = False,
+    loggers: Sequence[Any] = (),
 ) -> Study:
     """Run each strategy, and each variant, with each seed. Run again, it goes on where it was.
 
@@ -67,6 +71,7 @@ def compare(
         config: a TOML file. Arguments win over it.
         settings: dotted names of settings and of methods' options, as after --set.
         grid: settings with lists of values. Each row gets the best on the validation stream.
+        sweep: settings with lists of values. Each value gets a row, one setting at a time.
         baseline: the label of the row that differences are taken from. Default: sft.
         output: the study's folder. Default: runs/study.
         jobs: runs at once, each in a process of its own. With 0 they run in this one.
@@ -76,99 +81,106 @@ def compare(
         plugins: plugin files, or classes of methods.
         max_time: seconds, after which it stops at the next checkpoint and raises Interrupted.
         reuse_edited: go on with the work of a plugin that was edited since.
+        loggers: wandb, mlflow, text, interactive or MODULE:NAME, or any of Avalanche's loggers.
     """
-    arguments: dict[str, Any] = dict(locals()) | {"seeds": tuple(seeds), "grid": grid or None}
-    arguments["variants"] = tuple(Variant(**variant) for variant in variants)
-    request = make_request(**arguments)
+    arguments = dict(locals())
+    request = _request(arguments)
     launch = Launch.of(arguments | {"device": request.device, "data_root": None})
     workers = _workers(jobs, ray, request.device)
-    folder = StudyFolder(request.output or "runs/study")
-    # In this order, because another shard may be starting the study at this moment.
-    if not is_free(folder.path) and not folder.file.exists():
-        raise UserError(f"{folder.path} already exists and is not a study. Choose another.")
-    request = request.but(recipe=request.recipe or _stored_recipe(folder, request))
-    index, shards = shard or (0, 1)
-    if not 0 <= index <= shards or shards < 1:
-        raise UserError(f"There is no shard {index} of {shards}. Count them from 0 or from 1.")
-    if request.grid and shards > 1:
-        raise UserError("A grid is chosen from all its trials at once. Use --jobs or --ray for it.")
-    rows, seeds = _plan_rows(request), list(dict.fromkeys(request.seeds or [request.seed or 0]))
-
-    def tasks_of(plans: Sequence[Plan]) -> list[Task]:
-        seeded = (replace(plan, seed=seed) for seed in seeds for plan in plans)
-        return [Task(plan, folder.run(plan.label, plan.seed)) for plan in seeded]
-
-    plans = [row[0].plan for row in rows]
+    if workers and not all(isinstance(logger, str | type) for logger in launch.loggers):
+        raise UserError("A logger cannot move to another process. Give its name, or use jobs=0.")
+    work = _Work(request, shard)
+    plans = [row[0].plan for row in work.rows]
     try:
         trials: list[Trial] = []
         if request.grid:
-            _record(folder, tasks_of(plans), request.baseline)
-            plans, trials = tune(rows, seeds[0], folder, launch, workers)
-        planned = tasks_of(plans)
-        tasks = planned[index % shards :: shards]
-        pending = unfinished(tasks, reuse_edited)
-        _record(folder, planned, request.baseline, trials)
+            work.record(work.tasks(plans))
+            plans, trials = tune(work.rows, work.seeds[0], work.folder, launch, workers)
+        planned = work.tasks(plans)
+        pending = unfinished(tasks := planned[work.share], reuse_edited)
+        work.record(planned, trials)
         failures = carry_out(pending, launch, workers)
     except (KeyboardInterrupt, Interrupted) as error:
         raise Interrupted("Stopped, unfinished. To go on, run the same command again.") from error
     study = load_study(*(task.path for task in tasks if task.path not in failures))
-    failed = [f"{path} failed: {message}" for path, message in failures.items()]
-    problems = [*failed, *study.problems]
-    study = replace(study, problems=problems, baseline=request.baseline, trials=trials)
-    if shards == 1:
-        write_tables(folder.path, study_tables(study))
+    problems = [*(f"{path} failed: {why}" for path, why in failures.items()), *study.problems]
+    study = Study(study.results, problems, request.baseline, trials, work.swept)
+    if work.share.step == 1:
+        write_tables(work.folder.path, study, study_tables(study))
+        if work.swept:
+            from lreid_plugins.reporting.page import write_sensitivity  # Slow to import.
+
+            write_sensitivity(study, work.folder.path)
     return study
+
+
+def dry_run(**arguments: Any) -> list[Planned]:
+    """With the arguments of `compare`. After a grid, each row's first point stands for its best."""
+    request = _request(arguments)
+    work, device = _Work(request, arguments.get("shard")), resolve_device(request.device)
+    tried = (c.plan for row in work.rows if len(row) > 1 for c in row)
+    tasks = [trial_task(plan, work.seeds[0], work.folder) for plan in tried]
+    trials = {task.path: task for task in tasks}
+    rows = [row[0].plan for row in work.rows]
+    tasks = [*trials.values(), *work.tasks(rows)[work.share]]
+    # A tuned row's stored run may have any point of the grid.
+    tuned = {row[0].plan.label for row in work.rows if len(row) > 1}
+    known = [t for t in tasks if t.path not in trials and t.plan.label in tuned and t.path.exists()]
+    checked = [task for task in tasks if all(task is not other for other in known)]
+    pending = unfinished(checked, arguments.get("reuse_edited", False), look_only=True)
+    pending += [t for t in known if not finished_result(StoredRun(t.path, t.plan.registry))]
+    return preview(tasks, pending, device)
+
+
+def _request(arguments: Mapping[str, Any]) -> Request:
+    own = {
+        "seeds": tuple(arguments["seeds"]),
+        **{k: arguments[k] or None for k in ("grid", "sweep")},
+    }
+    own["variants"] = tuple(Variant(**variant) for variant in arguments.get("variants", ()))
+    return make_request(**{**arguments, **own})
+
+
+class _Work:
+    """A request's folder, rows and seeds, checked."""
+
+    def __init__(self, request: Request, shard: tuple[int, int] | None) -> None:
+        self.folder = folder = StudyFolder(request.output or "runs/study")
+        # In this order, because another shard may be starting the study at this moment.
+        if not is_free(folder.path) and not folder.file.exists():
+            raise UserError(f"{folder.path} already exists and is not a study. Choose another.")
+        self.request = request.but(recipe=request.recipe or _stored_recipe(folder, request))
+        index, shards = shard or (0, 1)
+        if not 0 <= index <= shards or shards < 1:
+            raise UserError(f"There is no shard {index} of {shards}. Count them from 0 or from 1.")
+        if request.grid and shards > 1:
+            raise UserError("A grid is chosen from all its trials at once. Use --jobs or --ray.")
+        self.share = slice(index % shards, None, shards)
+        self.rows, self.swept = plan_rows(self.request)
+        self.seeds = list(dict.fromkeys(request.seeds or [request.seed or 0]))
+
+    def tasks(self, plans: Sequence[Plan]) -> list[Task]:
+        seeded = (replace(plan, seed=seed) for seed in self.seeds for plan in plans)
+        return [Task(plan, self.folder.run(plan.label, plan.seed)) for plan in seeded]
+
+    def record(self, tasks: Sequence[Task], trials: Sequence[Trial] = ()) -> None:
+        record, tuned = self.folder.record(), {trial["label"] for trial in trials}
+        runs = (task.path.relative_to(self.folder.path).as_posix() for task in tasks)
+        record.runs = list(dict.fromkeys([*record.runs, *runs]))
+        record.baseline = self.request.baseline or record.baseline
+        record.trials = [
+            *(trial for trial in record.trials if trial["label"] not in tuned),
+            *trials,
+        ]
+        record.swept += [row for row in self.swept if row not in record.swept]
+        record.write(self.folder.file)
 
 
 def _workers(jobs: int, ray: str | None, device: str | None) -> Workers | None:
     if ray:
         return RayWorkers(ray, jobs, device)
-    resolve_device(device)
+    name_device(device)
     return LocalWorkers(jobs, device) if jobs else None
-
-
-def _plan_rows(request: Request) -> list[list[Candidate]]:
-    """For each row of the tables, a plan for each point of the grid that applies to it."""
-    listed: Any = request.strategy or ()
-    if not isinstance(listed, Sequence):
-        listed = [listed]
-    strategies = [s for s in listed.split(",") if s.strip()] if isinstance(listed, str) else listed
-    variants = [*(Variant(label="", strategy=s) for s in strategies), *request.variants]
-    if not variants:
-        raise UserError("Name the methods, such as --strategy sft,lwf,aka, or give --config.")
-    planner = Planner(registry_for(request.plugins, [variant.strategy for variant in variants]))
-    grid = read_grid(request.grid)
-    rows = [_candidates(planner, request, variant, grid) for variant in variants]
-    plans = [row[0].plan for row in rows]
-    used = {method.name for plan in plans for method in plan.methods}
-    check_options_apply({**request.settings, **grid}, used, planner.registry)
-    check_can_choose(rows)
-    labels = Counter(plan.label for plan in plans)
-    for label, count in labels.items():
-        if count > 1:
-            raise UserError(f"Two rows are labelled {label!r}. Give each variant its own label.")
-    if request.baseline is not None and request.baseline not in labels:
-        raise unknown("baseline", request.baseline, labels)
-    return rows
-
-
-def _candidates(
-    planner: Planner, request: Request, variant: Variant, grid: Mapping[str, Sequence[Any]]
-) -> list[Candidate]:
-    """The grid leaves out other methods' options, and what the variant sets itself."""
-
-    def asked(point: Mapping[str, Any]) -> Request:
-        return request.but(
-            strategy=variant.strategy,
-            recipe=variant.recipe or request.recipe,
-            settings=merge(request.settings, variant.settings, point),
-        )
-
-    own, names = flatten(variant.settings), {m.name for m in planner.outline(asked({})).methods}
-    check_options_apply(own, names, planner.registry)
-    others = planner.registry.entries("strategies").keys() - names
-    free = {k: v for k, v in grid.items() if k not in own and k.partition(".")[0] not in others}
-    return [Candidate(point, planner.plan(asked(point), variant.label)) for point in points(free)]
 
 
 def _stored_recipe(folder: StudyFolder, request: Request) -> str | None:
@@ -181,13 +193,3 @@ def _stored_recipe(folder: StudyFolder, request: Request) -> str | None:
             if benchmark and record.setup.benchmark == benchmark and record.label not in own:
                 return record.setup.recipe
     return None
-
-
-def _record(
-    folder: StudyFolder, tasks: Sequence[Task], baseline: str | None, trials: Sequence[Trial] = ()
-) -> None:
-    record, tuned = folder.record(), {trial["label"] for trial in trials}
-    runs = [*record.runs, *(task.path.relative_to(folder.path).as_posix() for task in tasks)]
-    record.baseline, record.runs = baseline or record.baseline, list(dict.fromkeys(runs))
-    record.trials = [*(trial for trial in record.trials if trial["label"] not in tuned), *trials]
-    record.write(folder.file)

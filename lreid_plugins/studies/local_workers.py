@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from lreid_plugins.studies.workers import Death, Job
-from lreid_plugins.training.devices import resolve_device
+from lreid_plugins.training.devices import name_device
 
 
 def _end_with_parent() -> None:
@@ -35,7 +35,7 @@ class LocalWorkers:
     def __init__(self, jobs: int, device: str | None) -> None:
         self.jobs = jobs
         self._devices = [device]
-        if str(resolve_device(device)) == "cuda":
+        if str(name_device(device)) == "cuda":
             self._devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
         forks = "forkserver" in multiprocessing.get_all_start_methods()
         self._context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")

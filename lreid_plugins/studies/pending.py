@@ -13,7 +13,7 @@ from lreid_plugins.studies.workers import Task
 log = logging.getLogger(__name__)
 
 
-def unfinished(tasks: Sequence[Task], reuse_edited: bool) -> list[Task]:
+def unfinished(tasks: Sequence[Task], reuse_edited: bool, look_only: bool = False) -> list[Task]:
     started = {}
     for task in tasks:
         try:
@@ -33,7 +33,9 @@ def unfinished(tasks: Sequence[Task], reuse_edited: bool) -> list[Task]:
     for task in tasks:
         stored = started.get(task.path)
         edited = ", ".join(stored.edited_sources()) if stored else ""
-        if edited and not reuse_edited:
+        if edited and not reuse_edited and look_only:
+            log.warning("%s was edited, so %s would run again.", edited, task.path)
+        elif edited and not reuse_edited:
             aside = RunFolder(task.path).set_aside()
             log.warning("%s was edited, so it runs again. Its old run is now %s.", edited, aside)
         elif stored and _is_finished(stored):

@@ -28,16 +28,16 @@ class Candidate(NamedTuple):
     plan: Plan
 
 
-def read_grid(given: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+def read_grid(given: Mapping[str, Any] | None, kind: str = "grid") -> dict[str, list[Any]]:
     """Dotted names and their values, which come as a list or as text with commas."""
     grid = {}
     for name, values in flatten(given or {}).items():
         if isinstance(values, str):
             values = [part.strip() for part in values.split(",") if part.strip()]
         if not isinstance(values, list | tuple) or not values:
-            raise UserError(f"The grid's {name} needs a list of values, such as [0.5, 1, 2].")
+            raise UserError(f"The {kind}'s {name} needs a list of values, such as [0.5, 1, 2].")
         if name.startswith("data.") and name != "data.image_size":
-            raise UserError(f"{name} changes the data that trials are compared on. Use --set.")
+            raise UserError(f"{name} changes the data that rows are compared on. Use --set.")
         grid[name] = list(values)
     return grid
 
@@ -69,7 +69,7 @@ def tune(
     tasks = [[trial_task(c.plan, seed, study) for c in row] if len(row) > 1 else [] for row in rows]
     distinct = list({task.path: task for row in tasks for task in row}.values())
     pending = unfinished(distinct, launch.reuse_edited)
-    failures = carry_out(pending, launch, workers)
+    failures = carry_out(pending, replace(launch, loggers=()), workers)
     plans, trials = [], []
     for row, own in zip(rows, tasks, strict=True):
         scores = [None if task.path in failures else _validation_map(task.path) for task in own]

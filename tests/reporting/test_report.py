@@ -17,7 +17,8 @@ import lreid_plugins as lp
 from lreid_plugins.reporting import published
 from lreid_plugins.reporting.feature_figures import overlap, pair_distances
 from lreid_plugins.reporting.style import Styles, drawing
-from lreid_plugins.reporting.tables import paired_difference, study_tables
+from lreid_plugins.reporting.table import paired_difference
+from lreid_plugins.reporting.tables import study_tables
 from tests.helpers import REPOSITORY, bench
 
 NAMES = ["<script>", "=1+1", "a_b&c%$x^{$"]
