@@ -25,6 +25,7 @@ from torch.utils.data import DataLoader
 from torchreid import data
 
 import lreid_plugins as lp
+from lreid_plugins._utils.transfer import upload
 from lreid_plugins.config.layers import parse_assignment
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.loading.augment import augment
@@ -127,11 +128,11 @@ def bare(bench: Bench, end_turn: Callable[[], None]) -> None:
         for iteration, _ in enumerate(bench.ticks(end_turn)):
             chosen = sampler.batch(iteration)
             raw = torch.stack([cache.get(domain, domain.train[i].path) for i in chosen])
-            inputs = augment(raw.to(device), settings.augment)
+            inputs = augment(upload(raw, device), settings.augment)
             optimizer.zero_grad()
             with compute.training():
                 logits = model(inputs), teacher.outputs(inputs, "batch").logits
-            lwf_loss(*logits, labels[chosen].to(device)).backward()
+            lwf_loss(*logits, upload(labels[chosen], device)).backward()
             optimizer.step()
 
 

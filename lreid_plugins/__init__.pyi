@@ -27,12 +27,15 @@ from .inference.purge import purge as purge
 from .inference.search import search as search
 from .inference.threshold import find_threshold as find_threshold
 from .inference.threshold import pick_threshold as pick_threshold
+from .inference.upgrading import fit_upgrades as fit_upgrades
+from .inference.upgrading import upgrade as upgrade
 from .models.descriptor import StageDescriptor as StageDescriptor
 from .models.discriminant import discriminant as discriminant
 from .models.network import ModelOutput as ModelOutput
 from .models.network import ReIDModel as ReIDModel
 from .models.network import gem as gem
 from .models.parts import PooledFeature as PooledFeature
+from .models.parts import TwoParts as TwoParts
 from .models.parts import fuse as fuse
 from .models.weights import load_weights as load_weights
 from .plugins.hookspecs import hookimpl as hookimpl

@@ -25,7 +25,7 @@ PUBLIC = """
     Study TrainStep TrainingError UserError adapt_strategy compare create_benchmark create_model
     create_strategy evaluate_retrieval extend hookimpl list_names load_domain load_result load_study
     PooledFeature StageDescriptor check_data discriminant embed evaluate export find_threshold fuse
-    gem import_tracks propose_links purge save_run search
+    gem import_tracks propose_links purge save_run search TwoParts fit_upgrades upgrade
     load_weights make_benchmark normalise option pick_threshold report resume run
 """
 

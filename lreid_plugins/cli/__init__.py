@@ -18,8 +18,8 @@ from lreid_plugins.cli.launch import torchrun_rank
 from lreid_plugins.cli.options import warn_about_repeats
 
 UNFINISHED = 75  # EX_TEMPFAIL: try again.
-COMMANDS = """run compare resume extend eval report embed search threshold links export purge
-    data list describe new_plugin"""
+COMMANDS = """run compare resume extend eval report embed search threshold links upgrade
+    export purge data list describe new_plugin"""
 BAD_PATH = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 GROUP_FLAGS = ("-h", "--help", "--version")
 

@@ -30,6 +30,7 @@ DROP_BEYOND_MARGIN = 3
 @click.option(
     "--stored-gallery", is_flag=True, help="Use the gallery features of the domain's own step."
 )
+@click.option("--upgraded", is_flag=True, help="With --stored-gallery: carry them to this model.")
 @click.option(
     "--queries", metavar="DOMAIN", help="With --stored-gallery: new labelled images as queries."
 )
@@ -87,8 +88,9 @@ def _print(found: Assessment) -> None:
 
     conditions = {
         "generated data": found.domain.generated,
-        "re-ranked": found.reranked,
-        "stored gallery": found.stored_gallery,
+        "re-ranked": found.how.reranked,
+        "stored gallery": found.how.stored_gallery,
+        "upgraded": found.how.upgraded,
         "by tracklet": found.domain.by_tracklet,
         "no same-camera rule": not found.domain.has_cameras,
     }

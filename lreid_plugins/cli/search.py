@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import lreid_plugins as lp
+from lreid_plugins._utils import UserError
 from lreid_plugins.cli import options
 
 MAX_PICTURED = 20
@@ -16,7 +17,8 @@ MAX_PICTURED = 20
 @click.command()
 @options.model
 @click.argument("query", type=options.any_path)
-@click.argument("gallery", type=options.any_path)
+@click.argument("gallery", type=options.any_path, required=False)
+@click.option("--stored", metavar="DOMAIN", help="Search this site's stored vectors instead.")
 @click.option(
     "--top", type=click.IntRange(min=1), default=10, help="Matches for each query. Default: 10."
 )
@@ -26,22 +28,27 @@ MAX_PICTURED = 20
 @options.as_json
 def command(
     query: Path,
-    gallery: Path,
+    gallery: Path | None,
+    stored: str | None,
     top: int,
     tracks: bool,
     picture: Path | None,
     as_json: bool,
     **arguments: Any,
 ) -> None:
-    """Rank the images of GALLERY, a folder or a track site, for the image or folder QUERY."""
+    """Rank GALLERY, a folder, a track site or a file of `embed`, for the image or folder QUERY."""
     from lreid_plugins.inference.embedding import list_images
-    from lreid_plugins.inference.search import list_gallery
+    from lreid_plugins.inference.search import is_feature_file, list_gallery
     from lreid_plugins.store.outputs import check_output
 
     if picture:
+        if not gallery or is_feature_file(gallery):
+            raise UserError("--picture needs a gallery of images, not stored vectors.")
         inputs = [*list_images(query), gallery, *list_gallery(gallery)]
         check_output(picture, [*inputs, *map(Path, arguments["plugins"])])
-    found = lp.search(lp.Embedder(**arguments), query, gallery, top=top, tracks=tracks)
+    found = lp.search(
+        lp.Embedder(**arguments), query, gallery, stored=stored, top=top, tracks=tracks
+    )
     if as_json:
         listed = [
             {"query": path, "matches": [_known(match) for match in matches]}

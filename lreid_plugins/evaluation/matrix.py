@@ -18,6 +18,11 @@ class Row:
     validation: dict[str, Cell] = field(default_factory=dict)
     model: str | None = None
     """A digest of the weights that were scored."""
+    stored: dict[str, Cell] = field(default_factory=dict)
+    """The earlier domains, against the galleries of their own steps, upgraded."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value or key != "stored"}
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -77,6 +82,12 @@ class ScoreMatrix:
     def score(self, step: int, domain: str, metric: str = "mAP") -> float | None:
         return (self.rows.get(step, Row()).scores.get(domain) or {}).get(metric)
 
+    def seen_stored(self, metric: str = "mAP") -> float | None:
+        """s̄ after the last step, if no gallery is indexed again after its own step."""
+        row, earlier = self.rows.get(self.steps, Row()), self.learned_by(max(0, self.steps - 1))
+        cells = {**row.scores, **{name: row.stored.get(name) for name in earlier}}
+        return _mean((cells.get(name) or {}).get(metric) for name in self.learned_by(self.steps))
+
     def summary(self, metric: str = "mAP", step: int | None = None) -> dict[str, float | None]:
         """The lifelong metrics after a step (default: the last). What is undefined is None."""
         last = self.steps if step is None else step
@@ -113,8 +124,8 @@ class ScoreMatrix:
             "unseen": list(self.unseen),
             "joint": self.joint,
             "summary": {metric: self.summary(metric) for metric in self.metrics},
-            "untrained": dict(vars(self.rows[0])) if 0 in self.rows else None,
-            "steps": [dict(vars(self.rows.get(t, Row()))) for t in range(1, self.steps + 1)],
+            "untrained": self.rows[0].to_dict() if 0 in self.rows else None,
+            "steps": [self.rows.get(t, Row()).to_dict() for t in range(1, self.steps + 1)],
         }
 
     @classmethod

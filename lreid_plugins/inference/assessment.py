@@ -25,6 +25,7 @@ from lreid_plugins.evaluation.scoring import (
 )
 from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
+from lreid_plugins.runs.upgrades import Upgrades
 from lreid_plugins.store.features import read_arrays
 from lreid_plugins.store.splits import StoredSplit
 
@@ -55,16 +56,20 @@ def find_domain(
     return domain
 
 
-def find_stored_gallery(
-    run: StoredRun, source: str, queries: str | None, data_root: PathLike | None, moved: Any = ()
-) -> Domain:
-    """A seen domain whose gallery is only labels. Its queries are its own, or all of `queries`."""
-    name = source if source in run.setup.domains else named_place(source).name
+def check_has_gallery(run: StoredRun, name: str) -> None:
     if not run.folder.gallery(name).exists():
         stored = [known for known in run.record.seen if run.folder.gallery(known).exists()]
         raise UserError(
             f"No gallery is stored for {name!r}. There are: {', '.join(stored) or 'none'}."
         )
+
+
+def find_stored_gallery(
+    run: StoredRun, source: str, queries: str | None, data_root: PathLike | None, moved: Any = ()
+) -> Domain:
+    """A seen domain whose gallery is only labels. Its queries are its own, or all of `queries`."""
+    name = source if source in run.setup.domains else named_place(source).name
+    check_has_gallery(run, name)
     places = StoredDomains(run, data_root, moved if name == source else [*moved, source])
     if queries is None:
         split, domain = places.restore(name)
@@ -78,18 +83,33 @@ def find_stored_gallery(
     return replace(stored_domain, train=(), query=[*new.train, *new.test], generated=new.generated)
 
 
-def _retrieval(embedder: Embedder, domain: Domain, rerank: bool, stored_gallery: bool) -> Retrieval:
-    """With `stored_gallery`, the gallery's features are those of the domain's own step."""
-    if stored_gallery:
-        gallery = read_arrays(embedder.run.folder.gallery(domain.name))["features"]
-        items = scored_items(domain, domain.gallery)
-        if len(gallery) != items.max() + 1:
-            raise UserError(f"The gallery stored in {embedder.run.folder.path} has another split.")
-        features = np.concatenate([embedder.embed_records(domain, domain.query), gallery[items]])
+def stored_retrieval(embedder: Embedder, domain: Domain, upgraded: bool) -> Retrieval:
+    """The gallery's features are those of the domain's own step."""
+    run, items = embedder.run, scored_items(domain, domain.gallery)
+    if upgraded:
+        gallery = Upgrades(run).gallery(domain.name, embedder.step, embedder.module).numpy()
     else:
-        features = embedder.embed_records(domain, domain.test).numpy()
-    retrieval = domain_retrieval(domain, as_features(features, "test"), embedder.distance)
-    return Reranked(**vars(retrieval)) if rerank else retrieval
+        gallery = read_arrays(run.folder.gallery(domain.name))["features"]
+    queries = embedder.embed_records(domain, domain.query).numpy()
+    if gallery.shape != (items.max() + 1, queries.shape[1]):
+        raise UserError(f"The gallery stored in {run.folder.path} has another split or width.")
+    features = as_features(np.concatenate([queries, gallery[items]]), "test")
+    return domain_retrieval(domain, features, embedder.distance)
+
+
+def _retrieval(embedder: Embedder, domain: Domain, how: "How") -> Retrieval:
+    if how.stored_gallery:
+        retrieval = stored_retrieval(embedder, domain, how.upgraded)
+    else:
+        features = as_features(embedder.embed_records(domain, domain.test).numpy(), "test")
+        retrieval = domain_retrieval(domain, features, embedder.distance)
+    return Reranked(**vars(retrieval)) if how.reranked else retrieval
+
+
+class How(NamedTuple):
+    reranked: bool
+    stored_gallery: bool
+    upgraded: bool
 
 
 class Reranked(Retrieval):
@@ -151,8 +171,7 @@ class ModelScores(NamedTuple):
 @dataclass(frozen=True)
 class Assessment:
     domain: Domain
-    reranked: bool
-    stored_gallery: bool
+    how: How
     models: list[ModelScores]
     skipped_queries: int
     difference: Difference | None
@@ -167,10 +186,8 @@ class Assessment:
         return content
 
 
-def _assess(
-    embedders: Sequence[Embedder], data: Domain, rerank: bool, stored_gallery: bool
-) -> Assessment:
-    found = [_retrieval(embedder, data, rerank, stored_gallery) for embedder in embedders]
+def _assess(embedders: Sequence[Embedder], data: Domain, how: How) -> Assessment:
+    found = [_retrieval(embedder, data, how) for embedder in embedders]
     metrics, first = embedders[0].run.registry.values("metrics"), found[0]
     cells = [score_cell(retrieval, metrics) for retrieval in found]
     models = [
@@ -179,7 +196,7 @@ def _assess(
     ]
     asking = first.identities[: first.queries]
     gap = difference(asking, first.scores, found[1].scores) if len(found) > 1 else None
-    return Assessment(data, rerank, stored_gallery, models, first.scores.skipped_queries, gap)
+    return Assessment(data, how, models, first.scores.skipped_queries, gap)
 
 
 def evaluate(
@@ -189,6 +206,7 @@ def evaluate(
     against: ModelLike | None = None,
     rerank: bool = False,
     stored_gallery: bool = False,
+    upgraded: bool = False,
     queries: str | None = None,
     data_root: PathLike | None = None,
     moved: Sequence[str] = (),
@@ -202,10 +220,13 @@ def evaluate(
         against: the model to take the difference from.
         rerank: use k-reciprocal re-ranking.
         stored_gallery: use the gallery features of the domain's own step.
+        upgraded: with `stored_gallery`, carry those features to this model first.
         queries: with `stored_gallery`, a domain of new labelled images to use as the queries.
         data_root: where the named data sets are now.
         moved: where own domains of the run are now, as NAME=PATH.
     """
+    if upgraded and not stored_gallery:
+        raise UserError("--upgraded goes with --stored-gallery.")
     if queries and not stored_gallery:
         raise UserError("--queries goes with --stored-gallery. Otherwise name them with --domain.")
     embedders = [as_embedder(each) for each in (model, against) if each is not None]
@@ -226,7 +247,7 @@ def evaluate(
             log.warning("%s is not checked. %s", name, " ".join(str(error).splitlines()[:2]))
     if not data:
         raise UserError("No site of the run has test images at hand. Name one with --domain.")
-    return [_assess(embedders, domain, rerank, stored_gallery) for domain in data]
+    return [_assess(embedders, domain, How(rerank, stored_gallery, upgraded)) for domain in data]
 
 
 def testable_sites(run: StoredRun, seen_only: bool) -> list[str]:

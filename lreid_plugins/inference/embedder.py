@@ -15,6 +15,7 @@ from torch import Tensor
 from lreid_plugins._utils import PathLike, UserError, digest, expanded
 from lreid_plugins._utils.hashing import content_digest
 from lreid_plugins._utils.threads import in_threads
+from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.data.loading.images import open_image, read_image, to_rgb, to_tensor
@@ -24,9 +25,11 @@ from lreid_plugins.inference.engines import calibration_images, check_engine, ke
 from lreid_plugins.inference.nearest import pairwise_distances
 from lreid_plugins.models.factory import weights_digest
 from lreid_plugins.models.onnx_engine import Engines
+from lreid_plugins.models.parts import TwoParts
 from lreid_plugins.plugins.registry import PluginLike
 from lreid_plugins.runs.plan import registry_for
 from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.runs.upgrades import lasting
 from lreid_plugins.store.result import last_good_step
 from lreid_plugins.training.devices import resolve_device
 
@@ -74,8 +77,7 @@ class Embedder:
         settings = self.run.settings
         self.image_size: tuple[int, int] = settings.data.image_size
         self.distance: str = settings.eval.distance
-        shape = settings.model.fingerprinted()
-        self.fingerprint = digest(weights_digest(self.module), self.image_size, shape)
+        self.fingerprint = fingerprint_of(weights_digest(self.module), settings)
         """Features can be compared only if they have the same one."""
         self._engine, self.trainer.reid.compute.engines = None, None
         if (engine or settings.eval.engine) != "torch" and self.device.type == "cpu":
@@ -84,7 +86,14 @@ class Embedder:
             if crops is not None:
                 self.fingerprint = digest(self.fingerprint, content_digest(crops.numpy().tobytes()))
             kept = self.run.folder.engine(self.fingerprint)
-            self._engine = kept_engine(self.module, self.image_size, crops, kept)
+            self._engine = kept_engine(lasting(self.module), self.image_size, crops, kept)
+
+    def at(self, step: int) -> "Embedder":
+        """Of another step of the same run."""
+        plugins = [*self.run.registry.plugin_files, *self.run.registry.classes]
+        return Embedder(
+            self.run.folder.path, step, device=str(self.device), plugins=plugins, engine="torch"
+        )
 
     def embed(self, images: Any, *, channels: Channels | None = None) -> Tensor:
         """A row of features for each image.
@@ -117,15 +126,33 @@ class Embedder:
         resized = in_threads(lambda item: to_tensor(read(item), self.image_size), items, size)
         return torch.cat(list(self.embed_resized(resized)))
 
-    def embed_resized(self, images: Iterator[Tensor]) -> Iterator[Tensor]:
-        """From uint8 images of the network's size to features, a batch at a time."""
+    @torch.no_grad()
+    def embed_resized(
+        self, images: Iterator[Tensor], descriptors: list[Tensor] | None = None
+    ) -> Iterator[Tensor]:
+        """From uint8 images of the network's size to features, a batch at a time.
+
+        If the feature has two parts, the first one's outputs are added to `descriptors`.
+        """
         while batch := list(islice(images, self.run.settings.eval.batch_size)):
             pixels = torch.stack([image.permute(1, 2, 0) for image in batch]).permute(0, 3, 1, 2)
             inputs, compute = normalise(pixels.to(self.device)), self.trainer.reid.compute
-            rows = self._engine(inputs) if self._engine else compute.embed(self.module, inputs)
+            rows = (
+                self._engine(inputs)
+                if self._engine
+                else compute.embed(lasting(self.module), inputs)
+            )
+            if isinstance(self.module, TwoParts):
+                if descriptors is not None:
+                    descriptors.append(rows.half().cpu())
+                rows = self.module[1](rows)
             if not (features := rows.flatten(1).cpu()).isfinite().all():
                 raise UserError(f"The model of step {self.step} has diverged. Use an earlier step.")
             yield features
+
+
+def fingerprint_of(weights: str | None, settings: Settings) -> str:
+    return digest(weights, settings.data.image_size, settings.model.fingerprinted())
 
 
 ModelLike = Embedder | PathLike

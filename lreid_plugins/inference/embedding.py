@@ -42,11 +42,13 @@ def embed(model: ModelLike, paths: Paths, output: PathLike | None = None) -> Emb
     if output:
         check_output(expanded(output), images)
     embedder = as_embedder(model)
-    found = embed_readable(embedder, images)
+    descriptors: list[Tensor] = []
+    found = embed_readable(embedder, images, descriptors if output else None)
     if not found.paths:
         raise UserError("None of the images can be read.")
     if output:
         arrays = {"features": found.features.numpy(), "paths": np.array([*map(str, found.paths)])}
+        arrays |= {"descriptors": torch.cat(descriptors).numpy()} if descriptors else {}
         write_feature_file(expanded(output), arrays, embedder.fingerprint)
     return found
 
@@ -65,7 +67,9 @@ def list_images(paths: Paths) -> list[Path]:
     return list(dict.fromkeys(image for path in given for image in within(expanded(path))))
 
 
-def embed_readable(embedder: Embedder, paths: Sequence[Path]) -> Embedded:
+def embed_readable(
+    embedder: Embedder, paths: Sequence[Path], descriptors: list[Tensor] | None = None
+) -> Embedded:
     read: list[Path] = []
     skipped: list[Path] = []
 
@@ -83,5 +87,5 @@ def embed_readable(embedder: Embedder, paths: Sequence[Path]) -> Embedded:
             if image is not None:
                 yield image
 
-    batches = list(embedder.embed_resized(readable()))
+    batches = list(embedder.embed_resized(readable(), descriptors))
     return Embedded(torch.cat(batches) if batches else torch.empty(0), read, skipped)

@@ -147,7 +147,11 @@ def _add_run(found: Purge, run: RunFolder, record: RunRecord, domains: Sequence[
     if set(domains) & set(learned) and (names := " and ".join(record.per_domain_state)):
         found.consequences.append(
             f"In {run.path}, {names} forgets the site in every saved step. Features that were made "
-            "before, stored galleries among them, no longer match those models."
+            "before no longer match those models until they are upgraded."
+        )
+    if record.trains and set(domains) & set(learned[1:]):
+        found.consequences.append(
+            "Upgrade maps that were fitted on the site remain, for the others."
         )
     if not (result and result.finished):
         found.consequences.append(f"{run.path} is unfinished, and cannot resume if it needs them.")

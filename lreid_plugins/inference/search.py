@@ -1,9 +1,9 @@
 """Ranking a gallery against queries. A folder's features are kept for next time."""
 
 import logging
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,13 +11,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lreid_plugins._utils import PathLike, TrainingError, UserError, expanded, seed_for
+from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.manifest import site_manifest
 from lreid_plugins.data.readers.table import read_rows
-from lreid_plugins.evaluation.scoring import numbered
+from lreid_plugins.evaluation.scoring import numbered, scored_items
+from lreid_plugins.inference.assessment import check_has_gallery
 from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
 from lreid_plugins.inference.embedding import Embedded, Paths, embed_readable, list_images
 from lreid_plugins.inference.nearest import nearest, pairwise_distances
+from lreid_plugins.inference.upgrading import step_of, upgraded_features
+from lreid_plugins.runs.upgrades import Upgrades
+from lreid_plugins.store.feature_files import read_feature_file
 from lreid_plugins.store.features import read_arrays, write_arrays
+from lreid_plugins.store.splits import StoredSplit
 
 log = logging.getLogger(__name__)
 
@@ -28,44 +34,84 @@ class Match(NamedTuple):
     distance: float
     camera: str | None = None
     tracklet: str | None = None
+    person: str | None = None
 
 
-Labels = dict[Path, tuple[str | None, str | None]]
-"""Each gallery image's camera and tracklet, where they are known."""
+Labels = Mapping[Path, tuple[str | None, ...]]
+"""Each gallery image's camera, tracklet and person, where they are known."""
 
 
 def search(
-    model: ModelLike, query: Paths, gallery: PathLike, *, top: int = 10, tracks: bool = False
+    model: ModelLike,
+    query: Paths,
+    gallery: PathLike | None = None,
+    *,
+    stored: str | None = None,
+    top: int = 10,
+    tracks: bool = False,
 ) -> dict[Path, list[Match]]:
     """Each query's nearest images, nearest first. A bad image is named in the log, and skipped.
 
     Args:
         model: a run's folder, or an `Embedder` for another step or device.
         query: images, or folders of them.
-        gallery: a folder of images, a track site or a manifest.
+        gallery: a folder of images, a track site, a manifest, or a file that `embed` wrote. One
+            of an earlier step is upgraded.
+        stored: instead, a seen domain whose stored gallery is upgraded. It needs no images.
         top: how many matches for each query.
         tracks: one match for each track, by its mean feature. In a plain folder, each subfolder
             of images is a track.
     """
     if top < 1:
         raise UserError(f"top={top} must be at least 1.")
-    queries, labels = list_images(query), list_gallery(expanded(gallery), tracks)
+    if (gallery is None) == (stored is None):
+        raise UserError("Give either a gallery, or --stored DOMAIN.")
+    queries, place = list_images(query), expanded(gallery or "")
+    labels = list_gallery(place, tracks) if gallery and not is_feature_file(place) else {}
     embedder = as_embedder(model)
     asking = embed_readable(embedder, queries)
-    found = _gallery_features(embedder, list(labels), embedder.run.folder.search(expanded(gallery)))
-    if not (asking.paths and found.paths):
-        raise UserError(f"No image of the {'gallery' if asking.paths else 'query'} can be read.")
-    if tracks:
-        ranked = _by_track(asking.features, found, labels, top, embedder.distance)
+    paths: Sequence[Any]
+    if stored is not None:
+        features, paths, labels = _stored_gallery(embedder, stored)
+    elif is_feature_file(place):
+        arrays = read_feature_file(place)
+        features = upgraded_features(embedder, arrays, step_of(embedder, arrays, None))
+        paths = arrays.get("paths", range(len(features)))
+        labels = {p: (None, str(p.parent)) for p in map(Path, map(str, paths))} if tracks else {}
     else:
-        ranked = nearest(asking.features, found.features, top, embedder.distance)
+        features, paths, _ = _gallery_features(
+            embedder, list(labels), embedder.run.folder.search(place)
+        )
+    if not (asking.paths and len(paths)):
+        raise UserError(f"No image of the {'gallery' if asking.paths else 'query'} can be read.")
+
+    def match(distance: float, row: int) -> Match:
+        return Match(path := Path(str(paths[row])), distance, *labels.get(path, ()))
+
+    if tracks:
+        keys = [own if (own := labels[Path(str(p))])[1] else p for p in paths]
+        ranked = _by_track(asking.features, features, keys, top, embedder.distance)
+    else:
+        ranked = nearest(asking.features, features, top, embedder.distance)
     return {
-        path: [
-            Match(found.paths[row], distance, *labels[found.paths[row]])
-            for distance, row in zip(distances.tolist(), rows.tolist(), strict=True)
-        ]
+        path: list(map(match, distances.tolist(), rows.tolist()))
         for path, distances, rows in zip(asking.paths, *ranked, strict=True)
     }
+
+
+def is_feature_file(gallery: Path) -> bool:
+    return gallery.suffix.lower() == ".npz"
+
+
+def _stored_gallery(embedder: Embedder, name: str) -> tuple[Tensor, list[Path], Labels]:
+    """Its paths are those that the images had, within the site."""
+    check_has_gallery(run := embedder.run, name)
+    domain = StoredSplit.read(run.folder.split(name)).on(Domain(name, root=Path()))
+    _, firsts = np.unique(scored_items(domain, domain.gallery), return_index=True)
+    records = [domain.gallery[place] for place in firsts]
+    labels = {Path(r.path): (r.camera, r.tracklet, r.identity) for r in records}
+    features = Upgrades(run).gallery(name, embedder.step, embedder.module)
+    return features, [Path(record.path) for record in records], labels
 
 
 def list_gallery(gallery: Path, tracks: bool = False) -> Labels:
@@ -86,7 +132,7 @@ def list_gallery(gallery: Path, tracks: bool = False) -> Labels:
             for path in list_images(gallery)
             for within in [tracks and gallery in path.parents[1:]]
         }
-    if tracks and not any(tracklet for _, tracklet in labels.values()):
+    if tracks and not any(own[1] for own in labels.values()):
         raise UserError(
             f"{gallery} shows no tracks. Give a track site, a manifest with a tracklet column, or "
             "a folder with a subfolder for each track."
@@ -95,12 +141,11 @@ def list_gallery(gallery: Path, tracks: bool = False) -> Labels:
 
 
 def _by_track(
-    queries: Tensor, gallery: Embedded, labels: Labels, top: int, distance: str
+    queries: Tensor, gallery: Tensor, keys: Sequence[Hashable], top: int, distance: str
 ) -> tuple[Tensor, Tensor]:
-    keys: list[Hashable] = [labels[path] if labels[path][1] else path for path in gallery.paths]
     track_of = torch.from_numpy(numbered(keys))
     members = track_of.argsort(stable=True).split(track_of.bincount().tolist())
-    features = F.normalize(gallery.features) if distance == "cosine" else gallery.features
+    features = F.normalize(gallery) if distance == "cosine" else gallery
     means = torch.stack([features[rows].mean(0) for rows in members])
     distances, tracks = nearest(queries, means, top, distance)
 

@@ -29,3 +29,13 @@ def fuse(new: nn.Module, old: Mapping[str, Tensor], share: float) -> None:
     for name, tensor in new.state_dict().items():
         if name in old and tensor.is_floating_point():
             tensor.lerp_(old[name], 1 - share)
+
+
+class TwoParts(nn.Sequential):
+    """A test feature as a `descriptor` that lasts, and a `metric` that changes with each domain.
+
+    Stored galleries then hold descriptors, which any later metric can read.
+    """
+
+    def __init__(self, descriptor: nn.Module, metric: nn.Module) -> None:
+        super().__init__(descriptor, metric)

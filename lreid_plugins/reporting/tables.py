@@ -25,10 +25,15 @@ SUMMARY = {
     "forward_transfer": "forward",
 }
 LEGEND = "s̄, ū: mean over the seen, the unseen domains. δ: range of the first domain's score."
+STORED_NOTE = "Stored: each gallery is embedded once, at its own step, and upgraded after that."
 
 
 def summary_of(metric: str, name: str, step: int | None, result: Result) -> float | None:
     return result.matrix.summary(metric, step)[name]
+
+
+def _stored(metric: str, result: Result) -> float | None:
+    return result.matrix.seen_stored(metric)
 
 
 def score_of(metric: str, domain: str, step: int | None, result: Result) -> float | None:
@@ -79,6 +84,8 @@ def run_tables(result: Result) -> list[Table]:
         if cell and cell["skipped_queries"]
     ]
     notes = [f"Queries without a match, left out: {', '.join(skipped)}."] if skipped else []
+    if matrix.rows[matrix.steps].stored and (stored := percent(matrix.seen_stored())):
+        notes.append(f"With stored galleries that are upgraded, s̄ is {stored} mAP.")
     if result.cost["stores_images"]:
         notes.append("This method keeps training images.")
     return [
@@ -126,7 +133,19 @@ class SectionTables:
         tables = [make(metric) for make in (self.final, self.first_domain) for metric in METRICS]
         if len(self.groups) > 1:
             tables.append(self.differences(baseline))
+        if any(group.first.matrix.rows[group.first.matrix.steps].stored for group in self.groups):
+            tables.append(self.stored_galleries())
         return [*tables, self.cost()]
+
+    def stored_galleries(self) -> Table:
+        values: list[Callable[[Result], float | None]] = []
+        for metric in METRICS:
+            values += [partial(summary_of, metric, "seen", None), partial(_stored, metric)]
+        columns = [
+            f"{name}, {how}" for name in METRICS.values() for how in ("re-indexed", "stored")
+        ]
+        title = "s̄ (%) with galleries indexed again, and with stored ones"
+        return self._table("stored-galleries", title, columns, self._rows(values), [STORED_NOTE])
 
     def final(self, metric: str) -> Table:
         names = [name for name in SUMMARY if name != "delta"]

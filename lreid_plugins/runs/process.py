@@ -17,6 +17,7 @@ from lreid_plugins.evaluation.matrix import Row
 from lreid_plugins.runs.loggers import find_logger
 from lreid_plugins.runs.memory import memory_advice
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
+from lreid_plugins.runs.upgrades import MapFitter, Upgrades
 from lreid_plugins.store.domain_states import DomainStates
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.training.checkpoint import read_checkpoint
@@ -102,6 +103,7 @@ class RunProcess:
         self.device = resolve_device(launch.device, launch.ranks.count > 1)
         run.check_sources(launch.reuse_edited)
         self.trainer = self._restore_trainer()
+        self.trainer.plugins.append(MapFitter(Upgrades(run), writes=launch.ranks.is_first))
 
     def save(self) -> None:
         """After each epoch and each domain. Only the first process writes."""

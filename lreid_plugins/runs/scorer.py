@@ -1,6 +1,8 @@
 """Filling a run's score matrix, and keeping the features that it needs later."""
 
 import logging
+from contextlib import suppress
+from functools import partial
 
 import torch
 from avalanche.benchmarks import CLScenario
@@ -8,10 +10,11 @@ from avalanche.benchmarks import CLScenario
 from lreid_plugins._utils import UserError
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.evaluation.matrix import Row, ScoreMatrix
-from lreid_plugins.evaluation.scoring import Retrieval
+from lreid_plugins.evaluation.scoring import Retrieval, domain_retrieval, score_cell
 from lreid_plugins.models.factory import weights_digest
 from lreid_plugins.runs.process import SharedWork, evaluate_streams
 from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.runs.upgrades import Upgrades
 from lreid_plugins.store import features
 from lreid_plugins.training.trainer import ReIDTrainer
 
@@ -23,12 +26,13 @@ class Scorer:
         self, run: StoredRun, scenario: CLScenario, matrix: ScoreMatrix, sharing: SharedWork | None
     ) -> None:
         self.run, self.scenario, self.matrix, self.sharing = run, scenario, matrix, sharing
+        self.upgrades = Upgrades(run)
 
     def connect(self, trainer: ReIDTrainer) -> None:
         """Make the trainer's evaluation plugin work for this run."""
         metric = trainer.evaluator.retrieval
         metric.matrix, metric.specs = self.matrix, self.run.registry.values("metrics")
-        metric.listener = self._keep_features
+        metric.listener = partial(self._keep_features, trainer)
 
     def score(self, trainer: ReIDTrainer) -> None:
         """The row of the step that the trainer has just finished."""
@@ -70,10 +74,19 @@ class Scorer:
         trainer.eval([*tested, *held_out])
         self._label_row(trainer, row.model or weights_digest(trainer.reid.embedder()))
 
-    def _keep_features(self, step: int, stream: str, domain: Domain, retrieval: Retrieval) -> None:
+    def _keep_features(
+        self, trainer: ReIDTrainer, step: int, stream: str, domain: Domain, retrieval: Retrieval
+    ) -> None:
         if step == 0 or stream == "validation":
             return
         features.write_sample(self.run.folder.sample(step, domain.name), retrieval)
         features.write_precisions(self.run.folder.precisions(step, domain.name), retrieval)
         if stream == "test" and domain.name in self.matrix.stages[step - 1]:
-            features.write_gallery(self.run.folder.gallery(domain.name), retrieval)
+            rows = trainer.reid.evaluation.descriptors()
+            described = None if rows is None else domain_retrieval(domain, rows.numpy(), "")
+            features.write_gallery(self.run.folder.gallery(domain.name), retrieval, described)
+        elif domain.name in self.matrix.learned_by(step):
+            with suppress(UserError):  # Without a map or a gallery, it stays null.
+                stored = self.upgrades.scored(domain.name, step, trainer.reid.embedder(), retrieval)
+                cell = score_cell(stored, self.run.registry.values("metrics"))
+                self.matrix.rows.setdefault(step, Row()).stored[domain.name] = cell

@@ -20,6 +20,7 @@ from lreid_plugins.models.timm_backbones import timm_spec
 from lreid_plugins.plugins.registry import BUILT_IN, Registry
 from lreid_plugins.plugins.specs import BackboneSpec
 from lreid_plugins.runs.plan import check_options_apply, source_digests
+from lreid_plugins.store.domain_states import DomainStates
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.training.checkpoint import read_checkpoint
@@ -94,9 +95,14 @@ class StoredRun:
     def blank_model(self) -> ReIDModel:
         return build_model(self._backbone(), self.settings, self.record.seed, with_weights=False)
 
-    def trainer_at(self, step: int, device: torch.device) -> ReIDTrainer:
-        """For using a step's model. It has only the methods that shape the test feature."""
+    def trainer_at(self, step: int, device: torch.device, whole: bool = False) -> ReIDTrainer:
+        """For using a step's model. It has only the methods that shape the test feature.
+
+        With `whole`, they get what they keep of each domain too.
+        """
         state = read_checkpoint(self.folder.model(step))
+        if whole:
+            state = DomainStates(self.folder, self.record).put_back(state)
         trainer = ReIDTrainer(
             model=self.blank_model(),
             plugins=self.methods(self.record.own_network),

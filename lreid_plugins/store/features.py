@@ -53,9 +53,10 @@ def write_sample(path: Path, retrieval: Retrieval) -> None:
     )
 
 
-def write_gallery(path: Path, retrieval: Retrieval) -> None:
+def write_gallery(path: Path, retrieval: Retrieval, described: Retrieval | None) -> None:
     """In the order of the stored split's gallery, which has the labels."""
-    write_arrays(path, features=_compact(retrieval.features[retrieval.queries :]))
+    kinds = {"features": retrieval, "descriptors": described}
+    write_arrays(path, **{k: _compact(v.features[v.queries :]) for k, v in kinds.items() if v})
 
 
 def write_precisions(path: Path, retrieval: Retrieval) -> None:

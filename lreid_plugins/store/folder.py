@@ -113,8 +113,12 @@ class RunFolder:
     def branch_points(self) -> list[Path]:
         return self._checkpoints(r"branch-\d+")
 
+    def upgrade(self, step: int) -> Path:
+        """The map from the features of the step before."""
+        return self.path / "checkpoints" / f"upgrade-{step}.safetensors"
+
     def of_step(self, step: int) -> list[Path]:
-        return [self.model(step), self.branch_point(step)]
+        return [self.model(step), self.branch_point(step), self.upgrade(step)]
 
     def saved_steps(self) -> list[int]:
         return sorted(int(path.stem[5:]) for path in self._checkpoints(r"step-\d+"))

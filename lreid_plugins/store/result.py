@@ -86,6 +86,7 @@ class Result:
     def write(self) -> None:
         own = {key: getattr(self, key) for key in ResultsRecord.model_fields}
         flags = {key: getattr(self, key) for key in ("finished", "generated", "partial")}
+        own["seen_stored"] = {name: self.matrix.seen_stored(name) for name in self.matrix.metrics}
         ResultsRecord(**own | flags | self.matrix.to_dict()).write(RunFolder(self.folder).results)
 
 

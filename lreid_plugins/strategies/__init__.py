@@ -2,12 +2,15 @@
 
 from lreid_plugins import StrategyPlugin
 from lreid_plugins.strategies.aka import AKA
+from lreid_plugins.strategies.bi_c2r import BiC2R
 from lreid_plugins.strategies.crl import CRL, CRLTriplet
 from lreid_plugins.strategies.dask import DASK
 from lreid_plugins.strategies.dkp import DKP
+from lreid_plugins.strategies.dkp_plus import DKPPlus
 from lreid_plugins.strategies.ewc import EWC
 from lreid_plugins.strategies.fuse import Fuse
 from lreid_plugins.strategies.joint import Joint
+from lreid_plugins.strategies.keel import Keel
 from lreid_plugins.strategies.krkc import KRKC
 from lreid_plugins.strategies.lstkc import LSTKC
 from lreid_plugins.strategies.lstkc_plus import LSTKCPlus
@@ -32,7 +35,10 @@ STRATEGIES: list[type[StrategyPlugin]] = [
     LSTKCPlus,
     DKP,
     DASK,
+    DKPPlus,
+    BiC2R,
     Scatter,
+    Keel,
     Joint,
     Fuse,
     Replay,

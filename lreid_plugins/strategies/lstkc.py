@@ -81,9 +81,15 @@ class LSTKC(StrategyPlugin):
         return losses
 
     def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        self._fuse()
+
+    def _fuse(self) -> float:
+        """Returns the new weights' share."""
         domain = self.current_domain
-        if domain.previous_model is not None:
-            models = domain.model, domain.previous_model
-            new, old = (domain.features(PooledFeature(model)) for model in models)
-            share = agreement(new, old, self.fusion_temperature)
-            fuse(domain.model, domain.previous_model.state_dict(), share)
+        if domain.previous_model is None:
+            return 1.0
+        models = domain.model, domain.previous_model
+        new, old = (domain.features(PooledFeature(model)) for model in models)
+        share = agreement(new, old, self.fusion_temperature)
+        fuse(domain.model, domain.previous_model.state_dict(), share)
+        return share

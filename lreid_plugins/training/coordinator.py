@@ -20,6 +20,7 @@ from lreid_plugins.training.avalanche_plugins import adapt_plugin
 from lreid_plugins.training.batches import IdentityBatches
 from lreid_plugins.training.compute import Compute
 from lreid_plugins.training.current_domain import CurrentDomain
+from lreid_plugins.training.evaluating import EvaluationPasses
 from lreid_plugins.training.iteration import Iteration
 from lreid_plugins.training.ledger import LossLedger
 from lreid_plugins.training.optimisation import NETWORK, admit
@@ -51,6 +52,7 @@ class Coordinator(SupervisedPlugin):
         self.strategy, self.settings, self.seed = strategy, settings, seed
         self.compute = Compute(settings.train, strategy.device, ranks, settings.eval.engine)
         self.losses = LossLedger(settings.train.ramp)
+        self.evaluation = EvaluationPasses(self)
         self.teacher: Teacher | None = None
         self.learned: list[str] = []
         self._current_domain: CurrentDomain | None = None
@@ -200,9 +202,17 @@ class Coordinator(SupervisedPlugin):
         self._release_domain()
 
     def before_eval(self, strategy: Any, **kwargs: Any) -> None:
-        self.test_module = self.embedder()
+        self.evaluation.begin(module := self.embedder())
         self._evaluating = ExitStack()
-        self._evaluating.enter_context(evaluating(self.test_module))
+        self._evaluating.enter_context(evaluating(module))
+
+    def before_eval_exp(self, strategy: Any, **kwargs: Any) -> None:
+        self.evaluation.begin_domain(
+            getattr(strategy.experience, "parts", [strategy.experience])[0]
+        )
+
+    def after_eval_exp(self, strategy: Any, **kwargs: Any) -> None:
+        self.evaluation.end_domain()
 
     def after_eval(self, strategy: Any, **kwargs: Any) -> None:
         self._evaluating.close()

@@ -100,6 +100,13 @@ class StrategyPlugin(SupervisedPlugin):
         """For a test feature or a readout: the module from normalised images to features."""
         raise NotImplementedError
 
+    def upgrade_map(self) -> nn.Module:
+        """Optional, beside `embedder`: from the previous step's stored vectors to this step's.
+
+        It is called on the state after a step. Without it, a run fits a map itself.
+        """
+        raise NotImplementedError
+
     def forget_domain(self, name: str) -> None:
         """With `per_domain_state`: drop what is about a domain's people, and what came of it.
 
@@ -182,7 +189,7 @@ def check_class(method: type[StrategyPlugin]) -> None:
     options = [key for key, hint in annotations.items() if "ClassVar" not in str(hint)]
     if "__dataclass_fields__" not in vars(method) and any(hasattr(method, o) for o in options):
         fail("write @dataclass(eq=False) above the class, so that its fields become options.")
-    for taken in set(options) & {"name", *dir(StrategyPlugin)} - {"revision"}:
+    for taken in set(options) & {"name", *dir(StrategyPlugin)} - {"revision", "upgrade_map"}:
         fail(f"`{taken}` is not an option. Write `{taken} = ...` without a type annotation.")
     if method.teacher_mode not in get_args(TeacherMode):
         fail(str(unknown("teacher_mode", method.teacher_mode, get_args(TeacherMode))))

@@ -11,7 +11,6 @@ from torch import Tensor
 from lreid_plugins._utils import UserError
 from lreid_plugins.config.layers import build_settings, over_recipe
 from lreid_plugins.config.settings import Settings
-from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.training.batches import IdentityBatches
 from lreid_plugins.training.coordinator import Coordinator
@@ -36,7 +35,7 @@ class ReIDRoute(SupervisedTemplate):
         """Logits in training, and test features in evaluation."""
         if self.is_training:
             return self.reid.iteration.forward()
-        return self.reid.compute.embed(self.reid.test_module, normalise(self.mb_x))
+        return self.reid.evaluation(self.mb_x)
 
     def criterion(self) -> Tensor:
         """The whole loss. In evaluation it is 0: no classifier knows those identities."""

@@ -122,7 +122,7 @@ def test_a_stack_resumes_stores_each_site_once_and_says_that_the_weights_remain(
             lp.run("lwf+scatter", **tiny, output="run", resume=True, max_time=0)
     stopped = shutil.copytree("run", "stopped")
     assert scores(lp.resume("run")) == scores(whole)
-    for file in (*Path("run/checkpoints").iterdir(), *Path(stopped, "checkpoints").iterdir()):
+    for file in Path().glob("*/checkpoints/*.pt"):
         assert size_in_bytes(read_checkpoint(file)["plugins"]["scatter"]["domains"]) == 0
     for run in ("run", stopped):
         assert "weights remain" in bench("purge", run, "--domain=plaza").stdout

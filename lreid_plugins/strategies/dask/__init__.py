@@ -1,11 +1,8 @@
 """Distribution rehearsing via adaptive style kernels."""
 
-import logging
-import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import torch
 from torch import Tensor, nn
 
 from lreid_plugins import (
@@ -13,25 +10,17 @@ from lreid_plugins import (
     PooledFeature,
     ReIDModel,
     StrategyPlugin,
-    TrainingError,
     TrainStep,
-    UserError,
     fuse,
-    load_weights,
     option,
 )
 from lreid_plugins.losses import affinity, divergence, triplet
-from lreid_plugins.strategies.dask.style import StyleNetwork
+from lreid_plugins.strategies.dask.restyling import Restyling
 from lreid_plugins.strategies.sft import SFTTriplet
-
-log = logging.getLogger(__name__)
-
-# The published 20,000 for each domain are about five times its mean on the standard orders.
-STYLE_ITERATIONS_EACH = 5
 
 
 @dataclass(eq=False)
-class DASK(StrategyPlugin):
+class DASK(Restyling):
     """Also train on the new images restyled as the previous domain, then fuse."""
 
     name = "dask"
@@ -59,9 +48,7 @@ class DASK(StrategyPlugin):
     style_lr: float = option(2e-4, "of the style network's Adam", published=True, gt=0)
 
     def setup(self, model: ReIDModel) -> None:
-        # The previous domain's. As in the released code, it stays in training mode.
-        self.style = StyleNetwork(self.style_encoder).requires_grad_(False)
-        self.has_style = False
+        self._set_up_style()
 
     def first_domain_methods(self) -> list[StrategyPlugin]:
         return [SFTTriplet(self.triplet_weight, None)]
@@ -77,7 +64,7 @@ class DASK(StrategyPlugin):
         if not self.has_style:
             return losses
         domain = self.current_domain
-        restyled = self.style(domain.flip_and_crop(step.raw_images) / 255)
+        restyled = self._restyled(step)
         output = step.forward(restyled)
         more = self._metric_losses(output, step.forward_teacher(restyled), step.labels)
         more["restyled-identity"] = domain.identity_loss(output.logits, step.labels)
@@ -97,33 +84,3 @@ class DASK(StrategyPlugin):
             old, new = (affinity(side.pooled, self.temperature) for side in (teacher, output))
             losses["relation"] = self.weight * divergence(old, new)
         return losses
-
-    def _new_style_network(self) -> StyleNetwork:
-        network = StyleNetwork(self.style_encoder)
-        if self.style_weights:
-            try:
-                load_weights(network.encoder, self.style_weights)
-            except UserError as error:
-                raise UserError(
-                    f"dask.style_weights: {self.style_weights} is missing, or holds no weights of "
-                    f"the {self.style_encoder} encoder. Give torchvision's file of "
-                    "mobilenet_v3_small, with dask.style_encoder=mobilenet."
-                ) from error
-        return network
-
-    def _learn_style(self, batch_size: int, device: torch.device) -> None:
-        domain, network = self.current_domain, self._new_style_network().to(device)
-        optimizer = torch.optim.Adam(network.parameters(), self.style_lr, betas=(0.0, 0.999))
-        images = len(domain.labels)
-        iterations = self.style_iterations or STYLE_ITERATIONS_EACH * domain.iterations
-        log.info("Learning the style of %s, in %d iterations.", domain.name, iterations)
-        for _ in range(iterations):
-            batch = domain.flip_and_crop(domain.images(torch.randperm(images)[:batch_size]))
-            optimizer.zero_grad()
-            loss = network.restoration_loss(batch)
-            loss.backward()
-            optimizer.step()
-        if not math.isfinite(loss.item()):
-            raise TrainingError("The style network's loss is not finite. Lower dask.style_lr.")
-        self.style.load_state_dict(network.state_dict())
-        self.has_style = True

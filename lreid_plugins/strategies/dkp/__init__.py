@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lreid_plugins import (
+    ModelOutput,
     PooledFeature,
     ReIDModel,
     StrategyPlugin,
@@ -89,7 +90,7 @@ class DKP(StrategyPlugin):
         if kernel > min(sides):
             raise UserError(
                 f"DKP's kernel of {kernel} is larger than the feature map. "
-                f"Set dkp.kernel={min(sides)}, or a larger data.image_size."
+                f"Set {self.name}.kernel={min(sides)}, or a larger data.image_size."
             )
         self.spread = Spread(channels, model.width, kernel)
         self.previous_spread: dict[str, Tensor] = {}
@@ -103,17 +104,24 @@ class DKP(StrategyPlugin):
             self.previous_spread = deepcopy(dict(self.spread.state_dict()))
 
     def losses(self, step: TrainStep) -> dict[str, Tensor]:
-        domain, means = self.current_domain, step.output.pooled
-        samples = draw(means, self.spread(step.output.feature_map), self.samples)
+        losses, _ = self._view_losses(step.output, step.labels)
+        return losses | self._prototype_loss(step.output.pooled)
+
+    def _view_losses(self, output: ModelOutput, labels: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """And the samples that were drawn for them."""
+        domain, means = self.current_domain, output.pooled
+        samples = draw(means, self.spread(output.feature_map), self.samples)
         _, logits = domain.model.heads(torch.cat([means, samples]))
-        losses = {
-            "identity": domain.identity_loss(logits, step.labels.repeat(1 + self.samples)),
-            "triplet": self.triplet_weight * sample_triplet(samples, means, step.labels),
-        }
-        if self.prototypes is not None:
-            points = draw(*self.prototypes, 1)
-            losses["prototype"] = self.weight * prototype_loss(means, points, self.temperature)
-        return losses
+        return {
+            "identity": domain.identity_loss(logits, labels.repeat(1 + self.samples)),
+            "triplet": self.triplet_weight * sample_triplet(samples, means, labels),
+        }, samples
+
+    def _prototype_loss(self, means: Tensor) -> dict[str, Tensor]:
+        if self.prototypes is None:
+            return {}
+        points = draw(*self.prototypes, 1)
+        return {"prototype": self.weight * prototype_loss(means, points, self.temperature)}
 
     def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
         domain = self.current_domain

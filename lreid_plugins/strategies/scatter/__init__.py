@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import ReIDModel, StageDescriptor, StrategyPlugin, UserError, option
+from lreid_plugins import ReIDModel, StageDescriptor, StrategyPlugin, TwoParts, UserError, option
 from lreid_plugins.strategies.scatter.statistics import (
     Gatherer,
     Moments,
@@ -21,20 +21,30 @@ LEAST_VARIANCE = 1e-8
 """Within people, summed over a descriptor whose stages have unit length."""
 
 
-class Readout(nn.Module):
-    """From images through their descriptors to the metric's features."""
-
+class Metric(nn.Module):
     mean: Tensor
     projection: Tensor
 
-    def __init__(self, model: ReIDModel, mean: Tensor, projection: Tensor) -> None:
+    def __init__(self, mean: Tensor, projection: Tensor) -> None:
         super().__init__()
-        self.descriptor = StageDescriptor(model)
         self.register_buffer("mean", mean)
         self.register_buffer("projection", projection)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return F.normalize((self.descriptor(images) - self.mean) @ self.projection)
+    def forward(self, descriptors: Tensor) -> Tensor:
+        return F.normalize((descriptors - self.mean) @ self.projection)
+
+
+class Drift(nn.Module):
+    change: Tensor
+    shift: Tensor
+
+    def __init__(self, change: Tensor, shift: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("change", change.float())
+        self.register_buffer("shift", shift)
+
+    def forward(self, descriptors: Tensor) -> Tensor:
+        return descriptors + descriptors @ self.change + self.shift
 
 
 @dataclass(eq=False)
@@ -72,25 +82,29 @@ class Scatter(StrategyPlugin):
         return []
 
     def embedder(self, model: ReIDModel) -> nn.Module:
-        return Readout(model, *self.metric) if self.metric else StageDescriptor(model)
+        return TwoParts(
+            StageDescriptor(model), Metric(*self.metric) if self.metric else nn.Identity()
+        )
+
+    def upgrade_map(self) -> nn.Module:
+        newest = next(reversed(self.domains.values()))
+        return Drift(newest["change"], newest["shift"]) if "change" in newest else nn.Identity()
 
     def before_train_dataset_adaptation(self, strategy: Any, **kwargs: Any) -> None:
         labels = self.current_domain.labels
         if (people := len(labels.unique())) in (1, len(labels)):
             lack = "only one person" if people == 1 else "only one image of each person"
             raise UserError(
-                f"scatter learns how people differ and how each one varies, and "
+                f"{self.name} learns how people differ and how each one varies, and "
                 f"{self.current_domain.name!r} has {lack} to train on. Add more, or use it as "
                 "unseen."
             )
 
     def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
         domain = self.current_domain
-        labels, previous = domain.labels, domain.previous_model
+        previous = domain.previous_model
         drifted = previous is not None and not _alike(previous.backbone, domain.model.backbone)
-        gatherer, old, across = Gatherer(labels), Moments(), Moments()
-        if domain.is_track_site:
-            gatherer = TrackGatherer(labels, domain.tracklets, domain.cameras)
+        gatherer, old, across = self._gatherer(), Moments(), Moments()
         for chosen in gatherer.chunks():
             descriptors = domain.features(StageDescriptor(domain.model), chosen)
             gatherer.add(descriptors, chosen)
@@ -98,12 +112,7 @@ class Scatter(StrategyPlugin):
                 before = domain.features(StageDescriptor(previous), chosen)
                 old.add(before, before)
                 across.add(before, descriptors)
-        statistics = gatherer.finish()
-        if not statistics.within.trace() > LEAST_VARIANCE:
-            raise UserError(
-                f"In {domain.name!r}, each person's images all have the same features, or none "
-                "that are finite. Check that they are not blank or copies, and check model.weights."
-            )
+        statistics = self._checked(gatherer.finish())
         drift = fit_drift(old, across, self.stiffness) if drifted else {}
         self.domains[domain.name] = statistics.packed() | drift
         self._solve()
@@ -115,7 +124,27 @@ class Scatter(StrategyPlugin):
         }
         self._solve()
 
+    def _gatherer(self) -> Gatherer:
+        domain = self.current_domain
+        if domain.is_track_site:
+            return TrackGatherer(domain.labels, domain.tracklets, domain.cameras)
+        return Gatherer(domain.labels)
+
+    def _checked(self, statistics: Statistics) -> Statistics:
+        if not statistics.within.trace() > LEAST_VARIANCE:
+            raise UserError(
+                f"In {self.current_domain.name!r}, each person's images all have the same "
+                "features, or none that are finite. Check that they are not blank or copies, and "
+                "check model.weights."
+            )
+        return statistics
+
     def _solve(self) -> None:
+        known = self._known()
+        self.metric = solve(known, self.shrinkage, self.width, self.emphasis) if known else None
+
+    def _known(self) -> list[Statistics]:
+        """The learned domains' statistics, carried to the network as it now is."""
         known: dict[str, Statistics] = {}
         for name, entry in self.domains.items():
             if "change" in entry:
@@ -125,8 +154,7 @@ class Scatter(StrategyPlugin):
             if "mean" in entry:
                 known[name] = Statistics.unpacked(entry)
         # By name, so that not even the rounding depends on the order of learning.
-        in_order = [known[name] for name in sorted(known)]
-        self.metric = solve(in_order, self.shrinkage, self.width, self.emphasis) if known else None
+        return [known[name] for name in sorted(known)]
 
 
 def _alike(first: nn.Module, second: nn.Module) -> bool:

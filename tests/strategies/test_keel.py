@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+import torch
+from avalanche.training import Naive
+
+import lreid_plugins as lp
+from tests.helpers import TINY, tiny_benchmark, tiny_domains, tiny_trainer, trained_digest
+from tests.strategies.helpers import Witness, assert_mixed, cross_entropy, weights, witnessed
+
+
+def units(rows):
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def test_its_losses_by_hand():
+    checked = []
+
+    def spy(method, step, losses):
+        sides = (
+            lp.StageDescriptor.of(side.stages).detach() for side in (step.output, step.teacher)
+        )
+        now, before = ((side - side.mean(0)).double().numpy() for side in sides)
+        cosines = units(now @ method.projection.numpy()) @ units(method.centres.detach().numpy()).T
+        metric = method.metric[1].numpy()
+        drift = ((units(now @ metric) - units(before @ metric)) ** 2).sum(1).mean()
+        centres = cross_entropy((16 * cosines).tolist(), (step.labels - 6).tolist())
+        checked.append((losses, {"centres": centres, "anchor": method.anchor * drift}))
+
+    witnessed("keel", spy=spy)
+    assert checked[0][0] == pytest.approx(checked[0][1], rel=1e-3, abs=1e-6)
+
+
+def test_a_larger_domain_gets_a_larger_share_of_the_weights():
+    domains = [tiny_domains(1, train=4)[0], tiny_domains(2, train=16)[1]]
+    trainer = tiny_trainer(seen := Witness(), "keel")
+    trainer.train(lp.make_benchmark(domains, image_size="32x16").train_stream)
+    assert_mixed(weights(trainer.model), weights(seen.trained[1]), weights(seen.began[1]), 2 / 3)
+
+
+def test_it_reaches_the_same_weights_in_a_stock_strategy():
+    def parts():
+        model = lp.create_model(recipe="demo")
+        return {"model": model, "optimizer": torch.optim.SGD(model.parameters(), 0.01)}
+
+    naive = Naive(**parts(), train_epochs=2, train_mb_size=8, plugins=[lp.create_strategy("keel")])
+    lp.adapt_strategy(naive, recipe="demo", settings=TINY).train(tiny_benchmark(2).train_stream)
+    trained_digest(ours := tiny_trainer("keel", **parts()), tiny_benchmark(2))
+    torch.testing.assert_close(weights(naive.model), weights(ours.model))
+    assert not torch.equal(ours.model.backbone[0].weight, parts()["model"].backbone[0].weight)
