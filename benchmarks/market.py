@@ -31,9 +31,8 @@ def main() -> None:
     )
     for metric in ("mAP", "rank1"):
         (row,) = (r for r in first_domain_rows("order1", metric) if r[0] == "sft (published)")
-        print(
-            f"{metric}: {100 * result.matrix.score(1, 'market1501', metric):.1f}; published {row[2]}"
-        )
+        own = 100 * result.matrix.score(1, "market1501", metric)
+        print(f"{metric}: {own:.1f}; published {row[2]}")
 
 
 if __name__ == "__main__":

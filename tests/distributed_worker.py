@@ -17,6 +17,7 @@ from tests.helpers import TINY, tiny_benchmark, tiny_domains, tiny_trainer
 UNEVEN = {"train.identities_per_batch": 3, "train.images_per_identity": 3}
 UNEVEN |= {"train.precision": "fp32"}
 NO_RAMPS = {"train.ramp.triplet": (0, 0), "train.ramp.plasticity": (0, 0)}
+GENTLE = {"train.optimizer": "sgd", "train.lr": 1e-3, "train.epochs": 1}
 STACKS = ["aka+spd+sft-t", "decay"]
 
 
@@ -77,10 +78,10 @@ def one_step(stack, **arguments):
     return {k: v.cpu() for k, v in (seen.last | dict(trainer.model.named_buffers())).items()}
 
 
-def scattered(**arguments):
-    """The cosines among some images, after scatter has learned two domains."""
+def scattered(name, **arguments):
+    """The cosines among some images, after a readout has learned two domains."""
     trainer, benchmark = (
-        tiny_trainer(lp.create_strategy("scatter", width=8), **arguments),
+        tiny_trainer(lp.create_strategy(name, width=8), settings=GENTLE, **arguments),
         tiny_benchmark(2),
     )
     trainer.train(benchmark.train_stream)
@@ -115,5 +116,5 @@ if __name__ == "__main__":
     trainer.eval(benchmark.test_stream[0])
     seen |= {"parameters": states, "embedded": sum(rows), "trainer": trainer.state_dict()}
     seen["short run"] = short_run(output="short", **together).summary["mAP"]["seen"]
-    seen["scatter"] = scattered(**together)
+    seen |= {name: scattered(name, **together) for name in ("scatter", "keel")}
     torch.save(seen | {"device": device}, f"rank{rank}.pt")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -62,9 +61,9 @@ def command(
     from lreid_plugins.inference.assessment import testable_sites
 
     how = {name: arguments.pop(name) for name in ("device", "plugins", "engine", "calibration")}
-    load = partial(lp.Embedder, **how)
-    model = load(run, step)
-    other = load(against or run, against_step) if against or against_step is not None else None
+    model = lp.Embedder(run, step, **how)
+    compared = against or against_step is not None
+    other = lp.Embedder(against or run, against_step, **how) if compared else None
     found = lp.evaluate(model, domains, against=other, **arguments)
     listed: dict[str, list[Any]] = {"domains": [each.to_dict() for each in found]}
     if not domains:

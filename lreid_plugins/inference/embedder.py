@@ -90,7 +90,7 @@ class Embedder:
 
     def at(self, step: int) -> "Embedder":
         """Of another step of the same run."""
-        plugins = [*self.run.registry.plugin_files, *self.run.registry.classes]
+        plugins: list[Any] = [*self.run.registry.plugin_files, *self.run.registry.classes]
         return Embedder(
             self.run.folder.path, step, device=str(self.device), plugins=plugins, engine="torch"
         )

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lreid_plugins.data.loading.augment import MEAN, STD, normalise
+from lreid_plugins.inference.resampling import as_bicubic
 
 
 class Feed(NamedTuple):
@@ -60,14 +61,6 @@ class Fed(nn.Module):
             pixels = F.interpolate(pixels, self.size, mode="bicubic", antialias=True)
             images = normalise(pixels.round().clamp(0, 255))
         elif self.feed.enlarge > 1:
-            images = self._shrunk(self._shrunk(images, self.size[1]).mT, self.size[0]).mT
+            images = as_bicubic(images, self.size)
             images = images if self.feed.normalises else normalise(255 * images)
         return self.module(images).flatten(1)
-
-    def _shrunk(self, images: Tensor, length: int) -> Tensor:
-        """Pillow's bicubic filter along the last axis, as a product, which every runtime has."""
-        places = (torch.arange(length * self.feed.enlarge) + 0.5) / self.feed.enlarge
-        x = (places[:, None] - torch.arange(length) - 0.5).abs()
-        weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, -0.5 * (x - 1) * (x - 2) ** 2)
-        weights = weights * (x < 2)
-        return images @ (weights / weights.sum(0))

@@ -70,7 +70,7 @@ def search(
     labels = list_gallery(place, tracks) if gallery and not is_feature_file(place) else {}
     embedder = as_embedder(model)
     asking = embed_readable(embedder, queries)
-    paths: Sequence[Any]
+    paths: Any
     if stored is not None:
         features, paths, labels = _stored_gallery(embedder, stored)
     elif is_feature_file(place):
@@ -86,7 +86,8 @@ def search(
         raise UserError(f"No image of the {'gallery' if asking.paths else 'query'} can be read.")
 
     def match(distance: float, row: int) -> Match:
-        return Match(path := Path(str(paths[row])), distance, *labels.get(path, ()))
+        path = Path(str(paths[row]))
+        return Match(path, distance, *labels.get(path, ()))
 
     if tracks:
         keys = [own if (own := labels[Path(str(p))])[1] else p for p in paths]

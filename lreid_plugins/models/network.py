@@ -226,8 +226,9 @@ class ReIDModel(nn.Module):
     def first_stages(self, images: Tensor, count: int) -> tuple[Tensor, ...]:
         """As `outputs(images).stages[:count]`, without the work of the later ones."""
         modules = stage_modules(self.backbone)
-        if len(modules) <= count:
-            return self.outputs(images).stages
+        # Tracing cannot be left half-way, and drops the unused stages itself.
+        if len(modules) <= count or torch.compiler.is_compiling():
+            return self.outputs(images).stages[:count]
         with recording(modules[:count], then_stop=True) as recorded:
             self._features(images)
         return tuple(self._earlier_stages(recorded, _current_passes().whole, images.shape[0]))

@@ -43,7 +43,7 @@ class Tracker(BaseLogger):
             self.send({f"loss/{name.split('/', 2)[2]}": value}, "iteration", x_plot)
 
     def log_step(self, result: Result, step: int) -> None:
-        matrix, values = result.matrix, {}
+        matrix, values = result.matrix, dict[str, float]()
         for domain, cell in matrix.rows[step].scores.items():
             values |= {f"{k}/{domain}": v for k, v in (cell or {}).items() if k not in NOT_METRICS}
         for metric in matrix.metrics:
@@ -153,7 +153,7 @@ def started(loggers: Sequence[Any], run: StoredRun) -> Iterator[list[BaseLogger]
         for found in dict.fromkeys(map(find_logger, loggers)):
             if found in TRACKERS:
                 made.append(tracker := _start(found, run, record.runs.get(found)))
-                ending.push(lambda error, *_, own=tracker: own.end(finished=error is None))  # type: ignore[misc]
+                ending.push(lambda error, *_, own=tracker: own.end(finished=error is None))
                 record.runs[found] = tracker.id
                 record.write(file)
             elif found != "tensorboard":

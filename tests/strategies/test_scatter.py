@@ -139,7 +139,10 @@ def test_a_study_does_not_give_it_a_trained_first_step(tiny):
 
 
 def test_export_includes_the_metric(tiny):
-    run = lp.run("scatter", **tiny | {"settings": TINY | {"data.image_size": "48x16"}}).folder
+    run = lp.run(
+        "scatter",
+        **tiny | {"settings": TINY | {"data.image_size": "48x16", "model.backbone": "resnet18"}},
+    ).folder
     assert bench("export", run, "--onnx=model.onnx").exit_code == 0
     images = torch.cat([PROBES, PROBES[:, :, :16]], 2)
     runtime = onnxruntime.InferenceSession("model.onnx")

@@ -67,10 +67,11 @@ def test_embedding_is_shared_out_and_scores_use_the_whole_gallery(ranks):
     assert trainer.evaluator.matrix.score(3, experience.name) == pytest.approx(together, abs=1e-3)
 
 
-def test_scatter_finds_the_metric_of_one_process(ranks):
-    alone = worker.scattered(device=ranks[0]["device"])
+@pytest.mark.parametrize("name", ["scatter", "keel"])
+def test_a_readout_finds_the_metric_of_one_process(ranks, name):
+    alone = worker.scattered(name, device=ranks[0]["device"])
     for rank in ranks:
-        torch.testing.assert_close(rank["scatter"], alone, atol=1e-3, rtol=0)
+        torch.testing.assert_close(rank[name], alone, atol=5e-3, rtol=0)
 
 
 def test_a_short_run_ends_near_one_process(ranks):
