@@ -34,7 +34,7 @@ class Keel(Scatter):
 
     def setup(self, model: ReIDModel) -> None:
         super().setup(model)
-        self.projection: Tensor | None = None
+        self.projection: nn.Parameter | None = None
         self.centres: nn.Parameter | None = None
         self.share = 1.0
 
@@ -53,7 +53,9 @@ class Keel(Scatter):
             gatherer.add(descriptors, chosen)
         known = [*self._known(), own := self._checked(gatherer.finish())]
         self.share = float(own.freedom.sqrt() / sum(each.freedom.sqrt() for each in known))
-        _, self.projection = solve(known, self.shrinkage, TRAINING_WIDTH, self.emphasis)
+        _, projection = solve(known, self.shrinkage, TRAINING_WIDTH, self.emphasis)
+        # A parameter, so that several processes agree on it as they do on the weights.
+        self.projection = nn.Parameter(projection, requires_grad=False)
         means = sums / people.bincount()[:, None]
         self.centres = nn.Parameter(F.normalize((means - own.mean) @ self.projection))
 
