@@ -1,3 +1,4 @@
+import gc
 import shutil
 
 import pytest
@@ -11,6 +12,10 @@ from tests.helpers import TINY
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each collection walks through all of torch's objects.
 
 
 @pytest.fixture(autouse=True)

@@ -35,7 +35,7 @@ def memory_advice(error: BaseException, settings: Settings) -> str | None:
         return None
     train = settings.train
     frames = {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}
-    scoring = "eval" in frames
+    scoring = bool({"eval", "features_of"} & frames)
     smaller = [
         f"eval.batch_size (now {settings.eval.batch_size})"
         if scoring

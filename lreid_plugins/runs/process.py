@@ -156,6 +156,7 @@ class RunProcess:
         trainer = ReIDTrainer(
             model=model,
             plugins=run.methods(),
+            evaluator=run.evaluator(),
             settings=run.settings,
             seed=self.record.seed,
             device=self.device,

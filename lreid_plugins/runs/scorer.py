@@ -31,7 +31,7 @@ class Scorer:
     def connect(self, trainer: ReIDTrainer) -> None:
         """Make the trainer's evaluation plugin work for this run."""
         metric = trainer.evaluator.retrieval
-        metric.matrix, metric.specs = self.matrix, self.run.registry.values("metrics")
+        metric.matrix = self.matrix
         metric.listener = partial(self._keep_features, trainer)
 
     def score(self, trainer: ReIDTrainer) -> None:

@@ -14,6 +14,7 @@ from lreid_plugins.config.layers import build_settings
 from lreid_plugins.config.options import describe_options, instantiate
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLoader, find_data_root, named_place
+from lreid_plugins.evaluation.plugin import ReIDEvaluationPlugin
 from lreid_plugins.models.factory import build_model
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.models.timm_backbones import timm_spec
@@ -95,6 +96,9 @@ class StoredRun:
     def blank_model(self) -> ReIDModel:
         return build_model(self._backbone(), self.settings, self.record.seed, with_weights=False)
 
+    def evaluator(self) -> ReIDEvaluationPlugin:
+        return ReIDEvaluationPlugin(scores=self.registry.values("metrics"))
+
     def trainer_at(self, step: int, device: torch.device, whole: bool = False) -> ReIDTrainer:
         """For using a step's model. It has only the methods that shape the test feature.
 
@@ -106,6 +110,7 @@ class StoredRun:
         trainer = ReIDTrainer(
             model=self.blank_model(),
             plugins=self.methods(self.record.own_network),
+            evaluator=self.evaluator(),
             settings=self.settings,
             device=device,
         )

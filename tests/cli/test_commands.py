@@ -64,8 +64,11 @@ def test_the_run_folder(finished):
     assert {"mAP", "rank1", "rank5", "rank10", "rank20", "mINP", "skipped_queries"} < cell.keys()
     assert len(content["summary"]["rank1"]) == 7
     assert content["environment"]["versions"]["torchreid"]
-    checkpoints = sorted(path.name for path in (finished.folder / "checkpoints").iterdir())
-    assert checkpoints == ["resume-0002-00000.pt", "step-0.pt", "step-1.pt", "step-2.pt"]
+    checkpoints = sorted(path.stem for path in (finished.folder / "checkpoints").iterdir())
+    assert (
+        " ".join(checkpoints)
+        == "branch-1 branch-2 resume-0002-00000 step-0 step-1 step-2 upgrade-2"
+    )
     assert "2,2,6,stability," in (finished.folder / "losses.csv").read_text()
     events = EventAccumulator(str(finished.folder / "tensorboard")).Reload()
     assert len(events.Scalars("mAP_Stream/eval_phase/unseen_stream")) == 3

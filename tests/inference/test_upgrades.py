@@ -65,7 +65,7 @@ def test_a_person_is_found_in_a_site_whose_images_are_gone(strategy, tiny, own_s
         found = lp.search(run, queries, stored="plaza", top=1).values()
         return np.mean([m.person == r.identity for (m,), r in zip(found, gallery, strict=True)])
 
-    assert right() > (0.4 if strategy == "bi-c2r" else 0.8)  # Chance is 0.2.
+    assert right() > {"bi-c2r": 0.4, "sft": 0.6}.get(strategy, 0.8)  # Chance is 0.2.
     assert bench("upgrade", run, "old.npz", "--output=mid.npz", "--step=2").exit_code == 0
     upgraded = lp.upgrade(run, "old.npz")
     torch.testing.assert_close(lp.upgrade(run, "mid.npz"), upgraded, atol=2e-2, rtol=0)

@@ -85,6 +85,7 @@ def test_the_commands_resume_after_a_kill_and_extend_and_one_rank_writes(sites):
     data = ["--domain", sites / "plaza", "--domain", sites / "depot", "--unseen", sites / "campus"]
     plugin = ["--plugin", worker.__file__]
     command = ["-m", "lreid_plugins", "--strategy=aka+dies", *plugin, *data, *TINY_FLAGS]
+    command.append("--set=train.checkpoint_seconds=0")
     unbroken = torchrun(*command, "--output=unbroken")
     assert unbroken.stdout.count("After the last step") == 1, unbroken.stderr
     assert len(list(Path("unbroken/tensorboard").iterdir())) == 1

@@ -102,12 +102,12 @@ def test_every_papers_config_is_valid_on_both_orders(order):
     files = sorted((REPOSITORY / "benchmarks/papers").glob("*.toml"))
     planner = Planner(registry_for([], []))
     outlines = {file.stem: planner.outline(make_request(file, benchmark=order)) for file in files}
+    later = {"lstkc", "lstkc-plus", "dkp", "dask", "dkp-plus", "bi-c2r", "scatter", "keel"}
     assert {name: outline.strategy for name, outline in outlines.items()} == {
-        name: name
-        for name in ("aka", "patchkd", "krkc", "lstkc", "lstkc-plus", "dkp", "dask", "scatter")
+        name: name for name in ("aka", "patchkd", "krkc", *later)
     }
     labelled = {name for name, o in outlines.items() if o.settings.data.cuhk03 == "labelled"}
-    assert labelled == {"lstkc", "lstkc-plus", "dkp", "dask", "scatter"}
+    assert labelled == later
     precisions = {name: outline.settings.train.precision for name, outline in outlines.items()}
     assert precisions == dict.fromkeys(outlines, "fp32") | {"patchkd": "bf16"}
 

@@ -171,7 +171,10 @@ def test_methods_get_float32_under_mixed_precision():
         name = "watch"
 
         def losses(self, step):
-            seen.extend(value.dtype for value in vars(step.teacher or step.output).values())
+            output = step.teacher or step.output
+            seen.extend(
+                t.dtype for t in (*output.stages, output.pooled, output.embedding, output.logits)
+            )
             return {}
 
     mixed = trained_digest(
