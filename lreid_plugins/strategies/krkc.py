@@ -35,6 +35,11 @@ def least_typical(features: Tensor, labels: Tensor, person: Tensor) -> Tensor:
     return own[(unit @ unit.mean(0)).argsort(stable=True)].repeat(KEPT_EACH)[:KEPT_EACH]
 
 
+def first_places(people: Tensor) -> list[int]:
+    """A store was drawn with replacement, and may hold a person several times."""
+    return (~(people[:, None] == people).tril(-1).any(1)).nonzero()[:, 0].tolist()
+
+
 class _Both(nn.Module):
     def __init__(self, working: ReIDModel, memory: ReIDModel | None) -> None:
         super().__init__()
@@ -92,11 +97,7 @@ class KRKC(StrategyPlugin):
         self.has_memory, self.merged = bool(self.stores), False
         if self.has_memory:
             self.memory.train().load_state_dict(self.current_domain.model.state_dict())
-        # A store was drawn with replacement, and may hold a person several times.
-        self.distinct = [
-            (~(people[:, None] == people).tril(-1).any(1)).nonzero()[:, 0].tolist()
-            for _, people in self.stores
-        ]
+        self.distinct = [first_places(people) for _, people in self.stores]
 
     def losses(self, step: TrainStep) -> dict[str, Tensor]:
         working, labels = step.output, step.labels

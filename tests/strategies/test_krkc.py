@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import lreid_plugins as lp
-from lreid_plugins.strategies.krkc import KRKC, least_typical, mutual_loss
+from lreid_plugins.strategies.krkc import KRKC, first_places, least_typical, mutual_loss
 from lreid_plugins.training.checkpoint import read_checkpoint, tensors_in
 from tests.strategies.helpers import (
     assert_mixed,
@@ -94,7 +94,7 @@ def test_earlier_domains_take_turns_of_eight_people_and_nobody_comes_twice():
     def spy(method, *_):
         images = torch.zeros(60, 2, 3, 32, 16, dtype=torch.uint8)
         method.stores = [(images, torch.arange(first, first + 20).repeat(3)) for first in (0, 20)]
-        method.before_training_exp(method._coordinator.strategy)
+        method.distinct = [first_places(people) for _, people in method.stores]
         found.extend(method._replayed(24)[1] for _ in range(10))
 
     witnessed("krkc", 3, spy=spy)
