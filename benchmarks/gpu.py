@@ -40,8 +40,8 @@ def losses_and_features(name: str, device: torch.device, state: Path) -> tuple[l
         trainer.train(benchmark.train_stream)
     losses = [row[-1] for row in trainer.reid.losses.history if row[3] == "total"]
     trainer.load(state) if state.exists() else trainer.save(state)
-    trainer.eval(benchmark.test_stream[0])
-    return losses, trainer.mb_output.cpu()
+    images = torch.stack([benchmark.test_stream[0].dataset[n][0] for n in range(8)]).to(device)
+    return losses, trainer.reid.compute.embed(trainer.reid.embedder().eval(), images).cpu()
 
 
 def agrees_with_the_cpu(name: str, device: torch.device, folder: Path) -> bool:

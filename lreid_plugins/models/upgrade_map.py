@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-STRENGTH = 1.0
+STRENGTH = 3.0
 """Of the pull towards the identity, as a share of the old features' mean scatter."""
 MAX_IMAGES = 4096
 
