@@ -1,7 +1,6 @@
 from ._utils.errors import Interrupted as Interrupted
 from ._utils.errors import TrainingError as TrainingError
 from ._utils.errors import UserError as UserError
-from .api import check_data as check_data
 from .api import create_benchmark as create_benchmark
 from .api import create_model as create_model
 from .api import create_strategy as create_strategy
@@ -11,6 +10,7 @@ from .api import make_benchmark as make_benchmark
 from .api import report as report
 from .config.options import option as option
 from .config.recipes import Recipe as Recipe
+from .data.checking import check_data as check_data
 from .data.domain import Domain as Domain
 from .data.importing import import_tracks as import_tracks
 from .data.loading.augment import normalise as normalise

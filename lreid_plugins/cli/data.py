@@ -30,7 +30,7 @@ def check(
     as_json: bool,
 ) -> None:
     """Count each split, and find what would stop a run or distort its scores."""
-    from lreid_plugins.api import audit_all
+    from lreid_plugins.data.checking import audit_all
 
     audits, problems = audit_all(domains, data_root, settings, plugins)
     problems += [problem for found in audits for problem in found.problems]
