@@ -16,7 +16,7 @@ from lreid_plugins.models.parts import TwoParts
 from lreid_plugins.models.upgrade_map import UpgradeMap, fit_map, sample
 from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store.features import read_arrays, write_arrays
-from lreid_plugins.training.plugin import StrategyPlugin
+from lreid_plugins.training.plugin import StrategyPlugin, feature_owner
 
 BLOCK = 16_384
 CPU = torch.device("cpu")
@@ -24,8 +24,7 @@ CPU = torch.device("cpu")
 
 def supplier(methods: Any) -> StrategyPlugin | None:
     """The method that gives the test feature, if it has a map of its own."""
-    owners = (m for part in ("readout", "test-feature") for m in methods if part in m.replaces)
-    owner = next(owners, None)
+    owner = feature_owner(methods)
     return owner if owner and type(owner).upgrade_map is not StrategyPlugin.upgrade_map else None
 
 

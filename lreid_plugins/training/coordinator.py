@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
-from itertools import product
 from typing import Any
 
 import torch
@@ -25,9 +24,11 @@ from lreid_plugins.training.iteration import Iteration
 from lreid_plugins.training.ledger import LossLedger
 from lreid_plugins.training.optimisation import NETWORK, admit
 from lreid_plugins.training.plugin import (
+    FEATURE_PARTS,
     StrategyPlugin,
     check_stack,
     check_takes_more_steps,
+    feature_owner,
     is_readout,
     state_attributes,
     trains_network,
@@ -129,11 +130,9 @@ class Coordinator(SupervisedPlugin):
         admit(self.strategy.optimizer, new)
         self._known_parameters.update(new)
 
-    def embedder(self, parts: Sequence[str] = ("readout", "test-feature")) -> nn.Module:
-        for part, method in product(parts, self.methods):
-            if part in method.replaces:
-                return method.embedder(self.model)
-        return Embedding(self.model)
+    def embedder(self, parts: Sequence[str] = FEATURE_PARTS) -> nn.Module:
+        owner = feature_owner(self.methods, parts)
+        return Embedding(self.model) if owner is None else owner.embedder(self.model)
 
     def identity_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         train, domain_of = self.settings.train, self.model.heads.domain_of

@@ -23,6 +23,8 @@ from lreid_plugins.training.teacher import TeacherMode
 
 CALLBACKS = [name for name in dir(SupervisedPlugin) if name.startswith(("before_", "after_"))]
 PARTS = ("identity-loss", "network", "test-feature", "readout")
+FEATURE_PARTS = ("readout", "test-feature")
+"""The parts that give the test feature. The first wins."""
 NEAR_MISSES = {"loss": "losses", "loses": "losses", "get_losses": "losses", "set_up": "setup"}
 
 
@@ -221,6 +223,13 @@ def check_stack(methods: Sequence[StrategyPlugin]) -> None:
 
 def is_readout(plugin: Any) -> bool:
     return isinstance(plugin, StrategyPlugin) and "readout" in plugin.replaces
+
+
+def feature_owner(
+    methods: Sequence[StrategyPlugin], parts: Sequence[str] = FEATURE_PARTS
+) -> StrategyPlugin | None:
+    """The method that gives the test feature, if any does."""
+    return next((m for part in parts for m in methods if part in m.replaces), None)
 
 
 def trains_network(methods: Sequence[StrategyPlugin]) -> bool:
