@@ -23,9 +23,9 @@ def discriminant(
     within.diagonal().add_(shrinkage * within.diagonal().mean())
     root = torch.linalg.cholesky(within)
     half = torch.linalg.solve_triangular(root, total, upper=False)
-    variances, directions = torch.linalg.eigh(
-        torch.linalg.solve_triangular(root, half.T, upper=False)
-    )
+    whitened = torch.linalg.solve_triangular(root, half.T, upper=False)
+    # This takes most of the time, and float32 is enough for the leading directions.
+    variances, directions = (part.to(root.dtype) for part in torch.linalg.eigh(whitened.float()))
     scales = variances.clamp(min=0) ** emphasis * (variances > NOISE * variances[-1])
     leading = (directions * scales)[:, -width:].flip(1)
     return torch.linalg.solve_triangular(root.T, leading, upper=True).float().contiguous()

@@ -4,7 +4,6 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-import torch
 from avalanche.benchmarks import CLScenario
 
 from lreid_plugins._utils import UserError
@@ -43,7 +42,7 @@ class Scorer:
             evaluate_streams(trainer, self.scenario)
         self._label_row(trainer, model)
         for earlier in range(step):
-            self._complete_row(earlier, trainer.device)
+            self._complete_row(earlier, trainer)
 
     def _label_row(self, trainer: ReIDTrainer, model: str) -> None:
         row = self.matrix.rows.setdefault(trainer.finished_steps, Row())
@@ -55,7 +54,7 @@ class Scorer:
             for name in self.run.setup.domains:
                 self.run.folder.sample(step, name).unlink(missing_ok=True)
 
-    def _complete_row(self, step: int, device: torch.device) -> None:
+    def _complete_row(self, step: int, newest: ReIDTrainer) -> None:
         """So that an extended run, or one whose results were lost, has the matrix of any other."""
         row, scenario = self.matrix.rows.setdefault(step, Row()), self.scenario
         tested = [
@@ -65,12 +64,13 @@ class Scorer:
         if not tested:
             return
         try:
-            trainer = self.run.trainer_at(step, device)
+            trainer = self.run.trainer_at(step, newest.device)
         except UserError as error:
             log.warning("%s What it has not scored is null at step %d.", error, step)
             row.scores |= dict.fromkeys(experience.name for experience in tested)
             return
         self.connect(trainer)
+        trainer.reid.evaluation.kept = newest.reid.evaluation.kept
         trainer.eval([*tested, *held_out])
         self._label_row(trainer, row.model or weights_digest(trainer.reid.embedder()))
 

@@ -7,22 +7,39 @@ import torch
 from torch import Tensor, nn
 
 from lreid_plugins.data.loading.augment import normalise
+from lreid_plugins.models.descriptor import StageDescriptor
 from lreid_plugins.models.factory import weights_digest
 from lreid_plugins.models.parts import TwoParts
 
 
+class KeptDescriptors:
+    """Each test set's batches of descriptors, all from the same weights."""
+
+    def __init__(self) -> None:
+        self.batches: WeakKeyDictionary[Any, list[Tensor]] = WeakKeyDictionary()
+        self._weights = ""
+
+    def drop_unless_from(self, descriptor: nn.Module) -> None:
+        # The heads grow with every domain, and the stages do not depend on them.
+        deciding = descriptor.model.backbone if type(descriptor) is StageDescriptor else descriptor
+        if (weights := weights_digest(deciding)) != self._weights:
+            self.batches, self._weights = WeakKeyDictionary(), weights
+
+    def keep(self, images: Any, batches: list[Tensor], megabytes: int) -> None:
+        held = sum(batch.nbytes for own in (*self.batches.values(), batches) for batch in own)
+        if batches and held <= megabytes << 20:
+            self.batches[images] = batches
+
+
 class EvaluationPasses:
     def __init__(self, reid: Any) -> None:
-        self.reid = reid
-        self._kept: WeakKeyDictionary[Any, list[Tensor]] = WeakKeyDictionary()
-        self._weights = ""
+        self.reid, self.kept = reid, KeptDescriptors()
         self._batches: list[Tensor] = []
 
     def begin(self, module: nn.Module) -> None:
         self.module = module
-        weights = weights_digest(module[0]) if isinstance(module, TwoParts) else ""
-        if weights != self._weights:
-            self._kept, self._weights = WeakKeyDictionary(), weights
+        if isinstance(module, TwoParts):
+            self.kept.drop_unless_from(module[0])
 
     def begin_domain(self, images: Any) -> None:
         self._images, self._batches = images, []
@@ -31,15 +48,13 @@ class EvaluationPasses:
         module, embed = self.module, self.reid.compute.embed
         if not isinstance(module, TwoParts):
             return embed(module, normalise(images))
-        kept, place = self._kept.get(self._images), len(self._batches)
+        kept, place = self.kept.batches.get(self._images), len(self._batches)
         self._batches.append(kept[place] if kept else embed(module[0], normalise(images)).cpu())
         with torch.no_grad():
             return module[1](self._batches[-1].to(images.device))
 
     def end_domain(self) -> None:
-        held = sum(batch.nbytes for own in (*self._kept.values(), self._batches) for batch in own)
-        if self._batches and held <= self.reid.settings.data.cache_mb << 20:
-            self._kept[self._images] = self._batches
+        self.kept.keep(self._images, self._batches, self.reid.settings.data.cache_mb)
 
     def descriptors(self) -> Tensor | None:
         """Of the domain that was embedded last, if the test feature has two parts."""

@@ -115,6 +115,26 @@ def test_a_purged_run_equals_one_that_never_had_the_site(tiny, sites):
     assert extended[0].score(4, "campus") == extended[1].score(3, "campus")
 
 
+def test_a_frozen_network_sees_each_image_once(tiny, sites, monkeypatch):
+    passed, forward = [], lp.StageDescriptor.forward
+    monkeypatch.setattr(
+        lp.StageDescriptor, "forward", lambda self, x: passed.append(len(x)) or forward(self, x)
+    )
+
+    def images(part, *names):
+        return sum(len(getattr(lp.load_domain(sites / name), part)) for name in names)
+
+    def tested(*names):
+        streams = lp.make_benchmark([sites / name for name in names]).test_stream
+        return sum(len(experience.dataset) for experience in streams)
+
+    run = lp.run("scatter", **tiny).folder
+    assert sum(passed) == images("train", "plaza", "depot") + tested("plaza", "depot", "campus")
+    passed.clear()
+    lp.extend(run, sites / "night")
+    assert sum(passed) == images("train", "night") + tested("plaza", "depot", "night", "campus")
+
+
 def test_a_stack_resumes_stores_each_site_once_and_says_that_the_weights_remain(tiny):
     whole = lp.run("lwf+scatter", **tiny)
     for _ in range(4):
@@ -139,10 +159,8 @@ def test_a_study_does_not_give_it_a_trained_first_step(tiny):
 
 
 def test_export_includes_the_metric(tiny):
-    run = lp.run(
-        "scatter",
-        **tiny | {"settings": TINY | {"data.image_size": "48x16", "model.backbone": "resnet18"}},
-    ).folder
+    uneven_stripes = TINY | {"data.image_size": "48x16"}
+    run = lp.run("scatter", **tiny | {"settings": uneven_stripes}).folder
     assert bench("export", run, "--onnx=model.onnx").exit_code == 0
     images = torch.cat([PROBES, PROBES[:, :, :16]], 2)
     runtime = onnxruntime.InferenceSession("model.onnx")
