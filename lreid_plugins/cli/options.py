@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +101,18 @@ execution = together(
         help="Go on with the work of a plugin that was edited since.",
     ),
 )
+
+
+def _engine_as_a_setting(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def with_the_setting(engine: str | None, settings: dict[str, Any], **arguments: Any) -> None:
+        command(settings=settings | ({"eval.engine": engine} if engine else {}), **arguments)
+
+    return with_the_setting
+
+
 experiment = together(
+    _engine_as_a_setting,
     click.option("--benchmark", help="A named sequence of domains. Default: demo."),
     click.option(
         "--domain",
@@ -114,6 +126,7 @@ experiment = together(
     click.option("--recipe", help="Default: the benchmark's, or cpu with --domain."),
     click.option("--config", metavar="FILE", help="A TOML file. Flags win over it."),
     settings,
+    click.option("--engine", help="For scoring and scatter's pass: torch or, on a CPU, onnx."),
     click.option("--output", metavar="DIR", help="The folder to write. Default: under runs/."),
 )
 

@@ -79,14 +79,15 @@ class Embedder:
         self.distance: str = settings.eval.distance
         self.fingerprint = fingerprint_of(weights_digest(self.module), settings)
         """Features can be compared only if they have the same one."""
-        self._engine, self.trainer.reid.compute.engines = None, None
-        if (engine or settings.eval.engine) != "torch" and self.device.type == "cpu":
-            self.trainer.reid.compute.engines = Engines()
-            crops = calibration_images(calibration, self.image_size) if calibration else None
-            if crops is not None:
-                self.fingerprint = digest(self.fingerprint, content_digest(crops.numpy().tobytes()))
-            kept = self.run.folder.engine(self.fingerprint)
-            self._engine = kept_engine(lasting(self.module), self.image_size, crops, kept)
+        on_onnx = (engine or settings.eval.engine) != "torch" and self.device.type == "cpu"
+        self.trainer.reid.compute.engines = self._engines(calibration) if on_onnx else None
+
+    def _engines(self, calibration: PathLike | None) -> Engines:
+        crops = calibration_images(calibration, self.image_size) if calibration else None
+        if crops is not None:
+            self.fingerprint = digest(self.fingerprint, content_digest(crops.numpy().tobytes()))
+        network, file = lasting(self.module), self.run.folder.engine(self.fingerprint)
+        return Engines({network: kept_engine(network, self.image_size, crops, file)})
 
     def at(self, step: int) -> "Embedder":
         """Of another step of the same run."""
@@ -136,12 +137,8 @@ class Embedder:
         """
         while batch := list(islice(images, self.run.settings.eval.batch_size)):
             pixels = torch.stack([image.permute(1, 2, 0) for image in batch]).permute(0, 3, 1, 2)
-            inputs, compute = normalise(pixels.to(self.device)), self.trainer.reid.compute
-            rows = (
-                self._engine(inputs)
-                if self._engine
-                else compute.embed(lasting(self.module), inputs)
-            )
+            inputs = normalise(pixels.to(self.device))
+            rows = self.trainer.reid.compute.embed(lasting(self.module), inputs)
             if isinstance(self.module, TwoParts):
                 if descriptors is not None:
                     descriptors.append(rows.half().cpu())

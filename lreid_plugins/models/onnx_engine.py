@@ -1,7 +1,7 @@
 """Running a module in ONNX Runtime on the CPU, in float32 or in 8 bits."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from lreid_plugins._utils import UserError
 from lreid_plugins._utils.threads import in_threads, thread_count
 
-PIXELS_AT_ONCE = 4 * 128 * 64
-"""So few images' activations stay in a core's cache."""
+WEIGHT_BYTES_PER_PIXEL = 160
+"""Few images at once keep activations in a core's cache, but each pass reads all the weights."""
 
 
 def runtime() -> Any:
@@ -83,9 +83,10 @@ class Engine:
         options = runtime().SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         self.session = runtime().InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._pixels_at_once = len(graph) // WEIGHT_BYTES_PER_PIXEL
 
     def __call__(self, images: Tensor) -> Tensor:
-        fitting = PIXELS_AT_ONCE // images[0, 0].numel()
+        fitting = self._pixels_at_once // images[0, 0].numel()
         count = max(1, min(fitting, len(images) // thread_count()))
         pieces = [piece.numpy() for piece in images.split(count)]
         return torch.from_numpy(np.concatenate(list(in_threads(self._run, pieces))))
@@ -95,12 +96,15 @@ class Engine:
 
 
 class Engines:
-    """For modules whose weights change: a module is traced again when they have."""
+    """Traces a module, and again when its weights have changed. `ready` ones never change."""
 
-    def __init__(self) -> None:
+    def __init__(self, ready: Mapping[nn.Module, Engine] | None = None) -> None:
+        self._ready = ready or {}
         self._known: dict[Any, Engine] = {}
 
     def __call__(self, module: nn.Module, images: Tensor) -> Tensor:
+        if module in self._ready:
+            return self._ready[module](images)
         tensors = (*module.parameters(), *module.buffers())
         key = type(module), images.shape[1:], tuple(tensor.sum().item() for tensor in tensors)
         if key not in self._known:

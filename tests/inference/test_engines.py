@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 import lreid_plugins as lp
 from lreid_plugins.inference import engines
-from tests.helpers import TINY, bench
+from tests.helpers import TINY_FLAGS, bench
 
 
 def test_onnx_gives_the_same_features_and_int8_nearly(run_copy, sites, monkeypatch):
@@ -31,7 +31,10 @@ def test_onnx_gives_the_same_features_and_int8_nearly(run_copy, sites, monkeypat
 def test_a_run_on_the_engine_follows_its_changing_weights(tiny, sites):
     data = tiny | {"domains": [sites / "plaza"], "unseen": []}
     expected = lp.run("sft", **data).matrix
-    found = lp.run("sft", **data | {"settings": TINY | {"eval.engine": "onnx"}}).matrix
+    flags = ["--strategy=sft", "--domain", sites / "plaza", *TINY_FLAGS, "--output=run"]
+    assert bench(*flags, "--engine=onnx").exit_code == 0
+    assert lp.load_result("run").setup["settings"]["eval"]["engine"] == "onnx"
+    found = lp.load_result("run").matrix
     assert expected.score(0, "plaza") != pytest.approx(expected.score(1, "plaza"), abs=2e-3)
     for step in (0, 1):
         assert found.score(step, "plaza") == pytest.approx(expected.score(step, "plaza"), abs=1e-3)
