@@ -7,6 +7,10 @@ from torch import Tensor
 from lreid_plugins._utils import UserError
 
 QUERY_BLOCK, GALLERY_BLOCK = 1024, 4096
+WIDEST = 4
+"""Few queries take up to this many blocks of the gallery at once, which saves calls."""
+FEW_QUERIES = 32
+"""Below this many, the product is up to twice as fast with the gallery on its left."""
 
 
 def pairwise_distances(left: Tensor, right: Tensor, distance: str) -> Tensor:
@@ -28,10 +32,12 @@ def _nearest(queries: Tensor, gallery: Tensor, top: int, distance: str) -> tuple
     queries = F.normalize(queries) if cosine else queries
     best = queries.new_full((len(queries), top), -torch.inf)
     rows = torch.zeros(len(queries), top, dtype=torch.long)
-    for start in range(0, len(gallery), GALLERY_BLOCK):
-        block = gallery[start : start + GALLERY_BLOCK].float()
+    size = GALLERY_BLOCK * min(WIDEST, QUERY_BLOCK // max(1, len(queries)))
+    for start in range(0, len(gallery), size):
+        block = gallery[start : start + size].float()
         if cosine:
-            likeness = (queries @ block.T).div_(block.norm(dim=1).clamp_(min=1e-12))
+            products = (block @ queries.T).T if len(queries) < FEW_QUERIES else queries @ block.T
+            likeness = products.div_(block.norm(dim=1).clamp_(min=1e-12))
         else:
             likeness = torch.cdist(queries, block).neg_()
         # After the first blocks few queries find anything nearer, and only those are sorted.
