@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
@@ -122,12 +123,14 @@ def _scatter(axis: Any, samples: dict[str, Sample], domains: list[str], distance
     features = np.concatenate([images for _, images in people])
     perplexity = min(15, (len(features) - 1) / 3)
     points = TSNE(perplexity=perplexity, metric=distance, random_state=0).fit_transform(features)
-    parts = np.split(points, np.cumsum([len(images) for _, images in people]))
-    for index, ((name, _), own) in enumerate(zip(people, parts, strict=False)):
-        colour = colormaps["viridis"](0.9 * (index * 0.382 % 1))
-        for point in own:
-            axis.plot(*np.stack([own.mean(0), point]).T, color=colour, lw=0.6, alpha=0.6)
-        axis.scatter(*own.T, color=colour, marker=_marker(domains, name), s=16)
+    person = np.repeat(range(len(people)), [len(images) for _, images in people])
+    centres = np.stack([points[person == index].mean(0) for index in range(len(people))])
+    colours = colormaps["viridis"](0.9 * (person * 0.382 % 1))
+    lines = list(np.stack([centres[person], points], 1))
+    axis.add_collection(LineCollection(lines, colors=colours, lw=0.6, alpha=0.6))
+    for name in samples:
+        own = np.array([domain == name for domain, _ in people])[person]
+        axis.scatter(*points[own].T, color=colours[own], marker=_marker(domains, name), s=16)
     axis.set_axis_on()
     axis.set(xticks=[], yticks=[])
     axis.spines[:].set(visible=True, color="#CCCCCC")

@@ -208,6 +208,10 @@ def _save(drawn: Drawn, stem: Path, section: Section) -> dict[str, Any]:
     applies = {"Generated data": first.generated, "Partial benchmark": first.partial}
     if labels := [label for label in applies if applies[label]]:
         drawn.figure.suptitle("; ".join(labels), x=0.005, ha="left", size=9, color="#666666")
+    # Laying out takes longer than drawing, so both forms share one layout.
+    if engine := drawn.figure.get_layout_engine():
+        engine.execute(drawn.figure)
+        drawn.figure.set_layout_engine(None)
     for form in ("pdf", "png"):
         content = io.BytesIO()
         drawn.figure.savefig(content, format=form, dpi=DPI)
