@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import lreid_plugins as lp
 from lreid_plugins.config.settings import AugmentSettings, DataSettings, TrainSettings
 from lreid_plugins.data.loading import images
-from lreid_plugins.data.loading.augment import MEAN, augment, normalise, recolour
+from lreid_plugins.data.loading.augment import MEAN, STD, augment, draw_augmentation, normalise
 from lreid_plugins.data.loading.sampler import IdentitySampler
 from lreid_plugins.data.selection import select_training
 from lreid_plugins.data.splitting import split_identities, split_queries, thin_tracklets
@@ -161,10 +161,12 @@ def test_a_domain_that_cannot_fill_a_batch_is_still_trained_on():
 def test_colour_by_its_formula():
     images = torch.randint(256, (5, 3, 2, 2), dtype=torch.uint8)
     torch.manual_seed(1)
+    settings = AugmentSettings(flip=0, pad=0, colour=2)
+    draw_augmentation(images.shape, AugmentSettings(pad=0))  # The crops are drawn first.
     draws = torch.randn(5, 6).tolist()
     torch.manual_seed(1)
     for image, found, (gain, *tint, gamma, saturation) in zip(
-        images, recolour(images, 2), draws, strict=True
+        images, augment(images, settings), draws, strict=True
     ):
         lit = [
             min(1, value / 255 * math.exp(0.5 * gain + 0.16 * own)) ** math.exp(0.4 * gamma)
@@ -172,7 +174,8 @@ def test_colour_by_its_formula():
         ]
         grey = sum(lit) / 3
         expected = [min(1, max(0, grey + math.exp(0.5 * saturation) * (v - grey))) for v in lit]
-        assert (found[:, 0, 1] / 255).tolist() == pytest.approx(expected, abs=1e-5)
+        shown = found[:, 0, 1] * torch.tensor(STD) + torch.tensor(MEAN)
+        assert shown.tolist() == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(("colour", "shades"), [(0, 1), ("true", 8), (0.5, 8)])

@@ -73,11 +73,6 @@ def flip_and_crop(images: Tensor, settings: AugmentSettings) -> Tensor:
     return _cropped(images, upload(_draw_crops(len(images), settings), images.device), settings.pad)
 
 
-def recolour(images: Tensor, strength: float) -> Tensor:
-    """Each image as another camera might have shown it. Values of 0 to 255, in and out."""
-    return _recoloured(images, upload(_draw_colours(len(images), strength), images.device))
-
-
 def _draw_crops(count: int, settings: AugmentSettings) -> Tensor:
     flipped = torch.rand(count, 1) < settings.flip
     offsets = [torch.randint(2 * settings.pad + 1, (count, 1)) for _ in range(2)]
@@ -97,6 +92,7 @@ def _draw_colours(count: int, strength: float) -> Tensor:
 
 
 def _recoloured(images: Tensor, factors: Tensor) -> Tensor:
+    """Each image as another camera might have shown it. Values of 0 to 255, in and out."""
     exposure, tint, gamma, saturation = factors[..., None, None].split((1, 3, 1, 1), dim=1)
     lit = (images * (exposure * tint / 255)).clamp(max=1).pow(gamma)
     return 255 * lit.mean(1, keepdim=True).lerp(lit, saturation).clamp(0, 1)
