@@ -3,6 +3,7 @@
 import dataclasses
 import io
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 import torch
@@ -79,7 +80,7 @@ class _Trial:
 
     def __init__(self, method: StrategyPlugin, settings: Settings) -> None:
         self.method, self.settings = method, settings
-        self.checkpoints: list[bytes] = []
+        self.checkpoints: list[dict[str, Any]] = []
         self.late_reads: set[str] = set()
         self.pulls: dict[str, bool] = {}
         self.initial: dict[str, torch.Tensor] = {}
@@ -127,14 +128,14 @@ class _Trial:
                 self.initial.setdefault(name, parameter.detach().clone())
 
     def _keep(self, trainer: ReIDTrainer) -> None:
-        content = io.BytesIO()
-        torch.save(trainer.state_dict(), content)
-        self.checkpoints.append(content.getvalue())
+        self.checkpoints.append(trainer.state_dict())
         self._note_new_parameters()
 
-    def train(self, checkpoint: bytes | None = None) -> "_Trial":
+    def train(self, checkpoint: dict[str, Any] | None = None) -> "_Trial":
         if checkpoint:
-            self.trainer.load_state_dict(torch.load(io.BytesIO(checkpoint), weights_only=True))
+            torch.save(checkpoint, file := io.BytesIO())
+            file.seek(0)
+            self.trainer.load_state_dict(torch.load(file, weights_only=True))
         self.trainer.train(self.stream[self.trainer.finished_steps :])
         return self
 
@@ -142,11 +143,17 @@ class _Trial:
         return weights_digest(self.trainer.model), weights_digest(self.trainer.reid.embedder())
 
 
+@cache
+def _plain_digest(settings: str, threads: int) -> tuple[str, str]:
+    """`threads` is part of the key because it changes the rounding."""
+    plain = Registry().built_in("strategies", "sft")()
+    return _Trial(plain, Settings.model_validate_json(settings)).train().digest()
+
+
 def _changes_training(trial: _Trial) -> str | None:
     if trial.method.name == "sft":
         return None
-    plain = Registry().built_in("strategies", "sft")()
-    if trial.digest() == _Trial(plain, trial.settings).train().digest():
+    if trial.digest() == _plain_digest(trial.settings.model_dump_json(), torch.get_num_threads()):
         return "it ends with exactly sft's weights. Does a loss depend on step.output?"
     if dead := [name for name, pulls in trial.pulls.items() if not pulls]:
         return f"the loss {dead[0]!r} never has a gradient. Does it come from step.output?"
