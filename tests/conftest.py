@@ -1,17 +1,20 @@
 import gc
 import shutil
+from functools import cache
 
 import pytest
 import torch
 from hypothesis import settings
 
 import lreid_plugins as lp
+from lreid_plugins.data import generated
 from lreid_plugins.data.generated import SITES, write_site
 from tests.helpers import TINY
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+generated.render = cache(generated.render)  # Hundreds of tests draw the same people.
 
 
 def pytest_collection_finish():
@@ -55,11 +58,22 @@ def tiny(sites):
 
 
 @pytest.fixture(scope="session")
-def finished(tiny, tmp_path_factory):
-    """A finished run of aka. Do not change it."""
-    return lp.run("aka", **tiny, output=tmp_path_factory.mktemp("finished") / "run")
+def run_of(tiny, tmp_path_factory):
+    """From a strategy's name to its finished run, which is trained once. Do not change it."""
+    return cache(lambda name: lp.run(name, **tiny, output=tmp_path_factory.mktemp("done") / "run"))
+
+
+@pytest.fixture(scope="session")
+def finished(run_of):
+    return run_of("aka")
 
 
 @pytest.fixture
 def run_copy(finished, tmp_path):
     return shutil.copytree(finished.folder, tmp_path / "copy")
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Reports without their slow part, which tests/reporting covers."""
+    monkeypatch.setattr("lreid_plugins.reporting.page._draw", lambda *_: ())

@@ -11,7 +11,8 @@ from avalanche.core import SupervisedPlugin
 from torch import nn
 
 import lreid_plugins as lp
-from tests.helpers import TINY, tiny_benchmark, tiny_domains, tiny_trainer
+from lreid_plugins.cli import main
+from tests.helpers import TINY, TINY_FLAGS, tiny_benchmark, tiny_domains, tiny_trainer
 
 # Nine images do not divide between two ranks.
 UNEVEN = {"train.identities_per_batch": 3, "train.images_per_identity": 3}
@@ -98,6 +99,20 @@ def short_run(**arguments):
     return lp.run("sft", domains=domains, recipe="demo", settings=settings, **arguments)
 
 
+def run_commands(sites, device):
+    """A run, its extension, and the same run again, in which a process is killed."""
+    common = [f"--plugin={__file__}", f"--device={device}"]
+    run = ["--strategy=aka+dies", *TINY_FLAGS, "--set=train.checkpoint_seconds=0", *common]
+    run += [f"--domain={sites}/plaza", f"--domain={sites}/depot", f"--unseen={sites}/campus"]
+    run += ["--set=train.deterministic=true"]
+    main([*run, "--output=unbroken"], standalone_mode=False)
+    extend = ["extend", "unbroken", f"--domain={sites}/night", *common]
+    main([*extend, "--output=longer"], standalone_mode=False)
+    sys.stdout.flush()
+    Path("doomed").touch()
+    main([*run, "--output=run"], standalone_mode=False)
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     rank, device = int(os.environ["RANK"]), sys.argv[1]
@@ -118,3 +133,4 @@ if __name__ == "__main__":
     seen["short run"] = short_run(output="short", **together).summary["mAP"]["seen"]
     seen |= {name: scattered(name, **together) for name in ("scatter", "keel")}
     torch.save(seen | {"device": device}, f"rank{rank}.pt")
+    run_commands(sys.argv[2], device)

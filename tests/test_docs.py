@@ -33,11 +33,16 @@ PUBLIC = """
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
-def test_the_code_runs(page, monkeypatch, tmp_path):
+def test_the_code_runs(page, no_figures, monkeypatch, tmp_path):
     for name in ("demo", "demo-gn"):
         monkeypatch.setitem(RECIPES[name].settings, "train.epochs", 1)
         monkeypatch.setitem(RECIPES[name].settings, "train.steps_per_epoch", 2)
+        monkeypatch.setitem(RECIPES[name].settings, "train.identities_per_batch", 4)
     monkeypatch.setattr(generated.generate, "__defaults__", (10, 4, 1))
+    write_site = generated.write_site
+    monkeypatch.setattr(
+        generated, "write_site", lambda name, to, people: write_site(name, to, people // 2)
+    )
     monkeypatch.syspath_prepend(tmp_path)
     if page.name == "tracks.md":
         scenes.write_cameras(tmp_path)

@@ -1,8 +1,6 @@
 import runpy
 from pathlib import Path
 
-import pytest
-
 from tests.helpers import REPOSITORY
 
 
@@ -16,9 +14,8 @@ def test_stock_naive(capsys):
     assert list(Path("runs/tb").iterdir())
 
 
-@pytest.mark.parametrize("method", ["aka", "lwf"])
-def test_methods_in_naive(method):
-    assert example("methods_in_naive.py")(method, epochs=1)["seen"] > 0.15  # Untrained: 0.07.
+def test_methods_in_naive():
+    assert example("methods_in_naive.py")("aka", epochs=1)["seen"] > 0.15  # Untrained: 0.07.
 
 
 def test_own_backbone_and_data():

@@ -27,17 +27,9 @@ def test_help_and_the_package_import_no_torch():
     assert not any(name in imports.stderr for name in ("torch", "numpy", "pydantic"))
 
 
-def test_another_process_and_hash_seed_give_the_same_scores(sites, finished):
+def test_the_command_gives_the_calls_scores_with_progress_on_stderr(sites, finished):
     data = ["--domain", sites / "plaza", "--domain", sites / "depot", "--unseen", sites / "campus"]
-    done = python(
-        "-m",
-        "lreid_plugins",
-        "--strategy=aka",
-        *data,
-        *TINY_FLAGS,
-        "--output=run",
-        PYTHONHASHSEED="77",
-    )
+    done = bench("--strategy=aka", *data, *TINY_FLAGS, "--output=run")
     assert scores(lp.load_result("run")) == scores(finished)
     assert "2 depot" in done.stdout
     assert "epoch" not in done.stdout

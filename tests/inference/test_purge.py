@@ -68,7 +68,7 @@ def test_each_domain_that_is_named_is_purged_and_a_dry_run_only_lists_it(tiny, n
     assert not {"my-matches.png", "tsne-for-the-talk.pdf", "cmc.png"} & {path.name for path in gone}
 
 
-def test_a_study_with_a_grid_is_purged_whole_and_still_opens(tiny, named, sites):
+def test_a_study_with_a_grid_is_purged_whole_and_still_opens(tiny, named, sites, no_figures):
     settings = TINY | {"data.validation_identities": 1}
     arguments = tiny | named | {"settings": settings, "grid": {"lwf.weight": [1, 2]}}
     before = lp.compare("sft,lwf,replay", **arguments, output="study")

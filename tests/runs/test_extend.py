@@ -99,8 +99,8 @@ def test_the_copy_of_a_read_only_run_can_be_written_to(run_copy, sites):
 
 
 @pytest.mark.parametrize("strategy", ["aka", "lwf", "ewc+scatter"])
-def test_a_branch_equals_a_run_that_was_planned_so(strategy, tiny, sites):
-    run = lp.run(strategy, **tiny).folder
+def test_a_branch_equals_a_run_that_was_planned_so(strategy, tiny, run_of, sites):
+    run = run_of(strategy).folder
     before = contents(run)
     with pytest.raises(lp.UserError, match="--output"):
         lp.extend(run, sites / "night", step=1)

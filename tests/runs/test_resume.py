@@ -7,6 +7,7 @@ import shutil
 import signal
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -28,22 +29,28 @@ def stop_early(strategy, arguments, stops, output="run"):
     return RunFolder(output)
 
 
-@pytest.mark.parametrize("name", lp.list_names("strategies"))
+@pytest.mark.parametrize("name", sorted(set(lp.list_names("strategies")) - {"joint"}))
 def test_every_method_resumes_from_every_checkpoint_and_extends(name, tiny, own_sites):
-    data = {"domains": [own_sites / "plaza", own_sites / "depot"]}
-    unbroken = lp.run(name, **tiny | data, output="unbroken")
-    stop_early(name, tiny | data, {"joint": 4, "scatter": 1}.get(name, 5))
+    plaza, depot = own_sites / "plaza", own_sites / "depot"
+    unbroken = lp.run(name, **tiny | {"domains": [plaza, depot], "unseen": []}, output="unbroken")
+    stop_early(name, tiny | {"domains": [plaza], "unseen": []}, 0 if name == "scatter" else 2)
+    lp.run(name, **tiny | {"domains": [plaza], "unseen": []}, output="run", resume=True)
+    for record in lp.Domain.from_folder(plaza).train:
+        (plaza / record.path).unlink()
+    with suppress(lp.Interrupted):
+        lp.extend("run", depot, max_time=0)
+    with suppress(lp.Interrupted):
+        lp.resume("run", max_time=0)
+    assert lp.load_result("run").matrix.steps == (2 if name == "scatter" else 1)
     assert scores(lp.resume("run")) == scores(unbroken)
     assert Path("run/losses.csv").read_text() == Path("unbroken/losses.csv").read_text()
 
-    if name == "joint":
-        with pytest.raises(lp.UserError, match="all domains at once"):
-            lp.extend("run", own_sites / "night")
-        return
-    lp.run(name, **tiny | {"domains": [own_sites / "plaza"]}, output="short")
-    for record in lp.Domain.from_folder(own_sites / "plaza").train:
-        (own_sites / "plaza" / record.path).unlink()
-    assert scores(lp.extend("short", own_sites / "depot")) == scores(unbroken)
+
+def test_joint_resumes_from_every_checkpoint_and_refuses_to_extend(tiny, sites):
+    stop_early("joint", tiny, 4)
+    assert scores(lp.resume("run")) == scores(lp.run("joint", **tiny))
+    with pytest.raises(lp.UserError, match="all domains at once"):
+        lp.extend("run", sites / "night")
 
 
 def test_an_optimiser_that_lasts_the_run_is_resumed_and_extended(tiny, sites):
@@ -212,6 +219,7 @@ def start(sites, tmp_path, request):
 
 
 def test_killed_again_and_again_it_ends_with_the_same_scores(start, finished):
+    # These processes also hash strings differently from this one.
     rng, kills = random.Random(0), 0
     while True:
         process = start(kill_at_write=rng.randrange(1, 10))

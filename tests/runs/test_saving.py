@@ -6,7 +6,7 @@ import lreid_plugins as lp
 from tests.helpers import TINY, bench, tiny_trainer
 
 
-def test_a_saved_loop_has_its_scores_and_goes_on_like_any_run(sites, finished):
+def test_a_saved_loop_has_its_scores_and_goes_on_like_any_run(sites, finished, no_figures):
     domains = [sites / name for name in ("plaza", "depot", "night")]
     benchmark = lp.make_benchmark(domains, [sites / "campus"], image_size="32x16")
     trainer = tiny_trainer("aka", "scatter")

@@ -1,23 +1,23 @@
+import multiprocessing
 import os
 import signal
-import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 import lreid_plugins as lp
 from lreid_plugins.training.trainer import ReIDTrainer
-from tests.helpers import REPOSITORY, TINY, TINY_FLAGS, bench, contents, scores
+from tests.helpers import TINY, TINY_FLAGS, bench, contents, scores
 
 NAMES = ["sft", "lwf", "spd", "crl", "sft-t", "crl-t", "aka", "lwf+replay"]
 
 
 @pytest.mark.parametrize("extra", [{}, {"train.restart": False}])
-def test_a_shared_first_step_is_trained_once_and_changes_no_score(tiny, extra, monkeypatch):
+def test_a_shared_first_step_is_trained_once_and_changes_no_score(tiny, run_of, extra, monkeypatch):
     tiny, epochs, train = tiny | {"settings": TINY | extra}, [], ReIDTrainer.training_epoch
     names = NAMES[:2] if extra else NAMES
     monkeypatch.setattr(
@@ -28,7 +28,7 @@ def test_a_shared_first_step_is_trained_once_and_changes_no_score(tiny, extra, m
     study = lp.compare(names, **tiny, output="study")
     assert epochs.count("plaza") == 2 * (1 if extra else 3)
     for name, result in zip(names, study.results, strict=True):
-        alone = lp.run(name, **tiny)
+        alone = lp.run(name, **tiny) if extra else run_of(name)
         assert scores(result) == scores(alone)
         assert contents(result.folder / "features") == contents(alone.folder / "features")
         assert (result.folder / "losses.csv").read_text() == (
@@ -99,13 +99,15 @@ class Faulty(lp.StrategyPlugin):
         return {}
 
 
-def test_workers_give_the_serial_scores_survive_a_death_and_isolate_a_failure(tiny, tmp_path):
+def test_workers_give_the_serial_scores_survive_a_death_and_isolate_a_failure(
+    tiny, run_of, tmp_path
+):
     variants = [{"label": "dies once", "strategy": Faulty(str(tmp_path / "died"))}]
     study = lp.compare([Faulty, "sft", "lwf"], variants=variants, **tiny, output="study", jobs=2)
     assert (tmp_path / "died").exists()
     assert study.problems == ["study/faulty/seed-0 failed: ZeroDivisionError: a bug"]
     for result, name in zip(study.results, ["sft", "lwf", "sft"], strict=True):
-        assert scores(result) == scores(lp.run(name, **tiny))
+        assert scores(result) == scores(run_of(name))
 
 
 def test_a_failed_run_makes_the_exit_status_non_zero(sites):
@@ -142,16 +144,22 @@ class Endless(lp.StrategyPlugin):
         time.sleep(300)
 
 
-def test_a_worker_ends_when_its_study_is_killed(sites):
-    arguments = f"domains=['{sites / 'plaza'}'], recipe='demo', settings={TINY}, jobs=1"
-    code = f"from {__name__} import *; lp.compare([Endless], {arguments})"
-    with subprocess.Popen(
-        [sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(REPOSITORY)}
-    ) as study:
-        while study.poll() is None and not Path("worker.pid").exists():
-            time.sleep(0.1)
-        worker = psutil.Process(int(Path("worker.pid").read_text()))
-        study.kill()
+def endless_study(folder, site):
+    os.chdir(folder)
+    torch.set_num_threads(1)
+    forking = multiprocessing.get_context("fork")  # A second server would import torch again.
+    multiprocessing.get_context = lambda _: forking
+    lp.compare([Endless], domains=[site], recipe="demo", settings=TINY, device="cpu", jobs=1)
+
+
+def test_a_worker_ends_when_its_study_is_killed(sites, tmp_path):
+    context = multiprocessing.get_context("forkserver")
+    study = context.Process(target=endless_study, args=(tmp_path, sites / "plaza"))
+    study.start()
+    while study.is_alive() and not Path("worker.pid").exists():
+        time.sleep(0.1)
+    worker = psutil.Process(int(Path("worker.pid").read_text()))
+    study.kill()
     _, alive = psutil.wait_procs([worker], timeout=30)
     for process in alive:
         process.kill()

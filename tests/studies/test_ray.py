@@ -35,13 +35,13 @@ def cluster(monkeypatch, tmp_path):
     ray.shutdown()
 
 
-def test_it_gives_the_serial_scores_also_when_a_worker_is_killed(cluster, tiny, tmp_path):
+def test_it_gives_the_serial_scores_also_when_a_worker_is_killed(cluster, tiny, run_of, tmp_path):
     methods = [Faulty(str(tmp_path / "died")), "aka"]
     study = lp.compare(methods, **tiny, output="study", ray=cluster, jobs=2)
     assert (tmp_path / "died").exists()
     assert study.problems == []
     for result, name in zip(study.results, ["sft", "aka"], strict=True):
-        assert scores(result) == scores(lp.run(name, **tiny))
+        assert scores(result) == scores(run_of(name))
 
     refusals = {"local": "not the address of a Ray cluster", f"{cluster} --device=cuda": "no GPU"}
     for flags, message in refusals.items():

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,13 +11,13 @@ import lreid_plugins as lp
 from lreid_plugins.training.compute import check_can_share
 from lreid_plugins.training.ranks import Ranks
 from tests import distributed_worker as worker
-from tests.helpers import REPOSITORY, TINY_FLAGS, bench, scores, tiny_benchmark, tiny_trainer
+from tests.helpers import REPOSITORY, bench, scores, tiny_benchmark, tiny_trainer
 
 TWO_GPUS = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
-def torchrun(*arguments, folder="."):
+def torchrun(*arguments, folder):
     launcher = [sys.executable, "-m", "tests.loopback_torchrun", "--nproc-per-node=2"]
     interfaces = dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], LOOPBACK)
     return subprocess.run(
@@ -32,11 +31,17 @@ def torchrun(*arguments, folder="."):
 
 
 @pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=TWO_GPUS, id="gpu")])
-def ranks(request, tmp_path_factory):
+def launch(request, sites, tmp_path_factory):
+    """One launch does nearly everything, since starting takes longer than the work."""
     folder = tmp_path_factory.mktemp("ranks")
-    done = torchrun("-m", worker.__name__, request.param, folder=folder)
-    assert done.returncode == 0, done.stderr
-    return [torch.load(folder / f"rank{rank}.pt", map_location="cpu") for rank in (0, 1)]
+    done = torchrun("-m", worker.__name__, request.param, sites, folder=folder)
+    assert (folder / "run").exists(), done.stderr
+    return folder, done
+
+
+@pytest.fixture(scope="module")
+def ranks(launch):
+    return [torch.load(launch[0] / f"rank{rank}.pt", map_location="cpu") for rank in (0, 1)]
 
 
 @pytest.mark.parametrize("stack", worker.STACKS)
@@ -81,27 +86,23 @@ def test_a_short_run_ends_near_one_process(ranks):
         assert rank["short run"] == pytest.approx(alone.summary["mAP"]["seen"], abs=0.03)
 
 
-def test_the_commands_resume_after_a_kill_and_extend_and_one_rank_writes(sites):
-    data = ["--domain", sites / "plaza", "--domain", sites / "depot", "--unseen", sites / "campus"]
-    plugin = ["--plugin", worker.__file__]
-    command = ["-m", "lreid_plugins", "--strategy=aka+dies", *plugin, *data, *TINY_FLAGS]
-    command.append("--set=train.checkpoint_seconds=0")
-    unbroken = torchrun(*command, "--output=unbroken")
-    assert unbroken.stdout.count("After the last step") == 1, unbroken.stderr
-    assert len(list(Path("unbroken/tensorboard").iterdir())) == 1
-    assert lp.load_result("unbroken").environment["processes"] == 2
+def test_the_commands_run_and_extend_and_one_rank_writes(launch):
+    folder, done = launch
+    assert done.stdout.count("After the last step") == 2
+    assert len(list((folder / "unbroken/tensorboard").iterdir())) == 1
+    assert lp.load_result(folder / "unbroken").environment["processes"] == 2
+    assert all(lp.load_result(folder / "longer").matrix.score(step, "night") for step in range(4))
 
-    Path("doomed").touch()
-    assert torchrun(*command, "--output=run").returncode != 0
-    assert not lp.load_result("run").finished
-    resumed = torchrun("-m", "lreid_plugins", "resume", "run", *plugin, "--device=cpu")
+
+def test_the_command_resumes_after_a_kill(launch, ranks):
+    folder, done = launch
+    assert done.returncode != 0
+    assert not lp.load_result(folder / "run").finished
+    flags = ["--plugin", worker.__file__, "--device", ranks[0]["device"]]
+    resumed = torchrun("-m", "lreid_plugins", "resume", "run", *flags, folder=folder)
+    assert resumed.returncode == 0, resumed.stderr
     assert resumed.stderr.count("after epoch 1 of step 2") == 1
-    assert scores(lp.load_result("run")) == scores(lp.load_result("unbroken"))
-
-    more = ["run", "--domain", sites / "night", *plugin, "--device=cpu"]
-    extended = torchrun("-m", "lreid_plugins", "extend", *more)
-    assert extended.returncode == 0, extended.stderr
-    assert all(lp.load_result("run").matrix.score(step, "night") for step in range(4))
+    assert scores(lp.load_result(folder / "run")) == scores(lp.load_result(folder / "unbroken"))
 
 
 def test_what_cannot_be_shared_out_is_refused(monkeypatch):

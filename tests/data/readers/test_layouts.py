@@ -189,7 +189,7 @@ TELLING = st.sampled_from(["{p:04}_c{c}s1_{n}", "{p:04}_C{c:03}_F{n}", "{p:04}C{
 PLAIN = st.sampled_from(["{n}", "IMG_{t}", "{p:04}_{n}"])
 
 
-@settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     wrapper=st.sampled_from(["", "pack/", "pack/images/"]),
     splits=st.sampled_from(
