@@ -21,6 +21,12 @@ SETTINGS = {"train.epochs": 1, "train.steps_per_epoch": 2, "augment.colour": 1}
 SETTINGS |= {"augment.erase": 0.5, "train.optimizer": "sgd", "train.lr": 1e-3}
 
 
+@pytest.fixture(autouse=True)
+def emulated_system(monkeypatch):
+    """The emulated device calls itself mps, so torch 2.6 asks for the version of macOS."""
+    monkeypatch.setattr(torch.backends.mps, "is_macos_or_newer", lambda *_: True)
+
+
 class Watch(SupervisedPlugin):
     """Over whole epochs, so that loading a batch counts too."""
 

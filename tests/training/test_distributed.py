@@ -50,7 +50,8 @@ def test_a_step_has_the_gradients_and_statistics_of_one_process(ranks, stack):
     assert ranks[0][stack].keys() == alone.keys()
     for name, expected in alone.items():
         gap = (ranks[0][stack][name] - expected).float().norm()
-        assert gap <= 1e-3 * expected.float().norm() + 1e-6, name
+        # The gradient of AKA's edge bias is a sum that nearly cancels, so rounding weighs more.
+        assert gap <= 1e-3 * expected.float().norm() + 1e-5, name
 
 
 def test_heads_and_methods_parameters_are_identical_after_every_iteration(ranks):
