@@ -1,7 +1,6 @@
 """Starting weights, from a model hub or a file. Weights that do not fit are an error."""
 
 import re
-import warnings
 from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
@@ -19,6 +18,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError, expanded
+from lreid_plugins.models.legacy_weights import is_legacy, read_legacy
 from lreid_plugins.models.timm_backbones import TimmBackbone
 
 HUB_FILE = "model.safetensors"
@@ -116,10 +116,11 @@ def _read(path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
-        with torch.serialization.safe_globals(NUMPY_SCALARS), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "pickle_load_args")  # The encoding does apply.
-            # Python 2 wrote bytes as text, and Latin-1 gives them back unchanged.
-            content = torch.load(path, map_location="cpu", weights_only=True, encoding="latin1")
+        if is_legacy(path):
+            content = read_legacy(path)
+        else:
+            with torch.serialization.safe_globals(NUMPY_SCALARS):
+                content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:
         raise UserError(
             f"Cannot read the weights in {path} ({type(error).__name__}). The file is damaged, or "
