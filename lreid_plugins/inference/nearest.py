@@ -9,8 +9,8 @@ from lreid_plugins._utils import UserError
 QUERY_BLOCK, GALLERY_BLOCK = 1024, 4096
 WIDEST = 4
 """Few queries take up to this many blocks of the gallery at once, which saves calls."""
-FEW_QUERIES = 32
-"""Below this many, the product is up to twice as fast with the gallery on its left."""
+FEW_QUERIES = 256
+"""Below this many, a convolution of 1×1 gives the products in about two thirds of the time."""
 
 
 def pairwise_distances(left: Tensor, right: Tensor, distance: str) -> Tensor:
@@ -36,8 +36,7 @@ def _nearest(queries: Tensor, gallery: Tensor, top: int, distance: str) -> tuple
     for start in range(0, len(gallery), size):
         block = gallery[start : start + size].float()
         if cosine:
-            products = (block @ queries.T).T if len(queries) < FEW_QUERIES else queries @ block.T
-            likeness = products.div_(block.norm(dim=1).clamp_(min=1e-12))
+            likeness = _products(queries, block).div_(block.norm(dim=1).clamp_(min=1e-12))
         else:
             likeness = torch.cdist(queries, block).neg_()
         # After the first blocks few queries find anything nearer, and only those are sorted.
@@ -49,6 +48,13 @@ def _nearest(queries: Tensor, gallery: Tensor, top: int, distance: str) -> tuple
         rows[gaining] = torch.cat([rows[gaining], places + start], 1).gather(1, order[:, :top])
         best[gaining] = values[:, :top]
     return (1 - best).clamp(min=0) if cosine else -best, rows
+
+
+def _products(queries: Tensor, block: Tensor) -> Tensor:
+    if not 0 < len(queries) < FEW_QUERIES:
+        return queries @ block.T
+    pixels = block[None, :, None].permute(0, 3, 1, 2)  # Channels last, so nothing is copied.
+    return F.conv2d(pixels, queries[:, :, None, None])[0, :, :, 0]
 
 
 def _largest(likeness: Tensor, top: int) -> tuple[Tensor, Tensor]:

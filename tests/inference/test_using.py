@@ -82,6 +82,7 @@ def test_the_nearest_rows_are_exact_across_blocks_and_ties(size, top, distance):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(nearest, "GALLERY_BLOCK", 7)
         patch.setattr(nearest, "QUERY_BLOCK", 2)
+        patch.setattr(nearest, "FEW_QUERIES", 2)  # The last query alone takes the other product.
         distances, rows = nearest.nearest(queries, gallery, top, distance)
     x, y = queries.double().numpy(), gallery.double().numpy()
     whole = np.linalg.norm(x[:, None] - y, axis=2)
