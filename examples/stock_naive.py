@@ -10,7 +10,8 @@ import lreid_plugins as lp
 def main(epochs: int = 3) -> dict[str, float | None]:
     benchmark = lp.create_benchmark("demo")
     model = lp.create_model(recipe="demo")
-    evaluator = lp.ReIDEvaluationPlugin(loggers=[InteractiveLogger(), TensorboardLogger("runs/tb")])
+    board = TensorboardLogger("runs/tb")
+    evaluator = lp.ReIDEvaluationPlugin(loggers=[InteractiveLogger(), board])
     strategy = Naive(
         model=model,
         optimizer=torch.optim.Adam(model.parameters(), lr=2e-3),
@@ -23,6 +24,7 @@ def main(epochs: int = 3) -> dict[str, float | None]:
         strategy.train(experience)
         strategy.eval(benchmark.test_stream)
         strategy.eval(benchmark.unseen_stream)
+    board.writer.close()
     return evaluator.matrix.summary("mAP")
 
 
