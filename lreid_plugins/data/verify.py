@@ -2,7 +2,7 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -14,7 +14,7 @@ from lreid_plugins.data.loading.images import MAX_FILE_BYTES, open_image, read_i
 from lreid_plugins.data.record import Record
 
 
-def _checked_digest(domain: Domain, relative: str) -> str | UserError:
+def _checked_digest(domain: Domain, known: Mapping[str, str], relative: str) -> str | UserError:
     try:
         if domain.reader is not None or domain.root is None:
             return content_digest(read_image(domain, relative).tobytes())
@@ -24,18 +24,25 @@ def _checked_digest(domain: Domain, relative: str) -> str | UserError:
         if path.stat().st_size > MAX_FILE_BYTES:
             return UserError(f"{path}: over {MAX_FILE_BYTES >> 20} MiB; crop it to the person")
         content = path.read_bytes()
-        open_image(path, io.BytesIO(content))
-        return content_digest(content)
+        if (found := content_digest(content)) != known.get(relative):
+            open_image(path, io.BytesIO(content))
+        return found
     except OSError as error:
         return UserError(f"{relative}: {error.strerror or error}")
     except UserError as error:
         return error
 
 
-def read_contents(domain: Domain, records: Sequence[Record]) -> tuple[dict[str, str], list[str]]:
-    """A digest of each image that decodes, by its path, and what is wrong with the others."""
+def read_contents(
+    domain: Domain, records: Sequence[Record], known: Mapping[str, str] | None = None
+) -> tuple[dict[str, str], list[str]]:
+    """A digest of each image that decodes, by its path, and what is wrong with the others.
+
+    A file that still has its `known` digest decoded before, and is not decoded again.
+    """
     paths = list(dict.fromkeys(record.path for record in records))
-    found = dict(zip(paths, in_threads(partial(_checked_digest, domain), paths), strict=True))
+    digests = in_threads(partial(_checked_digest, domain, known or {}), paths)
+    found = dict(zip(paths, digests, strict=True))
     manifest, rows = domain.listed_in or (None, {})
     problems = [
         f"{manifest.name}, row {rows[path]}: {value}" if manifest and path in rows else str(value)

@@ -81,6 +81,6 @@ class StoredSplit(StoredFile):
 
     def changes(self, domain: Domain, records: Sequence[Record]) -> list[str]:
         """The images that are gone or no longer what they were."""
-        contents, problems = read_contents(domain, records)
+        contents, problems = read_contents(domain, records, self.contents)
         changed = [path for path, content in contents.items() if content != self.contents[path]]
         return problems + [f"{self.name}: {path} has changed" for path in changed]

@@ -16,6 +16,7 @@ import torch
 import lreid_plugins as lp
 from lreid_plugins._utils import files
 from lreid_plugins.cli import main
+from lreid_plugins.data import verify
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.tensorboard import EventLogger
 from tests.helpers import TINY, TINY_FLAGS, bench, contents, picture, scores
@@ -130,6 +131,22 @@ def test_changed_settings_or_data_are_refused_with_what_differs(tiny, own_sites)
     shutil.copy(own_sites / "depot" / second.path, own_sites / "depot" / first.path)
     with pytest.raises(lp.UserError, match=f"depot: {first.path} has changed"):
         lp.resume("run")
+
+
+def test_the_check_on_resuming_decodes_only_the_files_that_changed(tiny, own_sites, monkeypatch):
+    stop_early("sft", tiny | {"domains": [own_sites / "plaza"]}, 1)
+    cut = own_sites / "plaza" / lp.Domain.from_folder(own_sites / "plaza").train[0].path
+    cut.write_bytes(cut.read_bytes()[:100])
+    decoded, open_image = [], verify.open_image
+
+    def noting(path, content):
+        decoded.append(path.resolve())
+        return open_image(path, content)
+
+    monkeypatch.setattr(verify, "open_image", noting)
+    with pytest.raises(lp.UserError, match=f"{cut.name}: not a whole image"):
+        lp.resume("run")
+    assert decoded == [cut.resolve()]
 
 
 @pytest.mark.parametrize("stops", [1, 3, 4])
