@@ -66,7 +66,7 @@ def read_config(path: Path) -> Request:
     except tomllib.TOMLDecodeError as error:
         raise UserError(
             f"{path} is not valid TOML: {error}. Text needs straight quotes, and a Windows path "
-            "single ones: 'C:\\data'."
+            "single ones: 'C:\\data'. Text that was pasted may hold no-break spaces; retype them."
         ) from error
     header, tables, problems = {}, {}, []
     keys = [key for key in Request.model_fields if not key.endswith("settings")]
