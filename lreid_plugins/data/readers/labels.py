@@ -30,6 +30,8 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation"), VALIDATION),
 }
 PLACEHOLDERS = {"-1", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-"}
+SEPARATOR = re.compile(r"(?<=\D)[ _.,;:-]|[ _.,;:-](?!\d)")
+"""All but those between two digits, and a number's own sign."""
 
 
 def squash(text: str) -> str:
@@ -133,11 +135,17 @@ def _visible(label: str) -> str:
     return " ".join(unicodedata.normalize("NFC", shown).split())
 
 
+def _skeleton(label: str) -> str:
+    """Without letter case, padding zeros and separators. 1-12, 11-2, -1 and 1 still differ."""
+    plain = unicodedata.normalize("NFKC", label).casefold()
+    plain = re.sub(r"(?<!\d)0+(?=\d)|(?<=\d)[.,]0+$", "", plain)
+    return SEPARATOR.sub("", plain) or plain
+
+
 def _warn_about_labels(domain: str, kind: str, labels: Iterable[str]) -> None:
     alike = defaultdict(list)
     for label in sorted(labels):
-        plain = unicodedata.normalize("NFKC", label).casefold()
-        alike[re.sub(r"(?<!\d)0+(?=\d)|(?<=\d)[.,]0+$", "", plain)].append(label)
+        alike[_skeleton(label)].append(label)
     if clashes := [labels for labels in alike.values() if len(labels) > 1]:
         log.warning(
             "%s: the %s %s are kept apart (%d such cases). If they are one, spell them alike.",

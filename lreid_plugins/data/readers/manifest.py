@@ -191,7 +191,8 @@ class _Listing:
         trained = {record[1:] for record in parts.get("train", ()) if record.tracklet}
         tested = (r for split, records in parts.items() if split != "train" for r in records)
         divided = [record for record in tested if trained and record[1:] in trained]
-        self._note(divided, "its tracklet is in the training split too")
+        fix = "fill in the persons" if self.of_tracks else "keep it in one split"
+        self._note(divided, f"its tracklet is in the training split too; {fix}")
         if self._problems:  # Images are otherwise looked at later; tell everything in one go.
             absent = [r for r in everything if not (self.path.parent / r.path).is_file()]
             self._note(absent, "no such image file")

@@ -138,6 +138,27 @@ def test_007_and_7_stay_apart_and_are_pointed_out(tmp_path, caplog):
     assert "'007' and '7' are kept apart" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "alike"),
+    [
+        ("hall", "hall.", True),
+        ("Cam 1", "cam_01", True),
+        ("2-door", "2door", True),
+        ("1-12", "11-2", False),
+        ("-2", "2", False),
+    ],
+)
+def test_cameras_that_differ_in_a_separator_are_pointed_out(tmp_path, caplog, first, second, alike):
+    read(tmp_path, f"path,id,camera,split\na.jpg,x,{first},train\nb.jpg,x,{second},train")
+    assert (f"{first!r} and {second!r} are kept apart" in caplog.text) == alike
+
+
+def test_splits_without_persons_ask_for_the_persons(tmp_path):
+    rows = "a.jpg,,door,1,train\nb.jpg,,door,1,query"
+    with pytest.raises(lp.UserError, match=r"row 3: .* fill in the persons"):
+        read(tmp_path, f"path,person,camera,tracklet,split\n{rows}")
+
+
 def test_an_unreadable_image_is_named_with_its_row(tmp_path):
     picture(tmp_path / "a.jpg")
     (tmp_path / "b.jpg").write_bytes(b"not an image")
