@@ -8,7 +8,12 @@ NOISE = 1e-5
 
 
 def discriminant(
-    total: Tensor, within: Tensor, shrinkage: float, width: int, emphasis: float = 0.0
+    total: Tensor,
+    within: Tensor,
+    shrinkage: float,
+    width: int,
+    emphasis: float = 0.0,
+    diagonal: float = 0.0,
 ) -> Tensor:
     """A D × width projection, from two D × D covariances.
 
@@ -18,9 +23,11 @@ def discriminant(
         shrinkage: first added to its variances, as a share of their mean.
         width: how many directions are kept, those of the largest total variance first.
         emphasis: each is scaled by that variance to this power.
+        diagonal: the part of `shrinkage` that is a share of each variance itself instead.
     """
     within = within.clone()
-    within.diagonal().add_(shrinkage * within.diagonal().mean())
+    own = within.diagonal()
+    own.add_(shrinkage * ((1 - diagonal) * own.mean() + diagonal * own))
     root = torch.linalg.cholesky(within)
     half = torch.linalg.solve_triangular(root, total, upper=False)
     whitened = torch.linalg.solve_triangular(root, half.T, upper=False)

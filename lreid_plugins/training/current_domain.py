@@ -88,7 +88,8 @@ class CurrentDomain:
             torch.arange(len(self._strategy.experience.dataset)) if indices is None else indices
         )
         kept = None if self._strategy.clock.train_exp_iterations else self._descriptors
-        if kept is not None and type(embedder) is StageDescriptor and embedder.model is self.model:
+        is_linkers = type(embedder) is StageDescriptor and not embedder.focus
+        if kept is not None and is_linkers and embedder.model is self.model:
             return kept[indices]
         dataset = self._strategy.experience.dataset
         return features_of(self._strategy.reid, embedder, dataset, indices.tolist())

@@ -27,10 +27,11 @@ PROBES = torch.randint(256, (6, 3, 32, 16), dtype=torch.uint8, generator=torch.m
 
 
 @torch.no_grad()
-def descriptors(model, images):
+def descriptors(model, images, focus=0):
     parts = []
     for stage, stripes in zip(model.eval().outputs(images).stages, (8, 8, 4), strict=True):
-        bands = np.array_split(stage.double().numpy(), min(stripes, stage.shape[2]), axis=2)
+        window = np.sin(np.linspace(0, np.pi, 2 * stage.shape[3] + 1)[1::2]) ** focus
+        bands = np.array_split(stage.numpy() * window, min(stripes, stage.shape[2]), axis=2)
         means = np.concatenate([band.mean((2, 3)) for band in bands], axis=1)
         roots = np.sign(means) * np.sqrt(np.abs(means))
         parts.append(roots / np.linalg.norm(roots, axis=1, keepdims=True))
@@ -42,7 +43,7 @@ def data_of(experience):
     return torch.stack(images), np.array(labels)
 
 
-def likeness(domains, probes, width):
+def likeness(domains, probes, width, diagonal=0):
     """The formula in one go: the cosines among the probes."""
     weights, means, totals, withins = [], [], [], []
     for rows, labels in domains:
@@ -53,8 +54,9 @@ def likeness(domains, probes, width):
         totals.append(np.cov(rows.T))
         withins.append(around.T @ around / freedom)
     mean, total, within = (np.average(part, 0, weights) for part in (means, totals, withins))
-    values, vectors = np.linalg.eigh(within)
-    whiten = vectors / np.sqrt(values + 0.3 * values.mean())
+    added = diagonal * np.diag(within) + (1 - diagonal) * np.trace(within) / len(within)
+    values, vectors = np.linalg.eigh(within + 0.3 * np.diag(added))
+    whiten = vectors / np.sqrt(values)
     spreads, directions = np.linalg.eigh(whiten.T @ total @ whiten)
     features = (probes - mean) @ whiten @ directions[:, -width:] * spreads[-width:] ** 0.25
     features /= np.linalg.norm(features, axis=1, keepdims=True)
@@ -66,20 +68,25 @@ def features_of(trainer, images=PROBES):
     return trainer.reid.embedder().eval()(images)
 
 
-def test_the_metric_by_its_formula_in_any_order_and_with_no_gradient_step(monkeypatch):
+@pytest.mark.parametrize(("focus", "diagonal"), [(0, 0), (2, 0), (0, 0.9)])
+def test_the_metric_by_its_formula_in_any_order_and_with_no_gradient_step(
+    monkeypatch, focus, diagonal
+):
     monkeypatch.setattr(statistics, "CHUNK", 4)  # People lie across the chunks' borders.
     domains = [*tiny_domains(2), tiny_domains(3, train=9)[2]]
     found = []
     for order in (domains, domains[::-1]):
         benchmark = lp.make_benchmark(order, image_size="32x16")
-        trainer = tiny_trainer(lp.create_strategy("scatter", width=10))
+        trainer = tiny_trainer(
+            lp.create_strategy("scatter", width=10, focus=focus, diagonal=diagonal)
+        )
         trainer.train(benchmark.train_stream)
         found.append(features_of(trainer, probes := data_of(tiny_benchmark().test_stream[0])[0]))
     assert torch.equal(*found)
     untrained = lp.create_model(recipe="demo")
     torch.testing.assert_close(trainer.model.backbone.state_dict(), untrained.backbone.state_dict())
-    data = [(descriptors(untrained, x), y) for x, y in map(data_of, benchmark.train_stream)]
-    expected = likeness(data, descriptors(untrained, probes), 10)
+    data = [(descriptors(untrained, x, focus), y) for x, y in map(data_of, benchmark.train_stream)]
+    expected = likeness(data, descriptors(untrained, probes, focus), 10, diagonal)
     np.testing.assert_allclose(found[0] @ found[0].T, expected, atol=1e-3)
 
 
@@ -113,6 +120,11 @@ def test_a_purged_run_equals_one_that_never_had_the_site(tiny, sites):
     assert sorted(file.stat().st_size > 1000 for file in Path("run/domains").iterdir()) == [0, 1, 1]
     extended = [lp.extend(run, campus).matrix for run in ("run", never)]
     assert extended[0].score(4, "campus") == extended[1].score(3, "campus")
+
+
+def test_descriptors_of_another_focus_are_not_taken_for_the_same(tiny):
+    runs = [lp.run(lp.create_strategy("scatter", focus=f), **tiny).folder for f in (0, 1, 2)]
+    assert len({lp.Embedder(run, 0).fingerprint for run in runs}) == 3
 
 
 def test_a_frozen_network_sees_each_image_once(tiny, sites, monkeypatch):

@@ -72,6 +72,22 @@ class Scatter(StrategyPlugin):
         published=False,
         gt=0,
     )
+    focus: float = option(
+        0.0,
+        "on the middle columns of each stripe; 0: all count alike",
+        published=False,
+        absent=0.0,
+        ge=0,
+        le=8,
+    )
+    diagonal: float = option(
+        0.0,
+        "the part of the shrinkage that follows each variance, not their mean",
+        published=False,
+        absent=0.0,
+        ge=0,
+        le=0.9,
+    )
 
     def setup(self, model: ReIDModel) -> None:
         self.domains: dict[str, dict[str, Tensor]] = {}
@@ -83,7 +99,7 @@ class Scatter(StrategyPlugin):
 
     def embedder(self, model: ReIDModel) -> nn.Module:
         return TwoParts(
-            StageDescriptor(model), Metric(*self.metric) if self.metric else nn.Identity()
+            self._descriptor(model), Metric(*self.metric) if self.metric else nn.Identity()
         )
 
     def upgrade_map(self) -> nn.Module:
@@ -106,10 +122,10 @@ class Scatter(StrategyPlugin):
         drifted = previous is not None and not _alike(previous.backbone, domain.model.backbone)
         gatherer, old, across = self._gatherer(), Moments(), Moments()
         for chosen in gatherer.chunks():
-            descriptors = domain.features(StageDescriptor(domain.model), chosen)
+            descriptors = domain.features(self._descriptor(domain.model), chosen)
             gatherer.add(descriptors, chosen)
             if previous is not None and drifted:
-                before = domain.features(StageDescriptor(previous), chosen)
+                before = domain.features(self._descriptor(previous), chosen)
                 old.add(before, before)
                 across.add(before, descriptors)
         statistics = self._checked(gatherer.finish())
@@ -123,6 +139,9 @@ class Scatter(StrategyPlugin):
             k: v for k, v in self.domains[name].items() if k not in Statistics._fields
         }
         self._solve()
+
+    def _descriptor(self, model: ReIDModel) -> StageDescriptor:
+        return StageDescriptor(model, self.focus)
 
     def _gatherer(self) -> Gatherer:
         domain = self.current_domain
@@ -141,7 +160,8 @@ class Scatter(StrategyPlugin):
 
     def _solve(self) -> None:
         known = self._known()
-        self.metric = solve(known, self.shrinkage, self.width, self.emphasis) if known else None
+        options = self.shrinkage, self.width, self.emphasis, self.diagonal
+        self.metric = solve(known, *options) if known else None
 
     def _known(self) -> list[Statistics]:
         """The learned domains' statistics, carried to the network as it now is."""

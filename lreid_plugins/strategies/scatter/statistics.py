@@ -170,7 +170,11 @@ def fit_drift(old: Moments, across: Moments, stiffness: float) -> dict[str, Tens
 
 
 def solve(
-    domains: Sequence[Statistics], shrinkage: float, width: int, emphasis: float
+    domains: Sequence[Statistics],
+    shrinkage: float,
+    width: int,
+    emphasis: float,
+    diagonal: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """The mean, and the projection onto what varies most between people and least within."""
     weights = torch.cat([domain.freedom for domain in domains]).sqrt()
@@ -184,4 +188,4 @@ def solve(
         )
         for part in range(3)
     )
-    return mean.float(), discriminant(total, within, shrinkage, width, emphasis)
+    return mean.float(), discriminant(total, within, shrinkage, width, emphasis, diagonal)
