@@ -6,16 +6,41 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import ReIDModel, StageDescriptor, StrategyPlugin, TrainStep, fuse, option
+from lreid_plugins import ReIDModel, StageDescriptor, StrategyPlugin, TrainStep, fuse, gem, option
+from lreid_plugins.losses import triplet
+from lreid_plugins.strategies.parts import copy_of
 from lreid_plugins.strategies.scatter import Scatter
 from lreid_plugins.strategies.scatter.statistics import solve
 
 TRAINING_WIDTH = 128
+HEAD_WIDTH = 512
+HEAD_TRIPLET = 1.5
 
 
 def projected(descriptors: Tensor, projection: Tensor) -> Tensor:
     """Around the batch's own mean, since training moves the stored one."""
     return F.normalize((descriptors - descriptors.mean(0)) @ projection)
+
+
+def pooled(stages: tuple[Tensor, ...]) -> Tensor:
+    """The last of the descriptor's stages as a whole, with values of about 1."""
+    whole = gem(stages[:3][-1])
+    return F.normalize(whole) * whole.shape[1] ** 0.5
+
+
+class Head(nn.Module):
+    """Tells one domain's people apart by a whole stage, wherever in the image they stand."""
+
+    def __init__(self, channels: int, people: int) -> None:
+        super().__init__()
+        self.linear, self.neck = nn.Linear(channels, HEAD_WIDTH), nn.BatchNorm1d(HEAD_WIDTH)
+        self.classifier = nn.Linear(HEAD_WIDTH, people, bias=False)
+        nn.init.normal_(self.classifier.weight, std=0.001)
+
+    def forward(self, features: Tensor, people: Tensor) -> Tensor:
+        unit = F.normalize(self.linear(features))
+        identity = F.cross_entropy(self.classifier(self.neck(unit)), people, label_smoothing=0.1)
+        return identity + HEAD_TRIPLET * triplet(unit, people, margin=None)
 
 
 @dataclass(eq=False)
@@ -24,18 +49,31 @@ class Keel(Scatter):
 
     name = "keel"
     paper = "This project's own"
-    loss_names = ("centres", "anchor")
+    loss_names = ("centres", "head", "anchor")
     replaces = ("identity-loss", "readout")  # type: ignore[assignment]
     teacher_mode = "batch"
 
+    width: int = option(96, "of the test feature", published=False, ge=1)
+    shrinkage: float = option(1.0, "as scatter.shrinkage", published=False, ge=1e-3)
+    focus: float = option(1.5, "as scatter.focus", published=False, absent=0.0, ge=0, le=8)
+    diagonal: float = option(0.9, "as scatter.diagonal", published=False, absent=0.0, ge=0, le=0.9)
     scale: float = option(16.0, "of the cosines to the people's centres", published=False, gt=0)
-    anchor: float = option(5.0, "weight of the drift in the earlier metric", published=False, ge=0)
+    anchor: float = option(0.0, "weight of the drift in the earlier metric", published=False, ge=0)
     fusion: bool = option(True, "with the earlier weights, by the domains' sizes", published=False)
+    head_weight: float = option(1.0, "of the head's losses", published=False, absent=0.0, ge=0)
+    training_shrinkage: float | None = option(
+        0.3,
+        "of the metric that it trains through, with no diagonal part; none: shrinkage",
+        published=False,
+        absent=None,
+        ge=1e-3,
+    )
 
     def setup(self, model: ReIDModel) -> None:
         super().setup(model)
         self.projection: nn.Parameter | None = None
         self.centres: nn.Parameter | None = None
+        self.head: Head | None = None
         self.share = 1.0
 
     def first_domain_methods(self) -> list[StrategyPlugin]:
@@ -46,27 +84,33 @@ class Keel(Scatter):
         domain, gatherer = self.current_domain, self._gatherer()
         people = domain.labels - domain.labels.min()
         for place, chosen in enumerate(gatherer.chunks()):
-            descriptors = domain.features(StageDescriptor(domain.model), chosen)
+            descriptors = domain.features(self._descriptor(domain.model), chosen)
             if not place:
                 sums = descriptors.new_zeros(int(people.max()) + 1, descriptors.shape[1])
             sums.index_add_(0, people[chosen], descriptors)
             gatherer.add(descriptors, chosen)
         known = [*self._known(), own := self._checked(gatherer.finish())]
         self.share = float(own.freedom.sqrt() / sum(each.freedom.sqrt() for each in known))
-        _, projection = solve(known, self.shrinkage, TRAINING_WIDTH, self.emphasis)
+        shrinkage = self.training_shrinkage or self.shrinkage
+        _, projection = solve(known, shrinkage, TRAINING_WIDTH, self.emphasis)
         # A parameter, so that several processes agree on it as they do on the weights.
         self.projection = nn.Parameter(projection, requires_grad=False)
         means = sums / people.bincount()[:, None]
         self.centres = nn.Parameter(F.normalize((means - own.mean) @ self.projection))
+        if self.head_weight:
+            sample = copy_of(domain.model).eval().outputs(domain.images(chosen[:1]))
+            self.head = Head(pooled(sample.stages).shape[1], len(sums))
 
     def losses(self, step: TrainStep) -> dict[str, Tensor]:
         assert self.projection is not None and self.centres is not None
-        descriptors = StageDescriptor.of(step.output.stages)
+        descriptors = StageDescriptor.of(step.output.stages, self.focus)
         cosines = projected(descriptors, self.projection) @ F.normalize(self.centres).T
         people = step.labels - (step.output.logits.shape[1] - len(self.centres))
         losses = {"centres": F.cross_entropy(self.scale * cosines, people)}
+        if self.head is not None:
+            losses["head"] = self.head_weight * self.head(pooled(step.output.stages), people)
         if self.metric is not None and self.anchor and step.teacher is not None:
-            sides = descriptors, StageDescriptor.of(step.teacher.stages)
+            sides = descriptors, StageDescriptor.of(step.teacher.stages, self.focus)
             now, before = (projected(side, self.metric[1]) for side in sides)
             losses["anchor"] = self.anchor * (now - before).square().sum(1).mean()
         return losses
@@ -75,5 +119,5 @@ class Keel(Scatter):
         domain = self.current_domain
         if self.fusion and domain.previous_model is not None:
             fuse(domain.model, domain.previous_model.state_dict(), self.share)
-        self.projection = self.centres = None
+        self.projection = self.centres = self.head = None
         super().after_training_exp(strategy, **kwargs)

@@ -1,10 +1,12 @@
+import json
+
 import numpy as np
 import pytest
 import torch
 from avalanche.training import Naive
 
 import lreid_plugins as lp
-from tests.helpers import TINY, tiny_benchmark, tiny_domains, tiny_trainer, trained_digest
+from tests.helpers import TINY, scores, tiny_benchmark, tiny_domains, tiny_trainer, trained_digest
 from tests.strategies.helpers import Witness, assert_mixed, cross_entropy, weights, witnessed
 
 
@@ -12,21 +14,37 @@ def units(rows):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
+def head_loss(head, stage, people):
+    own = {name: tensor.double().numpy() for name, tensor in head.state_dict().items()}
+    whole = np.cbrt((stage.detach().double().numpy().clip(1e-6) ** 3).mean((2, 3)))
+    unit = units(units(whole) * whole.shape[1] ** 0.5 @ own["linear.weight"].T + own["linear.bias"])
+    standard = (unit - unit.mean(0)) / np.sqrt(unit.var(0) + 1e-5)
+    logits = (standard * own["neck.weight"] + own["neck.bias"]) @ own["classifier.weight"].T
+    targets = 0.9 * np.eye(6)[people] + 0.1 / 6
+    identity = -(targets * (logits - np.log(np.exp(logits).sum(1, keepdims=True)))).sum(1).mean()
+    distances, same = np.linalg.norm(unit[:, None] - unit, axis=2), people[:, None] == people
+    gaps = [
+        row[alike].max() - row[~alike].min() for row, alike in zip(distances, same, strict=True)
+    ]
+    return identity + 1.5 * np.log1p(np.exp(gaps)).mean()
+
+
 def test_its_losses_by_hand():
     checked = []
 
     def spy(method, step, losses):
         sides = (
-            lp.StageDescriptor.of(side.stages).detach() for side in (step.output, step.teacher)
+            lp.StageDescriptor.of(side.stages, 1.5).detach() for side in (step.output, step.teacher)
         )
         now, before = ((side - side.mean(0)).double().numpy() for side in sides)
         cosines = units(now @ method.projection.numpy()) @ units(method.centres.detach().numpy()).T
         metric = method.metric[1].numpy()
         drift = ((units(now @ metric) - units(before @ metric)) ** 2).sum(1).mean()
         centres = cross_entropy((16 * cosines).tolist(), (step.labels - 6).tolist())
-        checked.append((losses, {"centres": centres, "anchor": method.anchor * drift}))
+        head = head_loss(method.head, step.output.stages[2], (step.labels - 6).numpy())
+        checked.append((losses, {"centres": centres, "head": 2 * head, "anchor": 5 * drift}))
 
-    witnessed("keel", spy=spy)
+    witnessed("keel", spy=spy, head_weight=2, anchor=5)
     assert checked[0][0] == pytest.approx(checked[0][1], rel=1e-3, abs=1e-6)
 
 
@@ -35,6 +53,17 @@ def test_a_larger_domain_gets_a_larger_share_of_the_weights():
     trainer = tiny_trainer(seen := Witness(), "keel")
     trainer.train(lp.make_benchmark(domains, image_size="32x16").train_stream)
     assert_mixed(weights(trainer.model), weights(seen.trained[1]), weights(seen.began[1]), 2 / 3)
+
+
+def test_a_run_stored_without_the_later_options_goes_on_without_them(tiny, sites):
+    earlier = {"focus": 0, "diagonal": 0, "head_weight": 0, "training_shrinkage": None}
+    runs = [lp.run(lp.create_strategy("keel", **earlier), **tiny).folder for _ in range(2)]
+    record = json.loads((runs[0] / "run.json").read_text())
+    for name in earlier:
+        del record["setup"]["options"]["keel"][name]
+    (runs[0] / "run.json").write_text(json.dumps(record))
+    stripped, whole = (scores(lp.extend(run, sites / "night")) for run in runs)
+    assert stripped == whole
 
 
 def test_it_reaches_the_same_weights_in_a_stock_strategy():
