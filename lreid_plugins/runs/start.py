@@ -7,8 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from lreid_plugins._utils import PathLike, UserError, refuse
 from lreid_plugins._utils.escaping import slug
+from lreid_plugins.config.options import describe_options
 from lreid_plugins.config.request import Request
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLike
@@ -21,6 +24,7 @@ from lreid_plugins.runs.request import make_request
 from lreid_plugins.runs.runner import finish
 from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.records import Setup
 from lreid_plugins.store.result import Result
 from lreid_plugins.store.setups import changes
 from lreid_plugins.store.staging import check_free, is_free
@@ -86,7 +90,9 @@ def run(
     check_can_share(outline.settings.train, launch.ranks)
     if resume and RunFolder(path).exists():
         stored = StoredRun(path, registry)
-        outline = planner.outline(request.but(recipe=request.recipe or stored.setup.recipe))
+        request = request.but(recipe=request.recipe or stored.setup.recipe)
+        earlier = _earlier_defaults(stored.setup, planner.outline(request))
+        outline = planner.outline(request.but(file_settings=earlier | request.file_settings))
         return _go_on(stored, outline, launch)
 
     if outline.benchmark is None and request.recipe is None:
@@ -120,6 +126,24 @@ def _default_output(outline: Outline, resume: bool) -> Path:
     name = f"{slug(outline.strategy)}-{slug(outline.benchmark or 'custom')}-seed{outline.seed}"
     paths = (Path("runs", f"{name}-{n}" if n > 1 else name) for n in itertools.count(1))
     return next(path for path in paths if resume or is_free(path))
+
+
+def _earlier_defaults(stored: Setup, outline: Outline) -> dict[str, Any]:
+    """Options that are at their defaults, as they were when the run began with other defaults.
+
+    So the command that began a run also goes on with it in a later release.
+    """
+    asked, earlier = outline.setup().options, {}
+    for method in outline.methods:
+        had = stored.options.get(method.name, {})
+        for option in describe_options(method):
+            name = f"{method.name}.{option.name}"
+            then = stored.terms.get(name, option.terms)
+            default = to_jsonable_python(option.default, fallback=lambda _: None)
+            was_set = option.name in had and (then.added or had[option.name] != then.absent)
+            if not was_set and asked[method.name][option.name] == default != then.absent:
+                earlier[name] = then.absent
+    return earlier
 
 
 def _go_on(stored: StoredRun, outline: Outline, launch: Launch) -> Result:

@@ -128,6 +128,20 @@ def test_an_added_option_counts_as_it_declares(stored, monkeypatch):
     assert shared.name == "first-step-5fce500bf3574e60.pt"  # As format 1's release files it.
 
 
+def test_the_command_that_began_a_run_goes_on_with_it_after_defaults_change(tiny, monkeypatch):
+    began = lp.run("aka", **tiny, output="run")
+    lp.run("aka", **tiny | {"settings": tiny["settings"] | {"aka.vertices": 5}}, output="own")
+    fields = [("spice", float, lp.option(0.5, "", absent=0.0)), ("vertices", int, lp.option(7, ""))]
+    later = make_dataclass("AKA", fields, bases=(AKA,), eq=False)
+    monkeypatch.setattr(strategies, "STRATEGIES", [later, *set(strategies.STRATEGIES) - {AKA}])
+    assert lp.run("aka", **tiny, output="run", resume=True).steps == began.steps
+    with pytest.raises(lp.UserError, match=r"aka.vertices: 5 in the run, 7 now"):
+        lp.run("aka", **tiny, output="own", resume=True)
+    asking = tiny | {"settings": tiny["settings"] | {"aka.spice": 0.5}}
+    with pytest.raises(lp.UserError, match=r"aka.spice: 0.0 in the run, 0.5 now"):
+        lp.run("aka", **asking, output="run", resume=True)
+
+
 def test_a_stored_run_keeps_the_built_in_whose_name_a_plugin_has_taken(stored):
     class Own(lp.StrategyPlugin):
         name = "aka"
