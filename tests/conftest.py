@@ -77,3 +77,13 @@ def run_copy(finished, tmp_path):
 def no_figures(monkeypatch):
     """Reports without their slow part, which tests/reporting covers."""
     monkeypatch.setattr("lreid_plugins.reporting.page._draw", lambda *_: ())
+
+
+@pytest.fixture
+def described(monkeypatch):
+    """The size of each batch that a StageDescriptor is given."""
+    passed, forward = [], lp.StageDescriptor.forward
+    monkeypatch.setattr(
+        lp.StageDescriptor, "forward", lambda self, x: passed.append(len(x)) or forward(self, x)
+    )
+    return passed

@@ -127,12 +127,7 @@ def test_descriptors_of_another_focus_are_not_taken_for_the_same(tiny):
     assert len({lp.Embedder(run, 0).fingerprint for run in runs}) == 3
 
 
-def test_a_frozen_network_sees_each_image_once(tiny, sites, monkeypatch):
-    passed, forward = [], lp.StageDescriptor.forward
-    monkeypatch.setattr(
-        lp.StageDescriptor, "forward", lambda self, x: passed.append(len(x)) or forward(self, x)
-    )
-
+def test_a_frozen_network_sees_each_image_once(tiny, sites, described):
     def images(part, *names):
         return sum(len(getattr(lp.load_domain(sites / name), part)) for name in names)
 
@@ -141,10 +136,10 @@ def test_a_frozen_network_sees_each_image_once(tiny, sites, monkeypatch):
         return sum(len(experience.dataset) for experience in streams)
 
     run = lp.run("scatter", **tiny).folder
-    assert sum(passed) == images("train", "plaza", "depot") + tested("plaza", "depot", "campus")
-    passed.clear()
+    assert sum(described) == images("train", "plaza", "depot") + tested("plaza", "depot", "campus")
+    described.clear()
     lp.extend(run, sites / "night")
-    assert sum(passed) == images("train", "night") + tested("plaza", "depot", "night", "campus")
+    assert sum(described) == images("train", "night") + tested("plaza", "depot", "night", "campus")
 
 
 def test_a_stack_resumes_stores_each_site_once_and_says_that_the_weights_remain(tiny):

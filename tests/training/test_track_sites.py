@@ -70,18 +70,13 @@ def test_a_run_learns_a_track_site_and_then_a_labelled_one(strategy, tiny, site,
 
 @pytest.mark.parametrize(("focus", "passes"), [(0, 1), (1.5, 2)])
 def test_the_linkings_descriptors_serve_only_a_scatter_of_their_focus(
-    focus, passes, site, monkeypatch
+    focus, passes, site, described
 ):
-    passed, forward = [], lp.StageDescriptor.forward
-    monkeypatch.setattr(
-        lp.StageDescriptor, "forward", lambda self, x: passed.append(len(x)) or forward(self, x)
-    )
     (experience,) = lp.make_benchmark([site], image_size="32x16").train_stream
-    (trainer := tiny_trainer(method := lp.create_strategy("scatter", focus=focus))).train(
-        experience
-    )
+    method = lp.create_strategy("scatter", focus=focus)
+    (trainer := tiny_trainer(method)).train(experience)
     images = torch.stack([sample[0] for sample in experience.dataset.eval()])
-    assert sum(passed) == passes * len(images)
+    assert sum(described) == passes * len(images)
     expected = lp.StageDescriptor(trainer.model, focus).eval()(images).mean(0)
     torch.testing.assert_close(method.domains["site"]["mean"], expected, atol=1e-4, rtol=0)
 
