@@ -17,7 +17,7 @@ import torch
 from measuring import timed, write_jpegs
 
 import lreid_plugins as lp
-from lreid_plugins.training.linking import link_site
+from lreid_plugins.tracks.linking import link_site
 
 
 def crops() -> None:

@@ -12,7 +12,6 @@ from .config.options import option as option
 from .config.recipes import Recipe as Recipe
 from .data.checking import check_data as check_data
 from .data.domain import Domain as Domain
-from .data.importing import import_tracks as import_tracks
 from .data.loading.augment import normalise as normalise
 from .data.record import Record as Record
 from .evaluation.plugin import ReIDEvaluationPlugin as ReIDEvaluationPlugin
@@ -52,6 +51,7 @@ from .runs.start import run as run
 from .store.result import Result as Result
 from .store.result import load_result as load_result
 from .studies.compare import compare as compare
+from .tracks.importing import import_tracks as import_tracks
 from .training.iteration import TrainStep as TrainStep
 from .training.plugin import StrategyPlugin as StrategyPlugin
 from .training.route import adapt_strategy as adapt_strategy

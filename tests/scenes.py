@@ -1,6 +1,8 @@
 """A generated camera: people who walk across frames, and their tracks in each format."""
 
+import csv
 import json
+from functools import cache
 from pathlib import Path
 
 import av
@@ -21,6 +23,7 @@ def boxes(camera):
     ]
 
 
+@cache
 def frames(camera):
     pictures = [Image.new("RGB", (WIDTH, HEIGHT), "grey") for _ in range(FRAMES)]
     for frame, track, left, top, *_ in boxes(camera):
@@ -36,10 +39,10 @@ def write_frames(folder, camera=1):
     return Path(folder)
 
 
-def write_video(path, camera=1, codec="mpeg4", pixels="yuv420p"):
-    with av.open(str(path), "w") as file:
+def write_video(path, camera=1, codec="mpeg4", pixels="yuv420p", **options):
+    with av.open(str(path), "w", options=options) as file:
         stream = file.add_stream(codec, rate=10, width=WIDTH, height=HEIGHT, pix_fmt=pixels)
-        stream.bit_rate = 2_000_000
+        stream.bit_rate, stream.gop_size = 2_000_000, 8
         for picture in frames(camera):
             file.mux(stream.encode(av.VideoFrame.from_image(picture)))
         file.mux(stream.encode())
@@ -56,7 +59,7 @@ def write_mot(path, rows, ending="0.9,-1,-1,-1", origin=1):
 
 
 def write_ultralytics(folder, rows, name="clip_{}", confidence=""):
-    Path(folder).mkdir()
+    Path(folder).mkdir(exist_ok=True)
     for f, t, x, y, w, h in rows:
         shares = (x + w / 2) / WIDTH, (y + h / 2) / HEIGHT, w / WIDTH, h / HEIGHT
         with Path(folder, name.format(f + 1) + ".txt").open("a") as file:
@@ -97,3 +100,9 @@ def write_cameras(folder):
     for number, name in enumerate(("door", "hall"), start=1):
         write_video(Path(folder, f"{name}.mp4"), number)
         write_mot(Path(folder, f"{name}.txt"), boxes(number))
+
+
+def crops(site):
+    with Path(site, "manifest.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    return [(int(row["frame"]), Path(site, row["path"]).read_bytes()) for row in rows]

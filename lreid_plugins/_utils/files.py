@@ -15,9 +15,8 @@ from lreid_plugins._utils.errors import TrainingError, UserError
 
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
-# What editors and spreadsheets save. Left to choose among all code pages, detection often takes
-# a few Western accents for another alphabet.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+# Only these can be told from their bytes. A code page would be a guess, which garbles names.
+ENCODINGS = ["utf_8", "utf_16"]
 
 
 def expanded(path: PathLike) -> Path:
@@ -35,17 +34,12 @@ def read_text(path: Path, max_bytes: int) -> str:
     try:
         if path.stat().st_size > max_bytes:
             raise UserError(f"{path} is larger than the limit of {max_bytes >> 20} MiB.")
-        readings = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1.0)
+        text = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1.0).best()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    # Text that is valid UTF-8 is UTF-8, however odd its signs look to the detector.
-    valid = (m for m in readings if "utf_8" in m.could_be_from_charset and "\0" not in str(m))
-    match = next(valid, readings.best())
-    if match is None or "\0" in str(match):
-        raise UserError(
-            f"{path} is not a text file in a known encoding. Save it as UTF-8 text or CSV."
-        )
-    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+    if text is None:
+        raise UserError(f"{path} is not Unicode text. Save it as UTF-8 (in Excel: CSV UTF-8).")
+    return str(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager

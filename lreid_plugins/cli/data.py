@@ -60,10 +60,35 @@ def check(
 @click.option(
     "--frames", type=options.any_path, required=True, help="The folder or video that was tracked."
 )
-@click.option("--camera", required=True, help="Its name. An earlier import of it is replaced.")
+@click.option("--camera", required=True, help="Its name. It may have many recordings.")
 @click.option("--output", metavar="SITE", required=True, help="The site's folder.")
-@click.option("--format", help="mot, ultralytics, cvat or coco. Default: by the path.")
-@click.option("--label", help="The name or number of the class to take. Default: people.")
+@click.option(
+    "--replace",
+    is_flag=True,
+    help="Delete the earlier import of these frames, or else the camera's only recording.",
+)
+@click.option("--format", help="mot, aicity, ultralytics, cvat or coco. Default: by the path.")
+@click.option(
+    "--label",
+    multiple=True,
+    help="The name or number of a class to take. It may be repeated. Default: people.",
+)
+@click.option(
+    "--boxes",
+    help="What a box's values are: ltwh (left, top, width, height), ltrb (its two corners) or "
+    "cxcywh (its centre and size). Default: by the format.",
+)
+@click.option("--tracked-size", metavar="WIDTHxHEIGHT", help="The size that the boxes are for.")
+@click.option("--first-frame", type=int, help="The number that TRACKS gives the first frame.")
+@click.option("--stride", type=int, help="The tracker took every so many frames (vid_stride).")
+@click.option(
+    "--tracked-from",
+    type=int,
+    help="The first frame that the tracker took, counted from 1. Default: 1, but the stride's "
+    "last for Ultralytics' labels.",
+)
+@click.option("--source-camera", help="In a file of several cameras, its name for this one.")
+@click.option("--low-frame-rate", is_flag=True, help="A track's boxes need not follow on.")
 @click.option("--per-track", default=16, help="Thin a track to this many crops. Default: 16.")
 @click.option(
     "--min-visibility",
@@ -71,13 +96,11 @@ def check(
     default=0.0,
     help="In MOTChallenge's ground truth, drop boxes that are less visible.",
 )
-@click.option("--first-frame", type=int, help="The number that TRACKS gives the first frame.")
-@click.option("--stride", type=int, help="The tracker took every so many frames (vid_stride).")
 @options.as_json
 def import_tracks(as_json: bool, **arguments: Any) -> None:
-    """Crop one camera's TRACKS into a track site. Run it once for each camera.
+    """Crop one recording's TRACKS into a track site. Run it for each camera and recording.
 
-    TRACKS is a file of MOTChallenge, CVAT for video or COCO, or Ultralytics' label folder.
+    TRACKS is a table of boxes, a file of CVAT for video or COCO, or Ultralytics' label folder.
     """
     done = lp.import_tracks(**arguments)
     if as_json:
@@ -88,6 +111,7 @@ def import_tracks(as_json: bool, **arguments: Any) -> None:
         click.echo(f"  dropped: {count:,} boxes {reason}")
     if done.replaced:
         click.echo(f"  replaced: {done.replaced:,} crops of an earlier import")
+    click.echo(f"Check that each row of {done.sheet} shows one whole person.")
 
 
 @command.command()

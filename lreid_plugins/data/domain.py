@@ -59,6 +59,8 @@ class Domain:
     """Of files that must not have changed when they are read."""
     tracks: Mapping[str, tuple[int, int]] | None = field(default=None, repr=False)
     """Set if the identities are tracks: each one's first and last frame, where they are known."""
+    made_names: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
+    """Identities that a model named. Another file may give the same names to other people."""
 
     def __post_init__(self) -> None:
         if not self.name.strip():

@@ -36,3 +36,8 @@ def natural_key(text: str) -> tuple[list[str | int], str]:
 def identities(records: Iterable[Record]) -> list[str]:
     """The records' identities, smallest first."""
     return sorted({record.identity for record in records}, key=natural_key)
+
+
+def in_recording(recording: str, tracklet: str) -> str:
+    """A record's tracklet. Each of a camera's recordings numbers its tracks anew."""
+    return f"{recording}/{tracklet}" if recording else tracklet

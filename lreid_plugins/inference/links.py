@@ -11,8 +11,8 @@ from lreid_plugins._utils.escaping import csv_text
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.loading.images import ImageCache
 from lreid_plugins.data.loading.streams import LabelledImages
-from lreid_plugins.data.readers.manifest import MODEL_LABELLED
-from lreid_plugins.data.readers.table import SITE_MANIFEST
+from lreid_plugins.data.readers.links import MODEL_LABELLED
+from lreid_plugins.data.readers.manifest_rows import SITE_MANIFEST
 from lreid_plugins.data.record import identities
 from lreid_plugins.data.sources import DomainLoader
 from lreid_plugins.data.splitting import by_identity
@@ -22,7 +22,7 @@ from lreid_plugins.runs.stored import StoredDomains
 from lreid_plugins.store.outputs import check_output
 from lreid_plugins.training.track_sites import Linker
 
-COLUMNS = ("person", "camera", "tracklet", "confidence", "labelled_by", "site")
+COLUMNS = ("person", "camera", "tracklet", "confidence", "labelled_by", "recording", "site")
 
 
 class LinkedTrack(NamedTuple):
@@ -32,6 +32,7 @@ class LinkedTrack(NamedTuple):
     confidence: float | None
     """None for a track that is linked to no other."""
     images: list[Path]
+    recording: str
 
 
 def propose_links(
@@ -65,16 +66,13 @@ def propose_links(
         doubt[person] = min(doubt.get(person, 2.0), 2.0 if confidence is None else confidence)
     rank = {person: n for n, person in enumerate(sorted(doubt, key=doubt.__getitem__), start=1)}
     rows = sorted(zip(identities(domain.train), *links, strict=True), key=lambda row: rank[row[1]])
-    found = [
-        LinkedTrack(
-            f"p{rank[person]}",
-            str(records[track][0].camera),
-            str(records[track][0].tracklet),
-            confidence,
-            [domain.root / record.path for record in records[track]],
-        )
-        for track, person, confidence in rows
-    ]
+    found = []
+    for track, person, confidence in rows:
+        first = records[track][0]
+        recording, _, tracklet = str(first.tracklet).rpartition("/")
+        paths = [domain.root / record.path for record in records[track]]
+        name = f"p{rank[person]}"
+        found.append(LinkedTrack(name, str(first.camera), tracklet, confidence, paths, recording))
     if file:
         _write(
             found, domain.listed_in[0] if domain.listed_in else domain.root / SITE_MANIFEST, file
@@ -84,12 +82,11 @@ def propose_links(
 
 def _write(tracks: list[LinkedTrack], manifest: Path, output: Path) -> None:
     site = Path(os.path.relpath(manifest, output.parent)).as_posix()
+    site = site if site.startswith(".") else f"./{site}"
     writer = csv.writer(text := io.StringIO())
     writer.writerow(COLUMNS)
     for track in tracks:
         confidence = "" if track.confidence is None else f"{track.confidence:.3f}"
-        labels = map(csv_text, track[:3])
-        writer.writerow(
-            [*labels, confidence, MODEL_LABELLED, site if site[0] == "." else f"./{site}"]
-        )
+        labels = map(csv_text, (track.person, track.camera, track.tracklet))
+        writer.writerow([*labels, confidence, MODEL_LABELLED, csv_text(track.recording), site])
     write_bytes(output, text.getvalue().encode())

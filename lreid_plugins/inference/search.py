@@ -13,7 +13,7 @@ from torch import Tensor
 from lreid_plugins._utils import PathLike, TrainingError, UserError, expanded, seed_for
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.manifest import site_manifest
-from lreid_plugins.data.readers.table import read_rows
+from lreid_plugins.data.readers.manifest_rows import read_rows
 from lreid_plugins.evaluation.scoring import numbered, scored_items
 from lreid_plugins.inference.assessment import check_has_gallery
 from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder

@@ -11,8 +11,8 @@ from lreid_plugins.data.loading.streams import (
     avalanche_dataset,
 )
 from lreid_plugins.models.descriptor import StageDescriptor
+from lreid_plugins.tracks.linking import Links, link_site
 from lreid_plugins.training.feeding import features_of
-from lreid_plugins.training.linking import Links, link_site
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from lreid_plugins.runs.request import make_request
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     line_end=st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
     case=st.sampled_from([str, str.upper, str.title]),
     table=st.sampled_from(

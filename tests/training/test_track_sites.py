@@ -9,7 +9,7 @@ import torch
 
 import lreid_plugins as lp
 from lreid_plugins.strategies.scatter import statistics
-from lreid_plugins.training.linking import _joined, link
+from lreid_plugins.tracks.linking import _joined, link
 from tests import scenes
 from tests.helpers import bench, scores, tiny_domains, tiny_trainer
 
@@ -112,7 +112,9 @@ def test_links_are_marked_and_once_corrected_are_person_labels(finished, site):
     domain = lp.load_domain("out/links.csv")
     records = [*domain.train, *domain.test]
     assert (len(records), domain.variant, domain.is_track_site) == (31 * 6, "", False)
-    assert all(int(r.identity) == int(r.tracklet) + (r.camera == "hall") for r in records)
+    assert all(
+        int(r.identity) == int(r.tracklet.split("/")[1]) + (r.camera == "hall") for r in records
+    )
     assert lp.evaluate(finished.folder, "out/links.csv")[0].models[0].scores["mAP"] > 0
 
 

@@ -16,7 +16,9 @@ _KNOWN = {
 }
 FORMATS, IMAGE_SUFFIXES = tuple(dict.fromkeys(_KNOWN.values())), tuple(_KNOWN)
 OTHER_PICTURES = (".heic", ".heif", ".avif", ".jxl", ".dng", ".cr2", ".nef", ".raw", ".psd", ".svg")
-LITTER_FOLDERS = ("__macosx", "$recycle.bin", "system volume information", "@eadir")
+CONTACT_SHEETS = "contact-sheets"
+"""In a track site. They are pictures, but no crops."""
+LITTER_FOLDERS = ("__macosx", "$recycle.bin", "system volume information", "@eadir", CONTACT_SHEETS)
 
 UNREADABLE = "pictures in a format that cannot be read; convert them to JPEG or PNG"
 NO_IMAGES = "not images"

@@ -1,7 +1,6 @@
 """A user's CSV manifest as a domain: of people, of tracks, or of a site's tracks with people."""
 
 import logging
-import os
 import posixpath
 import re
 from collections import defaultdict
@@ -12,7 +11,6 @@ from typing import Any
 from urllib.parse import quote
 
 from lreid_plugins._utils import UserError, absolute, refuse
-from lreid_plugins._utils.escaping import csv_text
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.readers.labels import (
     PLACEHOLDERS,
@@ -23,20 +21,21 @@ from lreid_plugins.data.readers.labels import (
     squash,
 )
 from lreid_plugins.data.readers.layout import read_name
+from lreid_plugins.data.readers.links import MODEL_LABELLED, labelled_crops, names_by_a_model
 from lreid_plugins.data.readers.listing import HIDDEN, LeftOut
-from lreid_plugins.data.readers.table import (
+from lreid_plugins.data.readers.manifest_rows import (
+    MANIFEST,
     SITE_MANIFEST,
     Row,
     clean_label,
-    header_roles,
+    header_cells,
     read_rows,
 )
-from lreid_plugins.data.record import Record
+from lreid_plugins.data.record import Record, in_recording
 from lreid_plugins.data.splitting import thin_tracklets
 
 log = logging.getLogger(__name__)
 
-MODEL_LABELLED = "model-labelled"
 LITTER = re.compile(r"(^|/)(thumbs\.db|desktop\.ini|\.ds_store|\._[^/]*)$", re.IGNORECASE)
 ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
@@ -44,7 +43,7 @@ ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 def site_manifest(folder: Path) -> Path | None:
     """A track site's manifest. Any other that lies in a folder does not say how it is read."""
     try:
-        roles = header_roles(folder / SITE_MANIFEST)
+        roles = MANIFEST.roles(header_cells(folder / SITE_MANIFEST))
     except UserError:
         return None
     is_site = {"camera", "tracklet"} <= roles and ("person" not in roles or "frame" in roles)
@@ -53,11 +52,14 @@ def site_manifest(folder: Path) -> Path | None:
 
 def manifest_name(path: Path) -> str:
     is_site = path.name == SITE_MANIFEST and site_manifest(path.parent)
-    return path.parent.name if is_site and "person" not in header_roles(path) else path.stem
+    if is_site and "person" not in MANIFEST.roles(header_cells(path)):
+        return path.parent.name
+    return path.stem
 
 
 def track_name(row: Row) -> str:
-    return f"{quote(clean_label(row.camera), safe=' ')}/{clean_label(row.tracklet)}"
+    tracklet = in_recording(clean_label(row.recording), clean_label(row.tracklet))
+    return f"{quote(clean_label(row.camera), safe=' ')}/{tracklet}"
 
 
 def read_manifest(path: Path, name: str | None, settings: DataSettings) -> dict[str, Any]:
@@ -66,7 +68,7 @@ def read_manifest(path: Path, name: str | None, settings: DataSettings) -> dict[
     top = list(islice(rest := read_rows(path), 1))
     rows: Iterable[Row] = chain(top, rest)
     of_tracks = any(row.path and row.tracklet and not row.person for row in top)
-    listing, variant = _Listing(path, of_tracks), ""
+    listing, variant, made_names = _Listing(path, of_tracks), "", frozenset[str]()
     if any(row.site for row in top):
         rows = list(rows)
         if proposed := sum(row.labelled_by.lower() == MODEL_LABELLED for row in rows):
@@ -76,7 +78,8 @@ def read_manifest(path: Path, name: str | None, settings: DataSettings) -> dict[
                 "two models agree.",
                 *(path.name, proposed, len(rows)),
             )
-        rows = _labelled_crops(path, rows, listing.left_out)
+        made_names = names_by_a_model(rows)
+        rows = labelled_crops(path, rows, listing.left_out)
     spans: dict[str, tuple[int, int]] = {}
     for row in _as_tracks(path, rows, spans) if of_tracks else rows:
         listing.add(row)
@@ -87,7 +90,11 @@ def read_manifest(path: Path, name: str | None, settings: DataSettings) -> dict[
         domain |= {"train": thin_tracklets(train, settings.frames_per_tracklet), "tracks": spans}
     else:
         domain = assemble(name, path.parent, parts, settings, reading)
-    return domain | {"listed_in": (path, listing.lines), "variant": variant}
+    return domain | {
+        "listed_in": (path, listing.lines),
+        "variant": variant,
+        "made_names": made_names,
+    }
 
 
 def _as_tracks(path: Path, rows: Iterable[Row], spans: dict[str, tuple[int, int]]) -> Iterator[Row]:
@@ -104,30 +111,6 @@ def _as_tracks(path: Path, rows: Iterable[Row], spans: dict[str, tuple[int, int]
         yield row._replace(person=row.person or name)
 
 
-def _labelled_crops(path: Path, labels: Sequence[Row], left_out: LeftOut) -> Iterator[Row]:
-    """A file of `links` has a row for each track. The site that it names has their crops."""
-    site = absolute(path.parent / labels[0].site.replace("\\", "/"))
-    crops: dict[str, list[Row]] = defaultdict(list)
-    for crop in read_rows(site):
-        camera, tracklet = csv_text(crop.camera), csv_text(crop.tracklet)
-        place = Path(os.path.relpath(site.parent / crop.path, path.parent)).as_posix()
-        crops[track_name(crop._replace(camera=camera, tracklet=tracklet))].append(
-            crop._replace(path=place)
-        )
-    for row in labels:
-        # A spreadsheet may or may not keep the apostrophe that marks a cell as text.
-        marked = row._replace(camera=csv_text(row.camera), tracklet=csv_text(row.tracklet))
-        if not (own := crops.pop(track_name(marked), None)):
-            raise UserError(
-                f"{path}, row {row.line}: track {row.tracklet} of {row.camera} is listed twice, or "
-                f"is not in {site}. Mend or remove the row."
-            )
-        for crop in own:
-            yield row._replace(path=crop.path, camera=crop.camera, tracklet=crop.tracklet)
-    if crops:
-        left_out["of tracks that have no row"] += [c.path for own in crops.values() for c in own]
-
-
 class _Listing:
     """Collects the rows, and everything that is wrong with them."""
 
@@ -141,7 +124,7 @@ class _Listing:
         self._splits = {"": UNSPLIT}
 
     def add(self, row: Row) -> None:
-        line, surplus, file, person, camera, split, tracklet, *_ = row
+        line, surplus, file, person, camera, split, tracklet = row[:7]
         if LITTER.search(file := file.replace("\\", "/")):
             self.left_out[HIDDEN].append(file)
             return
@@ -164,6 +147,7 @@ class _Listing:
         else:
             file = posixpath.normpath(file).removeprefix(self._prefix)
             person, camera, tracklet = map(clean_label, (person, camera, tracklet))
+            tracklet = tracklet and in_recording(clean_label(row.recording), tracklet)
             record = Record(file, person, camera or None, tracklet or None)
             problem = self._place(line, record, self._splits[split])
         if problem:

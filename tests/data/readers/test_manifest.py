@@ -32,7 +32,7 @@ def read(tmp_path, text, **options):
 @settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     delimiter=st.sampled_from(",;\t"),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     line_end=st.sampled_from(["\n", "\r\n", "\r"]),
     title=st.sampled_from([[], [["Export of person, path"], []], [["sep=;"]]]),
     header=st.tuples(

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from lreid_plugins._utils import UserError, unknown
 from lreid_plugins.data.readers.trackers import coco, cvat, mot, ultralytics
-from lreid_plugins.data.readers.trackers.boxes import Reader
+from lreid_plugins.data.readers.trackers.source import Reader
 
 READERS: dict[str, Reader] = {
     "mot": mot.read,
+    "aicity": mot.read_ai_city,
     "ultralytics": ultralytics.read,
     "cvat": cvat.read,
     "coco": coco.read,

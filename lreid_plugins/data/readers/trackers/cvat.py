@@ -1,22 +1,21 @@
 """CVAT for video 1.1."""
 
 from collections.abc import Iterator
-from typing import Any
 from xml.etree.ElementTree import ParseError
 
+import numpy as np
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
-from numpy.typing import NDArray
 
 from lreid_plugins._utils import UserError
-from lreid_plugins.data.readers.trackers.boxes import Box, Source
+from lreid_plugins.data.readers.trackers.source import CORNERS, FORMATS_READ, Box, Boxes, Source
 
 
-def read(source: Source) -> NDArray[Any]:
+def read(source: Source) -> Boxes:
     source.check_bytes()
-    source.frames.check_whole()
+    reader = _Reader(source)
     try:
-        return source.tracked_people(_boxes(source))
+        boxes = source.gathered(reader.boxes(), CORNERS)
     except UserError:
         raise
     except DefusedXmlException as error:
@@ -26,27 +25,43 @@ def read(source: Source) -> NDArray[Any]:
         ) from error
     except (ParseError, LookupError, ValueError) as error:
         raise UserError(
-            f"{source.path} is not whole XML of CVAT for video 1.1 ({error}). Export it again."
+            f"{source.path} is not whole XML of CVAT for video 1.1 ({error}). {FORMATS_READ}"
         ) from error
+    exported = source.frames.exported_by_cvat(reader.start)
+    if source.first_frame is None and exported and set(boxes["frame"]) <= exported.keys():
+        boxes["frame"] = np.array([exported[number] for number in boxes["frame"]], int)
+    else:
+        boxes["frame"] = source.places(boxes["frame"], 0)
+    return source.tracked_people(boxes)
 
 
-def _boxes(source: Source) -> Iterator[Box]:
-    for _, element in iterparse(source.path):
-        if element.tag == "original_size":
-            source.check_size(element.findtext("width"), element.findtext("height"))
-        elif element.tag == "tasks" and len(element) > 1:
-            raise UserError(f"{source.path} holds several videos. Export each task on its own.")
-        elif element.tag == "image":
-            raise UserError(f"{source.path} has no tracks. Export it as CVAT for video 1.1.")
-        elif element.tag == "track":
-            track, kind = int(element.attrib["id"]), element.get("label", "")
-            for box in element.iter("box"):
-                if box.get("outside") == "1":
-                    source.dropped["marked as outside"] += 1
-                    continue
-                left, top, right, bottom = (
-                    float(box.attrib[name]) for name in ("xtl", "ytl", "xbr", "ybr")
-                )
-                place = source.place(int(box.attrib["frame"]), 0)
-                yield Box(place, track, kind, left, top, right - left, bottom - top)
-            element.clear()
+class _Reader:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.start = 0
+        """The first frame of the task or the job."""
+
+    def boxes(self) -> Iterator[Box]:
+        source = self.source
+        have_ids: list[bool] = []
+        for _, element in iterparse(source.path):
+            if element.tag == "original_size":
+                source.check_size(element.findtext("width"), element.findtext("height"))
+            elif element.tag == "start_frame":
+                self.start = int(element.text or 0)
+            elif element.tag == "tasks" and len(element) > 1:
+                raise UserError(f"{source.path} holds several videos. Export each task on its own.")
+            elif element.tag == "image":
+                raise UserError(f"{source.path} has no tracks. Export it as CVAT for video 1.1.")
+            elif element.tag == "track":
+                track, kind = element.get("id", len(have_ids)), element.get("label", "")
+                have_ids.append("id" in element.attrib)
+                if have_ids[-1] != have_ids[0]:
+                    raise UserError(f"In {source.path}, only some tracks have an id. Give all one.")
+                for box in element.iter("box"):
+                    if box.get("outside") == "1":
+                        source.dropped["marked as outside"] += 1
+                        continue
+                    corners = [float(box.attrib[name]) for name in ("xtl", "ytl", "xbr", "ybr")]
+                    yield Box(box.attrib["frame"], track, kind, corners)
+                element.clear()

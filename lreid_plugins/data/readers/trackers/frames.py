@@ -3,26 +3,29 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from lreid_plugins._utils import UserError
+from lreid_plugins._utils.hashing import content_digest, digest
 from lreid_plugins.data.loading.images import open_image
 from lreid_plugins.data.readers.listing import find, image_names
 from lreid_plugins.data.record import natural_key
 
 LEAST_TIMESTAMP = 10**8
 """Numbers from here on are times, which may have gaps."""
+CVAT_NAME = re.compile(r"frame_\d{6}")
+SAMPLE_BYTES = 1 << 20
 
 
 class Frames:
     path: Path
     size: tuple[int, int]
     """Width and height."""
-    count: int | None = None
-    """None if only decoding them all would tell."""
+    count: int
     places: dict[str, int]
     """By the name of each frame's file, without its suffix."""
 
@@ -32,6 +35,14 @@ class Frames:
     def check_whole(self) -> None:
         """Before frames are matched by their place: whether none is missing."""
 
+    def exported_by_cvat(self, start: int) -> dict[int, int]:
+        """The places by the frames' numbers, if CVAT wrote a part of a video from `start` on."""
+        return {}
+
+    def digest(self) -> str:
+        """Tells one recording from another, from a small part of it."""
+        raise NotImplementedError
+
     def at(self, places: Sequence[int]) -> Iterator[Image.Image]:
         """`places` rise."""
         raise NotImplementedError
@@ -39,7 +50,8 @@ class Frames:
     def too_few(self, count: int, place: int) -> UserError:
         return UserError(
             f"The tracks reach frame {place + 1:,}, and {self.path} has only {count:,} frames. "
-            "Give all the frames that were tracked, or check --first-frame and --stride."
+            "Give all the frames that were tracked, or check --first-frame, --stride and "
+            "--tracked-from."
         )
 
 
@@ -73,6 +85,19 @@ class FrameFolder(Frames):
                     "numbered without gaps."
                 )
 
+    def exported_by_cvat(self, start: int) -> dict[int, int]:
+        if not all(CVAT_NAME.fullmatch(stem) for stem in self.places):
+            return {}
+        numbers = [number or 0 for number in self._numbers]
+        steps = {later - earlier for earlier, later in pairwise(numbers)}
+        if len(steps) > 1 or numbers[0] != start:
+            return {}
+        return {number: place for place, number in enumerate(numbers)}
+
+    def digest(self) -> str:
+        some = self.names[0], self.names[self.count // 2], self.names[-1]
+        return digest(self.count, [content_digest((self.path / n).read_bytes()) for n in some])
+
     def at(self, places: Sequence[int]) -> Iterator[Image.Image]:
         return (open_image(self.path / self.names[place]) for place in places)
 
@@ -81,9 +106,17 @@ class Video(Frames):
     def __init__(self, path: Path) -> None:
         self.path, self.places = path, {}
         with self._container() as container:
-            self.count = container.streams.video[0].frames or None
+            # The header's count is missing in some containers, and too low in others.
+            packets = container.demux(video=0)
+            self.count = sum(packet.size > 0 and not packet.is_discard for packet in packets)
         (first,) = self.at([0])
         self.size = first.size
+
+    def digest(self) -> str:
+        size = self.path.stat().st_size
+        with self.path.open("rb") as file:
+            file.seek(max(0, (size - SAMPLE_BYTES) // 2))
+            return digest(size, content_digest(file.read(SAMPLE_BYTES)))
 
     def at(self, places: Sequence[int]) -> Iterator[Image.Image]:
         wanted, decoded = set(places), 0
