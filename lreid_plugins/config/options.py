@@ -18,6 +18,7 @@ def option(
     published: bool | None = None,
     affects_scores: bool = True,
     absent: Any = dataclasses.MISSING,
+    fixed: bool = False,
     **limits: float,
 ) -> Any:
     """A method's option, as a dataclass field.
@@ -29,10 +30,18 @@ def option(
         affects_scores: false if runs that differ in it may share a row of a table.
         absent: for an option that is added later, the value by which stored runs behaved.
             Without it they are taken to have had the default.
+        fixed: true if what earlier steps have stored holds for one value only. `extend --set`
+            then refuses another.
         limits: any of `ge`, `gt`, `le` and `lt`.
     """
     terms = Terms.of(default, affects_scores, absent)
-    metadata = {"help": help, "published": published, "limits": limits, "terms": terms}
+    metadata = {
+        "help": help,
+        "published": published,
+        "limits": limits,
+        "terms": terms,
+        "fixed": fixed,
+    }
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -42,6 +51,7 @@ class Option(NamedTuple):
     help: str
     published: bool | None
     terms: Terms
+    fixed: bool
 
 
 def _fields(method: Any) -> list[dataclasses.Field[Any]]:
@@ -63,6 +73,7 @@ def describe_options(method: Any) -> list[Option]:
             field.metadata.get("help", ""),
             field.metadata.get("published"),
             field.metadata.get("terms") or Terms.of(default),
+            field.metadata.get("fixed", False),
         )
         for field in _fields(method)
     ]

@@ -10,7 +10,7 @@ from lreid_plugins import ReIDModel, StageDescriptor, StrategyPlugin, TrainStep,
 from lreid_plugins.losses import triplet
 from lreid_plugins.strategies.parts import copy_of
 from lreid_plugins.strategies.scatter import Scatter
-from lreid_plugins.strategies.scatter.statistics import solve
+from lreid_plugins.strategies.scatter.statistics import pooled
 
 TRAINING_WIDTH = 128
 HEAD_WIDTH = 512
@@ -22,7 +22,7 @@ def projected(descriptors: Tensor, projection: Tensor) -> Tensor:
     return F.normalize((descriptors - descriptors.mean(0)) @ projection)
 
 
-def pooled(stages: tuple[Tensor, ...]) -> Tensor:
+def whole_stage(stages: tuple[Tensor, ...]) -> Tensor:
     """The last of the descriptor's stages as a whole, with values of about 1."""
     whole = gem(stages[:3][-1])
     return F.normalize(whole) * whole.shape[1] ** 0.5
@@ -55,7 +55,9 @@ class Keel(Scatter):
 
     width: int = option(96, "of the test feature", published=False, ge=1)
     shrinkage: float = option(1.0, "as scatter.shrinkage", published=False, ge=1e-3)
-    focus: float = option(1.5, "as scatter.focus", published=False, absent=0.0, ge=0, le=8)
+    focus: float = option(
+        1.5, "as scatter.focus", published=False, absent=0.0, fixed=True, ge=0, le=8
+    )
     diagonal: float = option(0.9, "as scatter.diagonal", published=False, absent=0.0, ge=0, le=0.9)
     scale: float = option(16.0, "of the cosines to the people's centres", published=False, gt=0)
     anchor: float = option(0.0, "weight of the drift in the earlier metric", published=False, ge=0)
@@ -89,17 +91,18 @@ class Keel(Scatter):
                 sums = descriptors.new_zeros(int(people.max()) + 1, descriptors.shape[1])
             sums.index_add_(0, people[chosen], descriptors)
             gatherer.add(descriptors, chosen)
-        known = [*self._known(), own := self._checked(gatherer.finish())]
-        self.share = float(own.freedom.sqrt() / sum(each.freedom.sqrt() for each in known))
+        own = self._checked(gatherer.finish())
+        everyone = pooled([*self._carrier(self.domains), own.packed()])
+        self.share = float(own.freedom.sqrt() / everyone.freedom.sqrt())
         shrinkage = self.training_shrinkage or self.shrinkage
-        _, projection = solve(known, shrinkage, TRAINING_WIDTH, self.emphasis)
+        _, projection = everyone.solved(shrinkage, TRAINING_WIDTH, self.emphasis)
         # A parameter, so that several processes agree on it as they do on the weights.
         self.projection = nn.Parameter(projection, requires_grad=False)
         means = sums / people.bincount()[:, None]
         self.centres = nn.Parameter(F.normalize((means - own.mean) @ self.projection))
         if self.head_weight:
             sample = copy_of(domain.model).eval().outputs(domain.images(chosen[:1]))
-            self.head = Head(pooled(sample.stages).shape[1], len(sums))
+            self.head = Head(whole_stage(sample.stages).shape[1], len(sums))
 
     def losses(self, step: TrainStep) -> dict[str, Tensor]:
         assert self.projection is not None and self.centres is not None
@@ -108,10 +111,10 @@ class Keel(Scatter):
         people = step.labels - (step.output.logits.shape[1] - len(self.centres))
         losses = {"centres": F.cross_entropy(self.scale * cosines, people)}
         if self.head is not None:
-            losses["head"] = self.head_weight * self.head(pooled(step.output.stages), people)
-        if self.metric is not None and self.anchor and step.teacher is not None:
+            losses["head"] = self.head_weight * self.head(whole_stage(step.output.stages), people)
+        if self.anchor and (metric := self._solved()) and step.teacher is not None:
             sides = descriptors, StageDescriptor.of(step.teacher.stages, self.focus)
-            now, before = (projected(side, self.metric[1]) for side in sides)
+            now, before = (projected(side, metric[1]) for side in sides)
             losses["anchor"] = self.anchor * (now - before).square().sum(1).mean()
         return losses
 

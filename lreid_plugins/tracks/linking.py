@@ -1,7 +1,10 @@
-"""Which of a site's tracks are probably one person, from their descriptors alone."""
+"""Which of a site's tracks are probably one person, from their descriptors alone.
+
+Candidates are mutual nearest neighbours between cameras, corrected for hubs. They are joined
+greedily, and the people that result teach the metric of the next round.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +18,10 @@ from lreid_plugins.evaluation.scoring import numbered
 from lreid_plugins.models.discriminant import discriminant
 
 CHUNK = 512
-WIDTHS = 384, 128
-"""Of the space that the rounds work in, and of the metric that each one learns there."""
+SPACE_WIDTH = 384
+"""Of the space that the rounds work in."""
+METRIC_WIDTH = 128
+"""Of the metric that each round learns there."""
 SHARES = (0.4, 0.6, 0.8, 0.8)
 """Of the candidate links, the clearest so many are taken in each round."""
 NEIGHBOURS = 8
@@ -24,7 +29,17 @@ COHESION = 0.7
 """Two groups join only if they are on average this share as alike as the middle link's tracks."""
 LEAST_VARIANCE = 1e-12
 
-Span = tuple[int, int] | None
+
+class Span(NamedTuple):
+    """When a track was seen. Frames can be compared only within one recording of one camera."""
+
+    recording: str
+    first: int
+    last: int
+
+    def overlaps(self, other: "Span") -> bool:
+        in_time = self.first <= other.last and other.first <= self.last
+        return in_time and self.recording == other.recording
 
 
 class Links(NamedTuple):
@@ -35,17 +50,34 @@ class Links(NamedTuple):
     """From 0 to 1: the cosine to the most alike track of its person. It is no probability."""
 
 
+class Candidates(NamedTuple):
+    """Pairs of tracks, with a value for each pair."""
+
+    first: Tensor
+    second: Tensor
+    likeness: Tensor
+    margin: Tensor
+    """How far the likeness lies above that of their usual neighbours, as a share of the most."""
+
+    def clearest(self, share: float) -> "Candidates":
+        order = self.margin.argsort(descending=True, stable=True)
+        chosen = order[: round(share * len(order) + 0.5)]
+        return Candidates(*(values[chosen] for values in self))
+
+
 @torch.no_grad()
 def link_site(site: Domain, describe: Callable[[Tensor], Tensor]) -> Links:
     """`describe` gives the descriptors of some training images, by their places."""
     names = identities(site.train)
-    number = {name: place for place, name in enumerate(names)}
+    number_of = {name: place for place, name in enumerate(names)}
     camera_of = {record.identity: record.camera for record in site.train}
     cameras = torch.from_numpy(numbered(camera_of[name] for name in names))
     if not cameras.any():
         return Links(list(range(len(names))), [None] * len(names))
-    tracks = torch.tensor([number[record.identity] for record in site.train])
-    spans = [(site.tracks or {}).get(name) for name in names]
+    tracks = torch.tensor([number_of[record.identity] for record in site.train])
+    # A track is named CAMERA/TRACKLET or CAMERA/RECORDING/TRACKLET.
+    frames = site.tracks or {}
+    spans = [Span(n.rpartition("/")[0], *frames[n]) if n in frames else None for n in names]
     return link(_track_features(tracks, cameras, describe), cameras, spans)
 
 
@@ -54,55 +86,63 @@ def _means(rows: Tensor, groups: Tensor) -> Tensor:
     return rows.new_zeros(len(counts), rows.shape[1]).index_add_(0, groups, rows) / counts[:, None]
 
 
+def _chunks_of_whole_tracks(tracks: Tensor) -> Sequence[Tensor]:
+    ends = tracks.bincount().cumsum(0)
+    borders = ends[:-1][(ends // CHUNK).diff() > 0]
+    return tracks.argsort(stable=True).tensor_split(borders.tolist())
+
+
 def _track_features(
     tracks: Tensor, cameras: Tensor, describe: Callable[[Tensor], Tensor]
 ) -> Tensor:
     """Each track's mean less its camera's, whitened by how images vary within tracks."""
-    order, ends = tracks.argsort(stable=True), tracks.bincount().cumsum(0)
-    # Chunks of whole tracks. Their means are kept in half precision, since they grow with the site.
-    borders = ends[:-1][(ends // CHUNK).diff() > 0].tolist()
-    for number, chosen in enumerate(order.tensor_split(borders)):
-        rows, own = describe(chosen).cpu(), tracks[chosen]
+    for number, images in enumerate(_chunks_of_whole_tracks(tracks)):
+        descriptors = describe(images).cpu()
         if not number:
-            means = torch.empty(len(cameras), rows.shape[1], dtype=torch.float16)
-            within = rows.new_zeros(rows.shape[1], rows.shape[1])
-            centres = rows.new_zeros(int(cameras.max()) + 1, rows.shape[1])
-        first, own = int(own[0]), own - own[0]
-        means[first : first + int(own[-1]) + 1] = part = _means(rows, own)
-        centres.index_add_(0, cameras[first : first + len(part)], part)
-        around = rows - part[own]
-        within.addmm_(around.T, around)
+            width = descriptors.shape[1]
+            # In half precision, since they grow with the site.
+            means = torch.empty(len(cameras), width, dtype=torch.float16)
+            within = descriptors.new_zeros(width, width)
+            camera_sums = descriptors.new_zeros(int(cameras.max()) + 1, width)
+        first_track = int(tracks[images[0]])
+        track_in_chunk = tracks[images] - first_track
+        chunk_means = _means(descriptors, track_in_chunk)
+        places = slice(first_track, first_track + len(chunk_means))
+        means[places] = chunk_means
+        camera_sums.index_add_(0, cameras[places], chunk_means)
+        deviations = descriptors - chunk_means[track_in_chunk]
+        within.addmm_(deviations.T, deviations)
+
     counts = cameras.bincount()[:, None]
     # The mean of a camera with a track or two would be those people themselves.
-    centres = torch.where(counts > 2, centres / counts, centres.sum(0) / len(cameras))
+    centres = torch.where(counts > 2, camera_sums / counts, camera_sums.sum(0) / len(cameras))
 
     def centred() -> Iterator[Tensor]:
-        for part, own in zip(means.split(CHUNK), cameras.split(CHUNK), strict=True):
-            yield part.float() - centres[own]
+        for part, their_cameras in zip(means.split(CHUNK), cameras.split(CHUNK), strict=True):
+            yield part.float() - centres[their_cameras]
 
     within /= max(1, len(tracks) - len(cameras))
     total = within.clone()
     for part in centred():
         total.addmm_(part.T, part, alpha=1 / len(cameras))
     within.diagonal().add_(LEAST_VARIANCE + 1e-3 * total.diagonal().mean())
-    projection = discriminant(total, within, 0.3, WIDTHS[0])
+    projection = discriminant(total, within, shrinkage=0.3, width=SPACE_WIDTH)
     return torch.cat([part @ projection for part in centred()])
 
 
-def link(features: Tensor, cameras: Tensor, spans: Sequence[Span]) -> Links:
+def link(features: Tensor, cameras: Tensor, spans: Sequence[Span | None]) -> Links:
     """Each round links afresh, by a metric that it learns from the links of the round before."""
-    total, metric = features.T @ features / len(features), features[:, : WIDTHS[1]]
+    total = features.T @ features / len(features)
+    unit = first_unit = F.normalize(features[:, :METRIC_WIDTH])
     for share in SHARES:
-        unit = F.normalize(metric)
-        found = _candidates(unit, cameras)
-        clearest = found[found[:, 0].argsort(descending=True, stable=True)]
-        people = _joined(unit, clearest[: round(share * len(found) + 0.5)], cameras.tolist(), spans)
-        around = features - _means(features, people)[people]
-        if not around.square().sum() > LEAST_VARIANCE:
+        people = _joined(unit, _candidates(unit, cameras).clearest(share), spans)
+        deviations = features - _means(features, people)[people]
+        if not deviations.square().sum() > LEAST_VARIANCE:
             break
-        metric = features @ discriminant(total, around.T @ around, 2.0, WIDTHS[1])
+        within = deviations.T @ deviations
+        unit = F.normalize(features @ discriminant(total, within, shrinkage=2, width=METRIC_WIDTH))
     # By the first metric, since the later ones have learned to like these very links.
-    return Links(people.tolist(), _confidences(F.normalize(features[:, : WIDTHS[1]]), people))
+    return Links(people.tolist(), _confidences(first_unit, people))
 
 
 def _confidences(unit: Tensor, people: Tensor) -> list[float | None]:
@@ -114,56 +154,64 @@ def _confidences(unit: Tensor, people: Tensor) -> list[float | None]:
     return [found.get(track) for track in range(len(people))]
 
 
-def _candidates(unit: Tensor, cameras: Tensor) -> Tensor:
-    """Rows of margin, likeness and two tracks that are each other's choice in their cameras."""
-    found = []
-    members = [(cameras == camera).nonzero()[:, 0] for camera in cameras.unique()]
-    for first, second in combinations(members, 2):
-        sides = _neighbours(unit[first], unit[second]), _neighbours(unit[second], unit[first])
-        crowding = [likeness.mean(1) for likeness, _ in sides]
-        # A track that is near to everyone counts for less as anyone's choice.
-        choices = [
-            places.gather(1, (likeness - crowding[1 - side][places] / 2).argmax(1, True))[:, 0]
-            for side, (likeness, places) in enumerate(sides)
-        ]
-        own = (choices[1][choices[0]] == torch.arange(len(first))).nonzero()[:, 0]
-        other = choices[0][own]
-        likeness = (unit[first[own]] * unit[second[other]]).sum(1)
-        usual = (crowding[0][own] + crowding[1][other]) / 2
-        margin = (likeness - usual) / (1 - usual).clamp(min=1e-6)
-        found.append(torch.stack([margin, likeness, first[own], second[other]], 1))
-    return torch.cat(found)
+def _candidates(unit: Tensor, cameras: Tensor) -> Candidates:
+    """Tracks that are each other's choice in their two cameras. It takes a pass for each camera."""
+    nearest = [_nearest_in(camera, unit, cameras) for camera in cameras.unique()]
+    # Tracks × cameras: how alike a track is to its neighbours in that camera.
+    crowding = torch.stack([likeness.mean(1) for likeness, _ in nearest], 1)
+
+    choices, likenesses = [], []
+    for likeness, neighbours in nearest:
+        # A hub, which is near to everyone, counts for less as anyone's choice.
+        best = (likeness - crowding[neighbours, cameras[:, None]] / 2).argmax(1, keepdim=True)
+        choices.append(neighbours.gather(1, best))
+        likenesses.append(likeness.gather(1, best))
+    choice = torch.cat(choices, 1)
+
+    is_mutual = choice[choice, cameras[:, None]] == torch.arange(len(unit))[:, None]
+    is_later_camera = cameras[:, None] < torch.arange(len(nearest))
+    first, other_camera = (is_mutual & is_later_camera).nonzero().T
+    second = choice[first, other_camera]
+    likeness = torch.cat(likenesses, 1)[first, other_camera]
+    usual = (crowding[first, other_camera] + crowding[second, cameras[first]]) / 2
+    return Candidates(first, second, likeness, (likeness - usual) / (1 - usual).clamp(min=1e-6))
 
 
-def _neighbours(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-    count = min(NEIGHBOURS, len(right))
-    likeness, places = left.new_empty(len(left), count), torch.empty(len(left), count).long()
-    for start in range(0, len(left), CHUNK):
-        rows = slice(start, start + CHUNK)
-        likeness[rows], places[rows] = (left[rows] @ right.T).topk(count)
-    return likeness, places
+def _nearest_in(camera: Tensor, unit: Tensor, cameras: Tensor) -> tuple[Tensor, Tensor]:
+    """For each track of the other cameras: how alike its neighbours here are, and who they are."""
+    members = (cameras == camera).nonzero()[:, 0]
+    theirs, count = unit[members], min(NEIGHBOURS, len(members))
+    likeness = unit.new_zeros(len(unit), count)
+    places = torch.zeros(len(unit), count, dtype=torch.long)
+    for rows in (cameras != camera).nonzero()[:, 0].split(CHUNK):
+        likeness[rows], places[rows] = (unit[rows] @ theirs.T).topk(count)
+    return likeness, members[places]
 
 
-def _joined(unit: Tensor, links: Tensor, cameras: list[int], spans: Sequence[Span]) -> Tensor:
-    """Follow the links, clearest first. Nobody is in two tracks of one camera at once."""
-    sums, floor = unit.numpy().copy(), COHESION * float(links[:, 1].median()) if len(links) else 0
-    group_of, groups = list(range(len(unit))), [[track] for track in range(len(unit))]
+def _joined(unit: Tensor, links: Candidates, spans: Sequence[Span | None]) -> Tensor:
+    """Follow the links, clearest first. Nobody is in two tracks of one recording at once."""
+    floor = COHESION * float(links.likeness.median()) if len(links.likeness) else 0
+    sums = unit.numpy().copy()
+    group_of = list(range(len(unit)))
+    members = [[track] for track in group_of]
+    times = [[span] if span else [] for span in spans]
+    clashing = set()
 
-    def overlap(a: int, b: int) -> bool:
-        own, other = spans[a], spans[b]
-        if cameras[a] != cameras[b] or own is None or other is None:
-            return False
-        return own[0] <= other[1] and other[0] <= own[1]
-
-    for margin, _, *pair in links.tolist():
-        kept, gone = (group_of[int(track)] for track in pair)
-        likeness = np.dot(sums[kept], sums[gone]) / len(groups[kept]) / len(groups[gone])
-        if margin <= 0 or kept == gone or likeness < floor:
+    positive = links.margin > 0
+    for first, second in zip(
+        links.first[positive].tolist(), links.second[positive].tolist(), strict=True
+    ):
+        kept, gone = group_of[first], group_of[second]
+        if kept == gone or (kept, gone) in clashing:
             continue
-        if any(overlap(a, b) for a in groups[kept] for b in groups[gone]):
+        if np.dot(sums[kept], sums[gone]) / len(members[kept]) / len(members[gone]) < floor:
             continue
-        for track in groups[gone]:
+        if any(span.overlaps(other) for span in times[kept] for other in times[gone]):
+            clashing.add((kept, gone))
+            continue
+        for track in members[gone]:
             group_of[track] = kept
-        groups[kept] += groups[gone]
+        members[kept] += members[gone]
+        times[kept] += times[gone]
         sums[kept] += sums[gone]
     return torch.from_numpy(numbered(group_of))

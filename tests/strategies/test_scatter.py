@@ -10,7 +10,7 @@ from PIL import Image
 
 import lreid_plugins as lp
 from lreid_plugins.models.descriptor import describe
-from lreid_plugins.strategies.scatter import statistics
+from lreid_plugins.strategies.scatter import gathering
 from lreid_plugins.testing import check_strategy
 from lreid_plugins.training.checkpoint import read_checkpoint, size_in_bytes
 from tests.helpers import (
@@ -72,7 +72,7 @@ def features_of(trainer, images=PROBES):
 def test_the_metric_by_its_formula_in_any_order_and_with_no_gradient_step(
     monkeypatch, focus, diagonal
 ):
-    monkeypatch.setattr(statistics, "CHUNK", 4)  # People lie across the chunks' borders.
+    monkeypatch.setattr(gathering, "CHUNK", 4)  # People lie across the chunks' borders.
     domains = [*tiny_domains(2), tiny_domains(3, train=9)[2]]
     found = []
     for order in (domains, domains[::-1]):

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import lreid_plugins as lp
-from lreid_plugins.strategies.scatter import statistics
-from lreid_plugins.tracks.linking import _joined, link
+from lreid_plugins.strategies.scatter import gathering
+from lreid_plugins.tracks.linking import Candidates, Span, _joined, link
 from tests import scenes
 from tests.helpers import bench, scores, tiny_domains, tiny_trainer
 
@@ -32,16 +32,21 @@ def test_links_find_the_people_and_never_join_tracks_that_overlap():
     assert len(found.unique()) <= 40
 
     # Tracks 0 and 1 are in one camera, and both are linked to track 2.
-    unit, links = torch.ones(3, 1), torch.tensor([[0.9, 1, 0, 2], [0.8, 1, 1, 2]])
-    assert _joined(unit, links, [0, 0, 1], [(1, 5), (6, 9), (1, 9)]).tolist() == [0, 0, 0]
-    assert _joined(unit, links, [0, 0, 1], [(1, 5), (5, 9), (1, 9)]).tolist() == [0, 1, 0]
+    links = Candidates(*map(torch.tensor, ([0, 1], [2, 2], [1.0, 1.0], [0.9, 0.8])))
+    for second, people in [
+        (("a", 6, 9), [0, 0, 0]),
+        (("a", 5, 9), [0, 1, 0]),
+        (("a/2", 5, 9), [0, 0, 0]),
+    ]:
+        spans = [Span("a", 1, 5), Span(*second), Span("b", 1, 9)]
+        assert _joined(torch.ones(3, 1), links, spans).tolist() == people
 
 
 def test_a_track_sites_statistics_by_their_formula(monkeypatch):
-    monkeypatch.setattr(statistics, "CHUNK", 5)
+    monkeypatch.setattr(gathering, "CHUNK", 5)
     tracks = torch.randperm(24) % 8
     people, cameras = torch.tensor([0, 1, 2, 3, 0, 1, 4, 5])[tracks], tracks // 4
-    gatherer, rows = statistics.TrackGatherer(people, tracks, cameras), torch.randn(24, 3)
+    gatherer, rows = gathering.TrackGatherer(people, tracks, cameras), torch.randn(24, 3)
     for chosen in gatherer.chunks():
         gatherer.add(rows[chosen], chosen)
     found, x = gatherer.finish(), rows.double().numpy()

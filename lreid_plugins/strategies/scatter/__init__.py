@@ -1,6 +1,7 @@
 """A metric in closed form, from each domain's scatter between and within people."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -8,14 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lreid_plugins import ReIDModel, StageDescriptor, StrategyPlugin, TwoParts, UserError, option
-from lreid_plugins.strategies.scatter.statistics import (
-    Gatherer,
-    Moments,
-    Statistics,
-    TrackGatherer,
-    fit_drift,
-    solve,
-)
+from lreid_plugins.strategies.scatter.gathering import Gatherer, Moments, TrackGatherer, fit_drift
+from lreid_plugins.strategies.scatter.statistics import Carrier, Entry, Statistics, pooled
 
 LEAST_VARIANCE = 1e-8
 """Within people, summed over a descriptor whose stages have unit length."""
@@ -77,6 +72,7 @@ class Scatter(StrategyPlugin):
         "on the middle columns of each stripe; 0: all count alike",
         published=False,
         absent=0.0,
+        fixed=True,
         ge=0,
         le=8,
     )
@@ -90,17 +86,21 @@ class Scatter(StrategyPlugin):
     )
 
     def setup(self, model: ReIDModel) -> None:
-        self.domains: dict[str, dict[str, Tensor]] = {}
-        """Each one's statistics and, if its step changed the network, the map of that drift."""
+        self.domains: dict[str, Entry] = {}
         self.metric: tuple[Tensor, Tensor] | None = None
+        """None until it is used: see `_solved`."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """With the metric, so that a step's model can be used without the domains' statistics."""
+        self._solved()
+        return {name: value for name, value in super().state_dict().items() if name != "_carrier"}
 
     def first_domain_methods(self) -> list[StrategyPlugin]:
         return []
 
     def embedder(self, model: ReIDModel) -> nn.Module:
-        return TwoParts(
-            self._descriptor(model), Metric(*self.metric) if self.metric else nn.Identity()
-        )
+        metric = self._solved()
+        return TwoParts(self._descriptor(model), Metric(*metric) if metric else nn.Identity())
 
     def upgrade_map(self) -> nn.Module:
         newest = next(reversed(self.domains.values()))
@@ -131,14 +131,14 @@ class Scatter(StrategyPlugin):
         statistics = self._checked(gatherer.finish())
         drift = fit_drift(old, across, self.stiffness) if drifted else {}
         self.domains[domain.name] = statistics.packed() | drift
-        self._solve()
+        self.metric = None
 
     def forget_domain(self, name: str) -> None:
         """The drift stays, as the weights do: earlier domains are carried through it."""
         self.domains[name] = {
             k: v for k, v in self.domains[name].items() if k not in Statistics._fields
         }
-        self._solve()
+        self.metric = None
 
     def _descriptor(self, model: ReIDModel) -> StageDescriptor:
         return StageDescriptor(model, self.focus)
@@ -158,23 +158,16 @@ class Scatter(StrategyPlugin):
             )
         return statistics
 
-    def _solve(self) -> None:
-        known = self._known()
-        options = self.shrinkage, self.width, self.emphasis, self.diagonal
-        self.metric = solve(known, *options) if known else None
+    def _solved(self) -> tuple[Tensor, Tensor] | None:
+        """The mean and the projection; None before the first domain."""
+        if self.metric is None and (known := self._carrier(self.domains)):
+            options = self.shrinkage, self.width, self.emphasis, self.diagonal
+            self.metric = pooled(known).solved(*options)
+        return self.metric
 
-    def _known(self) -> list[Statistics]:
-        """The learned domains' statistics, carried to the network as it now is."""
-        known: dict[str, Statistics] = {}
-        for name, entry in self.domains.items():
-            if "change" in entry:
-                known = {
-                    n: own.carried(entry["change"], entry["shift"]) for n, own in known.items()
-                }
-            if "mean" in entry:
-                known[name] = Statistics.unpacked(entry)
-        # By name, so that not even the rounding depends on the order of learning.
-        return [known[name] for name in sorted(known)]
+    @cached_property
+    def _carrier(self) -> Carrier:
+        return Carrier()
 
 
 def _alike(first: nn.Module, second: nn.Module) -> bool:
