@@ -66,7 +66,7 @@ def create_model(
     else:
         named = {"backbone": backbone} if backbone else {}
         chosen = build_settings(over_recipe(base, size, {"model": named | settings}))
-        spec = find_backbone(registry, chosen.model.backbone)
+        spec = find_backbone(registry, chosen.model)
     model = build_model(spec, with_weights_file(chosen), seed)
     if not isinstance(backbone, nn.Module):
         model.built_with = chosen.model.model_copy(update={"backbone": spec.name})

@@ -87,7 +87,7 @@ class _Trial:
         domains = [self._watched(generate(name, 6, 0, 1)) for name in list(SITES)[:3]]
         self.stream = build_scenario(domains, [], settings.data).train_stream
         self.trainer = ReIDTrainer(
-            model=build_model(find_backbone(Registry(), settings.model.backbone), settings, seed=0),
+            model=build_model(find_backbone(Registry(), settings.model), settings, seed=0),
             plugins=[method.fresh()],
             settings=settings,
             device="cpu",

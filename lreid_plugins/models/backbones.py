@@ -13,11 +13,11 @@ from lreid_plugins.models.timm_backbones import TimmBackbone
 from lreid_plugins.plugins.specs import BackboneSpec
 
 RESNETS = ["resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "resnext50_32x4d"]
+IBN_RESNETS = ["resnet50_ibn_a", "resnet50_ibn_b"]
 OTHERS = [
     *(f"osnet{kind}_x{width}" for kind in ("", "_ain") for width in ("1_0", "0_75", "0_5", "0_25")),
     "osnet_ibn_x1_0",
-    "resnet50_ibn_a",
-    "resnet50_ibn_b",
+    *IBN_RESNETS,
     "se_resnet50",
     "mobilenetv2_x1_0",
     "shufflenet_v2_x1_0",
@@ -70,10 +70,10 @@ def build_backbone(spec: BackboneSpec, everything: Settings) -> nn.Module:
         )
     if settings.last_stride == 2 and settings.stem_relu and settings.stem_pool == "padded":
         return backbone
-    if spec.name not in RESNETS:
+    if spec.name not in RESNETS + IBN_RESNETS:
         raise UserError(
             "model.last_stride, model.stem_relu and model.stem_pool apply to "
-            f"{', '.join(RESNETS)}. For {spec.name}, set them to 2, true and padded."
+            f"{', '.join(RESNETS + IBN_RESNETS)}. For {spec.name}, set them to 2, true and padded."
         )
     if not settings.stem_relu:
         backbone.relu = nn.Identity()

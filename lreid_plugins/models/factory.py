@@ -7,18 +7,21 @@ from torch import nn
 
 from lreid_plugins._utils import UserError
 from lreid_plugins._utils.randomness import keyed
-from lreid_plugins.config.settings import Settings
+from lreid_plugins.config.settings import ModelSettings, Settings
 from lreid_plugins.models.backbones import build_backbone, scale_to_unit_filters
 from lreid_plugins.models.network import ReIDModel, probe
-from lreid_plugins.models.timm_backbones import PREFIX, timm_spec
-from lreid_plugins.models.weights import load_weights
+from lreid_plugins.models.timm_backbones import PREFIX, TimmBackbone, as_trained, timm_spec
+from lreid_plugins.models.weights import load_starting_weights
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.plugins.specs import BackboneSpec
 
 
-def find_backbone(registry: Registry, name: str) -> BackboneSpec:
-    of_timm = name.strip().lower().startswith(PREFIX) and name not in registry.entries("backbones")
-    return timm_spec(name) if of_timm else registry.get("backbones", name)
+def find_backbone(registry: Registry, settings: ModelSettings) -> BackboneSpec:
+    """For a new model."""
+    name = settings.backbone
+    if not name.strip().lower().startswith(PREFIX) or name in registry.entries("backbones"):
+        return registry.get("backbones", name)
+    return timm_spec(as_trained(timm_spec(name).name, settings.weights))
 
 
 def build_model(
@@ -30,6 +33,8 @@ def build_model(
         feature_map, token = probe(backbone, settings.data.image_size)
     if settings.model.pooling == "token" and token is None:
         raise UserError(f"{spec.name} has no class token. Set model.pooling=average.")
+    if with_weights and isinstance(backbone, TimmBackbone):
+        backbone.check_sees_every_pixel()
     source = settings.model.weights
     if with_weights and source.lower() != "none":
         if source.lower() == "imagenet":
@@ -39,7 +44,7 @@ def build_model(
                     "or a hub id, or to none for a random start."
                 )
             source = spec.imagenet
-        load_weights(backbone, source)
+        load_starting_weights(backbone, source, settings.model)
     if settings.model.unit_filters:
         scale_to_unit_filters(backbone)
     model = settings.model

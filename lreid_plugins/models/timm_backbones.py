@@ -1,5 +1,6 @@
 """Any of timm's models as a backbone, named `timm/NAME` or `timm/NAME.TAG`."""
 
+import math
 import sys
 from functools import partial
 from typing import Any
@@ -28,6 +29,31 @@ def timm_spec(name: str) -> BackboneSpec:
     return BackboneSpec(PREFIX + own, f"timm's {own}.", partial(TimmBackbone, own), hub_id)
 
 
+def as_trained(name: str, weights: str) -> str:
+    """The name of the model that these weights were trained in.
+
+    timm's plain name for OpenAI's CLIP builds it with GELU, where the weights want QuickGELU.
+    """
+    import timm
+
+    tagged = _tagged(name.removeprefix(PREFIX), weights)
+    if tagged is None or name.partition(".")[0] != PREFIX + tagged.partition(".")[0]:
+        return name
+    twin = tagged.replace("_clip_", "_clip_quickgelu_")
+    return PREFIX + twin if twin != tagged and twin in timm.list_pretrained() else name
+
+
+def _tagged(name: str, weights: str) -> str | None:
+    """timm's name for the weights, where that is known. It says how images were normalised."""
+    import timm
+
+    if weights.lower() == "imagenet" and "." not in name:
+        tag = timm.get_pretrained_cfg_value(name, "tag")
+        return f"{name}.{tag}" if tag else None
+    known = timm.list_pretrained()
+    return next((each for each in (weights.removeprefix(PREFIX), name) if each in known), None)
+
+
 class TimmBackbone(nn.Module):
     """Takes ImageNet-normalised images, and gives a map or, as a ViT does, B × tokens × C."""
 
@@ -42,10 +68,8 @@ class TimmBackbone(nn.Module):
         self._size, self._channels_last = settings.data.image_size, False
         self._find_layout(name, settings.data.image_size)
 
-        # Weights from timm's own hub say how their images were normalised.
-        source = settings.model.weights.removeprefix(PREFIX)
-        tagged = source if source in timm.list_pretrained() else name
-        config = timm.get_pretrained_cfg(tagged) or timm.models.PretrainedCfg()
+        self.name, self.tagged = name, _tagged(name, settings.model.weights)
+        config = timm.get_pretrained_cfg(self.tagged or name) or timm.models.PretrainedCfg()
         ours, theirs = torch.tensor([MEAN, STD]), torch.tensor([config.mean, config.std])
         self.register_buffer("scale", (ours[1] / theirs[1]).view(3, 1, 1))
         self.register_buffer("shift", ((ours[0] - theirs[0]) / theirs[1]).view(3, 1, 1))
@@ -74,16 +98,71 @@ class TimmBackbone(nn.Module):
         modules = dict(self.network.named_modules())
         return [modules[name] for name in names[-4:] if name in modules]
 
-    def adapt_weights(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    def check_sees_every_pixel(self) -> None:
+        """Patches that do not fill the image would leave its last rows and columns out."""
+        first = next((m for m in self.network.modules() if isinstance(m, nn.Conv2d)), None)
+        if type(first) is not nn.Conv2d or first.padding != (0, 0):
+            return
+        sides = zip(self._size, first.kernel_size, first.stride, strict=True)
+        fitting = tuple(patch + round((side - patch) / step) * step for side, patch, step in sides)
+        if fitting != self._size:
+            raise UserError(
+                f"The patches of timm's {self.name} do not fill images of {self._size[0]}x"
+                f"{self._size[1]}, so part of each would never be seen. Set "
+                f"data.image_size={fitting[0]}x{fitting[1]}."
+            )
+
+    def adapt_weights(self, state: dict[str, Tensor], source: str) -> dict[str, Tensor]:
         """From timm's names to ours, with position tables resized to this image size."""
-        if "scale" in state:
-            return state
+        if "scale" in state:  # One of our own runs.
+            return self._with_positions_resized(state, "network.pos_embed", source)
+        self._check_normalisation_is_known(source)
+        state = self._with_positions_resized(state, "pos_embed", source)
         convert = getattr(sys.modules[type(self.network).__module__], "checkpoint_filter_fn", None)
         state = convert(state, self.network) if convert else state
-        heads = self.network.pretrained_cfg.get("classifier") or ()
-        heads = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
-        kept = {f"network.{k}": v for k, v in state.items() if not k.startswith(heads)}
+        named = self.network.pretrained_cfg.get("classifier") or ()
+        heads = (*([named] if isinstance(named, str) else named), "fc")
+        unused = tuple(f"{head}." for head in heads)
+        kept = {f"network.{k}": v for k, v in state.items() if not k.startswith(unused)}
         return kept | {"scale": self.scale, "shift": self.shift}
+
+    def _check_normalisation_is_known(self, source: str) -> None:
+        import timm
+
+        tags = timm.list_pretrained(f"{self.name}.*")
+        ways = {(c.mean, c.std): tag for tag in tags[::-1] if (c := timm.get_pretrained_cfg(tag))}
+        if self.tagged is None and len(ways) > 1:
+            names = " or ".join(PREFIX + tag for tag in ways.values())
+            raise UserError(
+                f"{source} does not say how its images were normalised, and timm's {self.name} "
+                f"has several ways. Name the weights that it is or began from, as in "
+                f"model.backbone={names}."
+            )
+
+    def _with_positions_resized(
+        self, state: dict[str, Tensor], key: str, source: str
+    ) -> dict[str, Tensor]:
+        """timm takes every table for a square. One that was trained on people is taller."""
+        from timm.layers import resample_abs_pos_embed
+
+        own, table = getattr(self.network, "pos_embed", None), state.get(key)
+        if own is None or table is None or self.grid is None or own.ndim != 3:
+            return state
+        others = own.shape[1] - self.grid[0] * self.grid[1]
+        patches = table.shape[1] - others
+        # DINOv2's own files hold a position that timm's converter takes out.
+        if table.shape == own.shape or "mask_token" in state:
+            return state
+        for tallness in (1, 2, 3):
+            columns = math.isqrt(patches // tallness)
+            if tallness * columns * columns == patches:
+                grid = [tallness * columns, columns]
+                return state | {key: resample_abs_pos_embed(table, list(self.grid), grid, others)}
+        raise UserError(
+            f"{source} has positions for {patches} patches, which no image of a usual shape has. "
+            "If it was trained with overlapping patches, it does not fit this backbone. Otherwise "
+            "set data.image_size to the size that it was trained at."
+        )
 
     @torch.no_grad()
     def _find_layout(self, name: str, size: tuple[int, int]) -> None:

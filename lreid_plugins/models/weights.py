@@ -1,33 +1,27 @@
 """Starting weights, from a model hub or a file. Weights that do not fit are an error."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
-from concurrent.futures import Future
 from pathlib import Path
-from threading import Thread
+from typing import Any
 
 import numpy as np
 import torch
-from huggingface_hub import (
-    get_hf_file_metadata,
-    hf_hub_download,
-    hf_hub_url,
-    try_to_load_from_cache,
-)
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError, expanded
+from lreid_plugins.config.settings import ModelSettings
+from lreid_plugins.models.hub import HUB_ID, hub_file
 from lreid_plugins.models.legacy_weights import is_legacy, read_legacy
 from lreid_plugins.models.timm_backbones import TimmBackbone
 
-HUB_FILE = "model.safetensors"
-HUB_PATIENCE = 8
+HUB_FILES = ("model.safetensors", "open_clip_model.safetensors")
 FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".tar", ".bin", ".ckpt")
 HEAD_PREFIXES = ("fc.", "classifier.")
-PARALLEL = re.compile(r"^((module|_orig_mod)\.)+")
-"""What DataParallel and torch.compile put before a name."""
-HOLDERS = ("backbone.", "base.", "model.")
+PARALLEL = re.compile(r"(?<![^.])(module|_orig_mod)\.")
+"""What DataParallel and torch.compile put into a name."""
 # torchreid's checkpoints hold their rank-1 as a NumPy scalar. These rebuild one and run no code.
 _SCALAR = np.float32().__reduce__()[0]
 NUMPY_SCALARS: list = [
@@ -43,10 +37,49 @@ def load_weights(backbone: nn.Module, source: str) -> None:
 
     A classifier there is ignored, and no code is run.
     """
+    _fill(backbone, _read(_locate(source, backbone)), source)
+
+
+def load_starting_weights(backbone: nn.Module, source: str, settings: ModelSettings) -> None:
+    """As `load_weights`, but those of a network that was built otherwise are refused."""
+    state = _read(_locate(source, backbone))
+    if hasattr(backbone, "layer4"):
+        check_built_alike(source, _network_of(state), settings)
+    _fill(backbone, state, source)
+
+
+def check_built_alike(source: str, theirs: Mapping[str, Any], settings: ModelSettings) -> None:
+    """A stride or a stem has no weights, so a wrong one would load without any error."""
+    unstated = {name: v for name, v in theirs.items() if name not in settings.model_fields_set}
+    flags = [
+        f"--set model.{name}={str(value).lower()}"
+        for name, value in unstated.items()
+        if getattr(settings, name) != value
+    ]
+    if flags:
+        raise UserError(
+            f"The weights {source} come from a network that is built otherwise than this one. "
+            f"Pass {' '.join(flags)}, or state the values that you want."
+        )
+
+
+def _network_of(state: Mapping[str, Tensor]) -> dict[str, Any]:
+    """How the code bases that are known by their keys build a ResNet."""
+    names = {PARALLEL.sub("", name) for name in state}
+    if any(name.startswith(("heads.bottleneck.", "heads.bnneck.")) for name in names):
+        return {"last_stride": 1, "stem_pool": "ceil"}  # fast-reid.
+    if {"base.conv1.weight", "bottleneck.weight"} <= names:  # The strong baseline.
+        return {"last_stride": 1, "stem_relu": any(".IN." in name for name in names)}
+    return {}
+
+
+def _fill(backbone: nn.Module, state: dict[str, Tensor], source: str) -> None:
     own = backbone.state_dict()
-    state = _unwrapped(_read(_locate(source)), own)
     if isinstance(backbone, TimmBackbone):
-        state = backbone.adapt_weights(state)
+        inner = backbone.network.state_dict()
+        state = backbone.adapt_weights(_unwrapped(_unwrapped(state, own), inner, but=own), source)
+    else:
+        state = _unwrapped(state, own)
     state = {k: v for k, v in state.items() if k in own or not k.startswith(HEAD_PREFIXES)}
     missing = [k for k in own if k not in state and not k.endswith("num_batches_tracked")]
     misfits = {
@@ -63,53 +96,48 @@ def load_weights(backbone: nn.Module, source: str) -> None:
     backbone.load_state_dict(own | state)
 
 
-def _unwrapped(state: dict[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The backbone's part of a whole model. What lies beside it, such as a neck, is left out."""
-    state = {k if k in own else PARALLEL.sub("", k): v for k, v in state.items()}
-    for holder in HOLDERS if not state.keys() & own.keys() else ():
-        if inner := {k.removeprefix(holder): v for k, v in state.items() if k.startswith(holder)}:
-            return _unwrapped(inner, own)
-    return state
+def _unwrapped(
+    state: dict[str, Tensor], own: Mapping[str, Tensor], but: Mapping[str, Tensor] | None = None
+) -> dict[str, Tensor]:
+    """The backbone's part of a whole model. What lies beside it, such as a neck, is left out.
+
+    A state that has the names of `own` or of `but` stays as it is.
+    """
+    state = {name if name in own else PARALLEL.sub("", name): v for name, v in state.items()}
+    if state.keys() & {*own, *(but or ())}:
+        return state
+    prefixes = Counter(
+        name[: dot.end()]
+        for name in state
+        for dot in re.finditer(r"\.", name)
+        if name[dot.end() :] in own
+    )
+    fitting = [prefix for prefix, count in prefixes.items() if count > len(own) / 2]
+    if len(fitting) > 1:
+        raise UserError(
+            f"These weights hold a network under each of {' and '.join(fitting)}. Save the one "
+            "that you want on its own."
+        )
+    if not fitting:
+        return state
+    return {k.removeprefix(fitting[0]): v for k, v in state.items() if k.startswith(fitting[0])}
 
 
-def _locate(source: str) -> Path:
+def _locate(source: str, backbone: nn.Module) -> Path:
     path = expanded(source)
     if path.is_file():
         return path
     if path.is_dir():
         raise UserError(f"model.weights: {source} is a folder, and not a run's. Give a file in it.")
-    if source.lower().endswith(FILE_SUFFIXES) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source):
+    if source.lower().endswith(FILE_SUFFIXES) or not re.fullmatch(HUB_ID, source):
         raise UserError(
             f"model.weights: there is no file {source}. Give an existing file, a hub id such as "
             "timm/resnet18.a1_in1k, imagenet or none."
         )
-    cached = try_to_load_from_cache(source, HUB_FILE)
-    if isinstance(cached, str):
-        return Path(cached)
-    try:
-        _ask_hub(source).result(timeout=HUB_PATIENCE)
-        return Path(hf_hub_download(source, HUB_FILE))
-    except Exception as error:  # The hub's client raises many kinds, and the advice is the same.
-        raise UserError(
-            f"The weights {source} are not cached, and the hub did not supply them "
-            f"({type(error).__name__}). On a machine with a network, download\n"
-            f"  https://huggingface.co/{source}/resolve/main/{HUB_FILE}\n"
-            "then put the file anywhere and pass --set model.weights=FILE."
-        ) from error
-
-
-def _ask_hub(source: str) -> Future[object]:
-    """Ask on a thread that can be abandoned: offline, the client's retries take minutes."""
-    answer: Future[object] = Future()
-
-    def ask() -> None:
-        try:
-            answer.set_result(get_hf_file_metadata(hf_hub_url(source, HUB_FILE)))
-        except Exception as error:
-            answer.set_exception(error)
-
-    Thread(target=ask, daemon=True).start()
-    return answer
+    flags = "--set model.weights=FILE"
+    if isinstance(backbone, TimmBackbone) and backbone.tagged:
+        flags += f" --set model.backbone=timm/{backbone.tagged}"
+    return hub_file(source, HUB_FILES, f"then put the file anywhere and pass {flags}.")
 
 
 def _read(path: Path) -> dict[str, Tensor]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from pydantic_core import to_jsonable_python
 
-from lreid_plugins._utils import UserError, digest, unknown
+from lreid_plugins._utils import UserError, digest, expanded, unknown
 from lreid_plugins.config.layers import build_settings, over_recipe
 from lreid_plugins.config.options import describe_options, instantiate, option_values
 from lreid_plugins.config.request import Request
@@ -17,6 +17,7 @@ from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
 from lreid_plugins.models.factory import build_model, find_backbone, weights_digest
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.models.onnx_engine import runtime
+from lreid_plugins.models.weights import check_built_alike
 from lreid_plugins.plugins.registry import BUILT_IN, Registry
 from lreid_plugins.runs.environment import environment
 from lreid_plugins.runs.inputs import Data, check_data, facts_of
@@ -68,7 +69,7 @@ class Outline:
         )
 
     def model(self, with_weights: bool = True) -> ReIDModel:
-        spec = find_backbone(self.registry, self.settings.model.backbone)
+        spec = find_backbone(self.registry, self.settings.model)
         return build_model(
             spec, with_weights_file(self.settings), self.seed, with_weights=with_weights
         )
@@ -119,12 +120,25 @@ class Plan(Outline):
         folder.write_record(record)
 
 
+def source_run(settings: Settings) -> tuple[RunFolder, int] | None:
+    """The run and the step, if `model.weights` is a run or one of its `step-N.pt`."""
+    path = expanded(settings.model.weights)
+    if (run := RunFolder(path)).exists():
+        return run, last_good_step(run)
+    run = RunFolder(path.absolute().parent.parent)
+    steps = run.saved_steps() if run.exists() else []
+    return next(((run, step) for step in steps if run.model(step) == path.absolute()), None)
+
+
 def with_weights_file(settings: Settings) -> Settings:
-    """If `model.weights` is a run, with the file of its last good step instead."""
-    run = RunFolder(settings.model.weights)
-    if not run.exists():
+    """If `model.weights` is a run, with the file of its step instead."""
+    if not (source := source_run(settings)):
         return settings
-    model = settings.model.model_copy(update={"weights": str(run.model(last_good_step(run)))})
+    run, step = source
+    theirs = run.record().setup.parsed_settings().model
+    structure = {name: getattr(theirs, name) for name in ("last_stride", "stem_relu", "stem_pool")}
+    check_built_alike(settings.model.weights, structure, settings.model)
+    model = settings.model.model_copy(update={"weights": str(run.model(step))})
     return settings.model_copy(update={"model": model})
 
 
@@ -211,7 +225,7 @@ class Planner:
         settings = build_settings(flat)
         methods = [self._method(part, options) for part in strategy_parts(request.strategy)]
         check_stack(methods)
-        backbone = find_backbone(self.registry, settings.model.backbone)
+        backbone = find_backbone(self.registry, settings.model)
         settings = build_settings(flat, {"model.backbone": backbone.name})
 
         return Outline(

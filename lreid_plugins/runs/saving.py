@@ -67,7 +67,7 @@ def _plan(reid: Any, benchmark: CLScenario, label: str | None, plugins: Sequence
             "A run builds its network again from a name. Register your module as a backbone (see "
             "docs/plugins.md), create the model by that name, and pass the file as plugins=."
         )
-    find_backbone(registry, built.backbone)
+    find_backbone(registry, built)
     experiences = {e.name: e for e in benchmark.test_stream}
     size = next(iter(experiences.values())).parts[0].cache.size
     # The loop's own weights take the place of the starting ones, which are not fetched again.

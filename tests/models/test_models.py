@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from torchreid import models as torchreid_models
 
 import lreid_plugins as lp
-from lreid_plugins.models import weights
+from lreid_plugins.models import hub
 from lreid_plugins.models.factory import weights_digest
 
 IMAGES = torch.randn(2, 3, 64, 32, generator=torch.manual_seed(0))
@@ -119,14 +119,14 @@ def test_a_pickle_that_runs_code_is_refused(tmp_path):
 
 def test_cached_weights_need_no_network_and_a_silent_hub_gives_advice(monkeypatch):
     released = threading.Event()
-    monkeypatch.setattr(weights, "get_hf_file_metadata", lambda url: released.wait(30))
-    monkeypatch.setattr(weights, "HUB_PATIENCE", 0.05)
-    monkeypatch.setattr(weights, "try_to_load_from_cache", lambda *names: None)
+    monkeypatch.setattr(hub, "get_hf_file_metadata", lambda url: released.wait(30))
+    monkeypatch.setattr(hub, "PATIENCE", 0.05)
+    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *names: None)
     with pytest.raises(lp.UserError, match=r"huggingface.co/timm/resnet18.*\n.*model.weights=FILE"):
         lp.create_model("resnet18")
     state = resnet18_state()
     save_file(state, "cached.safetensors")
-    monkeypatch.setattr(weights, "try_to_load_from_cache", lambda *names: "cached.safetensors")
+    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *names: "cached.safetensors")
     assert torch.equal(lp.create_model("resnet18").backbone.conv1.weight, state["conv1.weight"])
     released.set()
 
@@ -141,7 +141,7 @@ def test_the_start_depends_on_the_seed_alone():
 )
 def test_a_backbone_inside_someones_model_loads(prefix):
     state = resnet18_state()
-    neck = {} if prefix == "_orig_mod." else {"bottleneck.weight": torch.ones(512)}
+    neck = {} if prefix == "_orig_mod." else {"neck.weight": torch.ones(512)}
     torch.save({prefix + name: value for name, value in state.items()} | neck, "theirs.pth")
     loaded = lp.create_model("resnet18", weights="theirs.pth").backbone
     assert torch.equal(loaded.layer4[1].conv2.weight, state["layer4.1.conv2.weight"])
