@@ -4,9 +4,7 @@ import logging
 import sys
 from collections.abc import Iterable
 from importlib.metadata import EntryPoint, entry_points
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import pluggy
@@ -14,6 +12,7 @@ import pluggy
 from lreid_plugins._utils import PathLike, UserError, digest, expanded, unknown
 from lreid_plugins.config.recipes import Recipe
 from lreid_plugins.plugins import hookspecs, specs
+from lreid_plugins.plugins.files import PREFIX, import_file, siblings
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +52,8 @@ class Entry(NamedTuple):
             return None
         file = Path(str(getattr(top, "__file__", "")))
         files = sorted(file.parent.rglob("*.py")) if file.stem == "__init__" else [file]
+        if self.module.startswith(PREFIX):
+            files += siblings(file).values()
         return digest([path.read_bytes().hex() for path in files if path.is_file()])
 
 
@@ -75,7 +76,7 @@ class Registry:
             except Exception as error:
                 log.warning("Left out the %s: %s: %s", origin, type(error).__name__, error)
         for file in self.plugin_files:
-            self._register(_import_file(file), f"file {file}")
+            self._register(import_file(file), f"file {file}")
 
     def entries(self, kind: str) -> dict[str, Entry]:
         if kind not in KINDS:
@@ -127,7 +128,9 @@ class Registry:
         for values, origin, module in offers:
             _check_returned(kind, values, origin)
             for value in values:
-                home = value.__module__ if isinstance(value, type) else module
+                # A plugin file stands for its siblings too, wherever the class is written.
+                in_package = isinstance(value, type) and not module.startswith(PREFIX)
+                home = value.__module__ if in_package else module
                 first = found.get(value.name)
                 if first and first.origin == BUILT_IN and first.value is not value:
                     log.warning("The %s takes the place of the built-in %r.", origin, value.name)
@@ -153,15 +156,3 @@ def _check_returned(kind: str, values: Any, origin: str) -> None:
         fine = listed and all(isinstance(value, _SPEC_TYPES[kind]) for value in values)
     if not fine:
         raise UserError(f"In the {origin}: lreid_{kind} must return a list of {wanted}.")
-
-
-def _import_file(path: Path) -> ModuleType:
-    """Run a plugin file. A bug in it keeps its traceback."""
-    name = f"_lreid_plugin_{digest(str(path))}"
-    spec = spec_from_file_location(name, path)
-    if spec is None or not path.is_file():
-        raise UserError(f"--plugin {path}: there is no such Python file.")
-    module = sys.modules[name] = module_from_spec(spec)
-    # Compiled afresh: cached bytecode can miss an edit made within the same second.
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module

@@ -235,3 +235,19 @@ def test_a_plugin_may_take_any_built_in_name(tiny, caplog, taken):
     assert f"takes the place of the built-in '{taken}'" in caplog.text
     with pytest.raises(lp.UserError, match="from a plugin that is not loaded"):
         lp.extend("run", tiny["unseen"])
+
+
+def test_a_plugin_file_imports_its_sibling_and_an_edit_there_is_noticed(tiny, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("mine/wandb").mkdir(parents=True)  # A folder of logs is no module.
+    Path("mine/method.py").write_text(
+        "import wandb\nimport lreid_plugins as lp\nfrom my_constants import TITLE\n"
+        "class Mine(lp.StrategyPlugin):\n    name = 'mine'\n    paper = TITLE\n"
+        "@lp.hookimpl\ndef lreid_strategies():\n    return [Mine]\n"
+    )
+    Path("mine/my_constants.py").write_text("TITLE = 'one'")
+    with pytest.raises(lp.Interrupted):
+        lp.run("mine", **tiny, plugins=["mine/method.py"], output="run", max_time=0)
+    Path("mine/my_constants.py").write_text("TITLE = 'two'")
+    assert "Paper: two" in bench("describe", "mine", "--plugin=mine/method.py").stdout
+    assert "was edited" in bench("resume", "run", "--plugin=mine/method.py").stderr
