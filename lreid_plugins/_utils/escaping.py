@@ -20,6 +20,7 @@ _LATEX = {
     "−": "$-$",
     "×": r"$\times$",
     "†": r"\dag{}",
+    "‡": r"\ddag{}",
     "–": "--",
 }
 _LATEX_SIGNS = re.compile("|".join(map(re.escape, _LATEX)))

@@ -147,7 +147,9 @@ def _draw(section: Section, styles: Styles) -> Iterator[Drawn]:
     yield Drawn(
         "tradeoff",
         "Forgetting against generalisation",
-        "Up and to the left is better." + (" Joint training has no δ." if at_once else "") + spread,
+        "Up and to the left is better."
+        + (" Joint training has no forgetting." if at_once else "")
+        + spread,
         score_figures.tradeoff(groups, styles),
     )
     logs = section.for_each(

@@ -120,14 +120,14 @@ def tradeoff(groups: Sequence[Group], styles: Styles) -> Figure | None:
     for group in groups:
         (x, x_spread), (y, y_spread) = (
             mean_and_spread(group, partial(summary_of, "mAP", name, None))
-            for name in ("delta", "unseen")
+            for name in ("forgetting", "unseen")
         )
         if not np.isnan(x + y):
             axis.errorbar(x, y, y_spread or None, x_spread or None, ms=9, **styles.of(group))
             shown.append(group)
     if not shown:
         return None
-    axis.set(xlabel="δ: range of the first domain's mAP (points)", ylabel="ū: unseen mAP (%)")
+    axis.set(xlabel="forgetting: mAP lost since its best (points)", ylabel="ū: unseen mAP (%)")
     axis.margins(0.15)
     axis.grid()
     styles.legend(figure, shown)

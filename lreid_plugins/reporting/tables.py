@@ -24,6 +24,8 @@ SUMMARY = {
     "backward_transfer": "backward",
     "forward_transfer": "forward",
 }
+CORRECTED = {"patchkd": 2, "krkc": 2, "lstkc-plus": 2, "dkp-plus": 2, "bi-c2r": 2}
+"""The built-in methods' revisions above 1. Asking the methods would import Avalanche."""
 LEGEND = "s̄, ū: mean over the seen, the unseen domains. δ: range of the first domain's score."
 STORED_NOTE = "Stored: each gallery is embedded once, at its own step, and upgraded after that."
 
@@ -109,7 +111,15 @@ def run_tables(result: Result) -> list[Table]:
 
 
 def row_label(group: Group) -> str:
-    return f"{group.label} †" if group.first.cost["stores_images"] else group.label
+    marks = {"†": group.first.cost["stores_images"], "‡": is_outdated(group)}
+    return " ".join([group.label, *(mark for mark, applies in marks.items() if applies)])
+
+
+def is_outdated(group: Group) -> bool:
+    """Whether it was trained, wholly or in part, before a correction of a built-in method."""
+    setup = group.first.setup_record
+    corrected = (name for name in setup.options if name in CORRECTED and name not in setup.sources)
+    return any(setup.revisions.get(name, 1) != CORRECTED[name] for name in corrected)
 
 
 class SectionTables:
@@ -126,6 +136,8 @@ class SectionTables:
         self.notes = [f"Recipe: {recipes}.", *data_notes(self.first)]
         if any(group.first.cost["stores_images"] for group in groups):
             self.notes.append("† keeps training images.")
+        if any(map(is_outdated, groups)):
+            self.notes.append("‡ was trained before a correction of the method.")
         if incomplete:
             self.notes.append("Partial: some runs are missing, unfinished or damaged.")
 

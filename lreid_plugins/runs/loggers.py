@@ -1,5 +1,6 @@
 """Weights & Biases, MLflow and Avalanche's own loggers for a run."""
 
+import logging
 import re
 import sys
 import uuid
@@ -13,14 +14,18 @@ from typing import Any
 
 import avalanche.logging
 from avalanche.logging import BaseLogger
+from filelock import FileLock
 
-from lreid_plugins._utils import UserError, unknown
+from lreid_plugins._utils import UserError, digest, unknown
+from lreid_plugins._utils.files import cache_folder, writing
 from lreid_plugins.config.layers import flatten
 from lreid_plugins.evaluation.matrix import NOT_METRICS
 from lreid_plugins.evaluation.plugin import check_loggers
 from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store.records import LoggersRecord
 from lreid_plugins.store.result import Result
+
+log = logging.getLogger(__name__)
 
 PROJECT = "lreid"
 
@@ -40,7 +45,8 @@ class Tracker(BaseLogger):
 
     def log_single_metric(self, name: str, value: Any, x_plot: int) -> None:
         if name.startswith("Loss"):  # Scores come from the matrix, which has shared ones too.
-            self.send({f"loss/{name.split('/', 2)[2]}": value}, "iteration", x_plot)
+            with self.forgiving():
+                self.send({f"loss/{name.split('/', 2)[2]}": value}, "iteration", x_plot)
 
     def log_step(self, result: Result, step: int) -> None:
         matrix, values = result.matrix, dict[str, float]()
@@ -49,7 +55,22 @@ class Tracker(BaseLogger):
         for metric in matrix.metrics:
             summary = matrix.summary(metric, step).items()
             values |= {f"{metric}_{name}": value for name, value in summary if value is not None}
-        self.send(values, "step", step)
+        with self.forgiving():
+            self.send(values, "step", step)
+
+    @contextmanager
+    def forgiving(self) -> Iterator[None]:
+        """A service that fails must not end the training. The run's folder has every value."""
+        try:
+            yield
+        except Exception as error:  # Each service has errors of its own.
+            log.warning(
+                "%s missed some values, and the run goes on: %s", type(self).__name__, error
+            )
+
+    def close(self, finished: bool) -> None:
+        with self.forgiving():
+            self.end(finished)
 
     def send(self, values: dict[str, float], axis: str, position: int) -> None:
         raise NotImplementedError
@@ -74,10 +95,14 @@ class WeightsAndBiases(Tracker):
             settings={"console": "off", "x_disable_meta": True, "disable_git": True},
         )
         self.run.config.update(self.settings, allow_val_change=True)
-        self.run.define_metric("*", step_metric="step")
-        self.run.define_metric("loss/*", step_metric="iteration")
+        self._defined: set[str] = set()
 
     def send(self, values: dict[str, float], axis: str, position: int) -> None:
+        # One by one: of two patterns that fit a name, wandb may take either.
+        values = {name.replace("*", "_"): value for name, value in values.items()}
+        for name in values.keys() - self._defined:
+            self.run.define_metric(name, step_metric=axis)
+        self._defined.update(values)
         self.run.log({**values, axis: position})
 
     def end(self, finished: bool) -> None:
@@ -87,10 +112,10 @@ class WeightsAndBiases(Tracker):
 class MLflow(Tracker):
     def __init__(self, run: StoredRun, known_id: str | None) -> None:
         super().__init__(run, known_id)
-        self.client = client = import_module("mlflow").MlflowClient()
-        name = environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT)
-        found = client.get_experiment_by_name(name)
-        experiment = found.experiment_id if found else client.create_experiment(name)
+        # A new local store builds its tables on first use, which two processes cannot do at once.
+        with writing(lock := cache_folder() / "mlflow.lock"), FileLock(lock):
+            self.client = client = import_module("mlflow").MlflowClient()
+        experiment = self._experiment(environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT))
         if known_id and client.search_runs([experiment], f"attributes.run_id = '{known_id}'"):
             self.id = known_id
             client.update_run(known_id, "RUNNING")
@@ -100,6 +125,16 @@ class MLflow(Tracker):
         client.log_batch(
             self.id, params=[param(_plain(k), str(v)) for k, v in self.settings.items()]
         )
+
+    def _experiment(self, name: str) -> str:
+        if found := self.client.get_experiment_by_name(name):
+            return found.experiment_id
+        try:
+            return self.client.create_experiment(name)
+        except import_module("mlflow.exceptions").MlflowException:
+            if found := self.client.get_experiment_by_name(name):  # Another worker was quicker.
+                return found.experiment_id
+            raise
 
     def send(self, values: dict[str, float], axis: str, position: int) -> None:
         for name, value in values.items():
@@ -148,13 +183,16 @@ def started(loggers: Sequence[Any], run: StoredRun) -> Iterator[list[BaseLogger]
     """Every run writes TensorBoard's events anyway."""
     file = run.folder.loggers
     record = LoggersRecord.read(file) if file.exists() else LoggersRecord()
-    made = []
+    made, run = [], run.for_training()
+    # A service's run has one value for each setting, so an extension with others gets its own.
+    changes = run.setup.step_settings.get(run.record.seen[-1])
     with ExitStack() as ending:
         for found in dict.fromkeys(map(find_logger, loggers)):
             if found in TRACKERS:
-                made.append(tracker := _start(found, run, record.runs.get(found)))
-                ending.push(lambda error, *_, own=tracker: own.end(finished=error is None))
-                record.runs[found] = tracker.id
+                key = f"{found}-{digest(changes)}" if changes else found
+                made.append(tracker := _start(found, run, record.runs.get(key)))
+                ending.push(lambda error, *_, own=tracker: own.close(finished=error is None))
+                record.runs[key] = tracker.id
                 record.write(file)
             elif found != "tensorboard":
                 made.append(found if isinstance(found, BaseLogger) else found())

@@ -17,6 +17,7 @@ class DKPPlus(DKP, Restyling):
     """Learn each image's Gaussian in two styles, and align the two."""
 
     name = "dkp-plus"
+    revision = 2
     paper = (
         "Zhou et al., Distribution-Aware Knowledge Aligning and Prototyping for Non-Exemplar "
         "Lifelong Person Re-Identification, TPAMI 2025"
@@ -32,6 +33,7 @@ class DKPPlus(DKP, Restyling):
     style_weights: str | None = option(None, "as dask.style_weights", published=False)
     style_iterations: int | None = option(None, "as dask.style_iterations", published=False, ge=1)
     style_lr: float = option(2e-4, "of the style network's Adam", published=True, gt=0)
+    style_batch: int = option(128, "images, in training the style network", published=True, ge=2)
 
     def setup(self, model: ReIDModel) -> None:
         super().setup(model)
@@ -60,4 +62,4 @@ class DKPPlus(DKP, Restyling):
 
     def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
         super().after_training_exp(strategy, **kwargs)
-        self._learn_style(strategy.train_mb_size, strategy.device)
+        self._learn_style(self.style_batch, strategy.device)

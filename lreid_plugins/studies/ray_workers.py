@@ -1,13 +1,29 @@
 """A study's workers as tasks on a Ray cluster whose machines share the study's folder and data."""
 
+import os
 from dataclasses import replace
 from typing import Any
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.studies.workers import Death, Job
 
+LOGGER_VARIABLES = ("WANDB_", "MLFLOW_")
+SECRETS = ("KEY", "TOKEN", "PASSWORD", "SECRET")
 
-def _work(job: Job, threads: int) -> str | None:
+
+def logger_variables() -> dict[str, str]:
+    """A worker that lacked WANDB_MODE=offline would upload. Secrets stay on this machine."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(LOGGER_VARIABLES)
+        and not any(word in name for word in SECRETS)
+        and name != "WANDB_SERVICE"  # The address of this process's own helper.
+    }
+
+
+def _work(job: Job, threads: int, variables: dict[str, str]) -> str | None:
+    os.environ.update(variables)
     return job.run(threads)
 
 
@@ -37,7 +53,7 @@ class RayWorkers:
     def start(self, job: Job) -> Any:
         launch = replace(job.launch, device=self._device, bars=False)
         job = replace(job, path=job.path.absolute(), launch=launch)
-        self._running.append(self._task.remote(job, self._threads))
+        self._running.append(self._task.remote(job, self._threads, logger_variables()))
         return self._running[-1]
 
     def collect(self) -> dict[Any, str | None]:

@@ -6,7 +6,9 @@ from functools import partial
 from typing import Any
 
 from avalanche.training import plugins as stock
+from avalanche.training.plugins.clock import Clock
 from avalanche.training.storage_policy import ExperienceBalancedBuffer
+from avalanche.training.templates.base_sgd import PeriodicEval
 from avalanche.training.utils import ParamData, zerolike_params_dict
 from torch.optim import lr_scheduler
 
@@ -21,6 +23,18 @@ REFUSED = {
     'Use create_strategy("lwf").',
     stock.RWalkPlugin: "it fails on heads that grow. Use EWCPlugin or MASPlugin.",
 }
+WORKING = (
+    stock.EarlyStoppingPlugin,
+    stock.EvaluationPlugin,
+    stock.EWCPlugin,
+    stock.FromScratchTrainingPlugin,
+    stock.LRSchedulerPlugin,
+    stock.MASPlugin,
+    stock.ReplayPlugin,
+    Clock,
+    PeriodicEval,
+)
+"""Avalanche's others fail in training, on the model's heads, layout or batches."""
 RESTARTABLE_SCHEDULERS = (
     lr_scheduler.StepLR,
     lr_scheduler.MultiStepLR,
@@ -38,6 +52,12 @@ def adapt_plugin(plugin: Any, strategy: Any) -> Any:
     for refused, reason in REFUSED.items():
         if isinstance(plugin, refused):
             _refuse(plugin, reason)
+    if type(plugin).__module__.startswith("avalanche.training") and not isinstance(plugin, WORKING):
+        _refuse(
+            plugin,
+            "it does not fit a model with growing heads and P×K batches. Of Avalanche's methods, "
+            "EWC, MAS and Replay work.",
+        )
     if isinstance(plugin, stock.ReplayPlugin):
         return _replay(plugin)
     if isinstance(plugin, stock.MASPlugin):

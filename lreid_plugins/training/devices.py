@@ -35,9 +35,11 @@ def name_device(name: str | torch.device | None, distributed: bool = False) -> t
 
 
 def resolve_device(name: str | torch.device | None, distributed: bool = False) -> torch.device:
-    """As `name_device`, and it is tried."""
+    """As `name_device`. It is tried, and becomes the current one."""
     device = name_device(name, distributed)
     try:
+        if device.type == "cuda" and device.index is not None:
+            torch.cuda.set_device(device)  # Else whatever names no GPU would use the first.
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         advice = CHOICES

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 from avalanche.training.templates import SupervisedTemplate
 from torch import Tensor
+from torch.nn import CrossEntropyLoss
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.config.layers import build_settings, over_recipe
@@ -17,6 +18,9 @@ from lreid_plugins.training.coordinator import Coordinator
 from lreid_plugins.training.feeding import OrderedBatches
 
 StrategyT = TypeVar("StrategyT")
+REPLACED = ("criterion", "forward", "make_train_dataloader", "make_eval_dataloader")
+LOOPS = ("train", "training_epoch")
+"""Avalanche's own variants of these leave out the callbacks that begin a domain or a batch."""
 
 
 class ReIDRoute(SupervisedTemplate):
@@ -72,6 +76,7 @@ def adapt_strategy(
     """
     if hasattr(strategy, "reid"):
         raise UserError("This strategy is already adapted.")
+    _check_can_adapt(strategy)
     asked = strategy.train_mb_size  # type: ignore[attr-defined]
     size = Coordinator(strategy, resolve_settings(recipe, settings), seed).settings.train.batch_size
     if asked != size:
@@ -82,3 +87,30 @@ def adapt_strategy(
         )
     strategy.__class__ = type(type(strategy).__name__, (ReIDRoute, type(strategy)), {})
     return strategy
+
+
+def _check_can_adapt(strategy: Any) -> None:
+    """Adapting takes the place of some of a strategy's parts. None may be dropped in silence."""
+    kind = type(strategy)
+    if not isinstance(strategy, SupervisedTemplate):
+        raise UserError(f"{kind.__name__} cannot be adapted: it is no SupervisedTemplate.")
+    own = [n for n in (*REPLACED, *LOOPS) if getattr(kind, n) is not getattr(SupervisedTemplate, n)]
+    for name in own:
+        if name in REPLACED or getattr(kind, name).__module__.startswith("avalanche."):
+            raise UserError(
+                f"{kind.__name__} cannot be adapted: it has a `{name}` of its own. Use Naive or "
+                "ReIDTrainer, with one of our methods or a StrategyPlugin of yours."
+            )
+    criterion = strategy._criterion
+    is_plain = (
+        type(criterion) is CrossEntropyLoss
+        and criterion.weight is None
+        and (criterion.reduction, criterion.label_smoothing) == ("mean", 0)
+        and criterion.ignore_index < 0
+    )
+    if not is_plain:
+        raise UserError(
+            f"This strategy's criterion, {criterion}, would give way to the recipe's identity "
+            "loss. Leave it at its default. Set train.label_smoothing for smoothing, or return "
+            'another loss from a StrategyPlugin with replaces = ("identity-loss",).'
+        )

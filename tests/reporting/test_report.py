@@ -14,11 +14,11 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 import lreid_plugins as lp
-from lreid_plugins.reporting import published
+from lreid_plugins.reporting import published, score_figures
 from lreid_plugins.reporting.feature_figures import overlap, pair_distances
 from lreid_plugins.reporting.style import Styles, drawing
 from lreid_plugins.reporting.table import paired_difference
-from lreid_plugins.reporting.tables import study_tables
+from lreid_plugins.reporting.tables import row_label, study_tables
 from tests.helpers import REPOSITORY, bench
 
 NAMES = ["<script>", "=1+1", "a_b&c%$x^{$"]
@@ -186,3 +186,12 @@ def test_signs_that_the_default_font_lacks_come_from_another_or_give_one_warning
         figure.savefig(io.BytesIO())
     assert (len(caplog.records), len(recwarn)) == (1, 0)
     assert "No installed font has 北南门" in caplog.text
+
+
+def test_the_trade_off_shows_forgetting_and_rows_from_before_a_correction_are_marked():
+    folder = REPOSITORY / "benchmarks/compact"
+    (groups,) = lp.load_study(folder / "bi-c2r", folder / "lwf").sections()
+    assert list(map(row_label, groups)) == ["bi-c2r ‡", "lwf"]
+    (axis,) = score_figures.tradeoff(groups, Styles(groups)).axes
+    means = [100 * np.mean([r.summary["mAP"]["forgetting"] for r in g.results]) for g in groups]
+    assert [points.lines[0].get_xdata()[0] for points in axis.containers] == pytest.approx(means)

@@ -1,6 +1,7 @@
 import io
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from avalanche.logging import TextLogger
@@ -62,3 +63,38 @@ def test_any_avalanche_logger_by_object_or_by_name(tiny):
     for name, cause in (("csv", "zeros"), ("wand", "wandb"), ("absent:Logger", "no logger")):
         assert cause in bench("--strategy=sft", "--logger", name, "--output=never").stderr
     assert not Path("never").exists()
+
+
+def test_mlflow_survives_a_race_and_a_failure_and_logs_an_extensions_own_options(
+    tiny, sites, monkeypatch
+):
+    import mlflow
+    from mlflow.exceptions import MlflowException
+
+    client, created = Mock(), []
+    client.get_experiment_by_name.side_effect = lambda name: Mock() if created else None
+    client.create_run.return_value.info.run_id = "id"
+    client.log_metric.side_effect = ConnectionError("down")
+
+    def create_experiment(name):
+        created.append(name)
+        raise MlflowException("Another worker has just created it.")
+
+    client.create_experiment = create_experiment
+    monkeypatch.setattr(mlflow, "MlflowClient", lambda: client)
+    assert lp.run("scatter", **tiny, output="run", loggers=["mlflow"]).finished
+    lp.extend("run", sites / "night", settings={"scatter.width": 8}, loggers=["mlflow"])
+    logged = [call.kwargs["params"] for call in client.log_batch.call_args_list]
+    widths = [param.value for params in logged for param in params if param.key == "scatter.width"]
+    assert (widths[1:], len(set(widths)), client.log_metric.call_count > 3) == (["8"], 2, True)
+
+
+def test_wandb_has_each_name_on_one_axis(tiny, monkeypatch):
+    monkeypatch.setattr("wandb.init", Mock(return_value=(run := Mock())))
+    lp.run("aka", **tiny, loggers=["wandb"])
+    defined = [
+        (call.args[0], call.kwargs["step_metric"]) for call in run.define_metric.call_args_list
+    ]
+    logged = {name for call in run.log.call_args_list for name in call.args[0]}
+    assert sorted(name for name, _ in defined) == sorted(logged - {"step", "iteration"})
+    assert all((axis == "iteration") == name.startswith("loss/") for name, axis in defined)

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 import torch
 
-from lreid_plugins.strategies import dkp
+from lreid_plugins.reporting.tables import CORRECTED
+from lreid_plugins.strategies import STRATEGIES, dkp
 from lreid_plugins.strategies.bi_c2r.transfer import Block
+from lreid_plugins.strategies.dask.restyling import Restyling
 from lreid_plugins.strategies.dkp.network import draw
 from tests.strategies.helpers import (
     aff,
@@ -136,3 +138,15 @@ def test_bi_c2r_by_hand():
     stored = torch.tensor([unit(row) for row in torch.rand(2, 128).tolist()])
     expected = method.share * method.onward.eval()(stored) + (1 - method.share) * stored
     torch.testing.assert_close(method.upgrade_map()(3 * stored), expected, atol=1e-4, rtol=0)
+
+
+def test_the_corrections_and_the_revisions_that_tables_know(monkeypatch):
+    biases = [m.bias for m in Block(8).modules() if isinstance(m, torch.nn.Linear)]
+    assert [bias.abs().sum().item() for bias in biases if bias is not None] == [0] * 6
+    sizes = []
+    monkeypatch.setattr(Restyling, "_learn_style", lambda self, size, device: sizes.append(size))
+    witnessed("dkp-plus", 1)
+    assert sizes == [128]
+    assert {
+        method.name: method.revision for method in STRATEGIES if method.revision > 1
+    } == CORRECTED

@@ -1,8 +1,12 @@
 """A study on a Ray cluster that listens on loopback and asks nothing of any other host."""
 
+import io
+import os
 import sys
+from pathlib import Path
 
 import pytest
+from avalanche.logging import TextLogger
 
 import lreid_plugins as lp
 from tests.helpers import REPOSITORY, bench, scores
@@ -35,9 +39,22 @@ def cluster(monkeypatch, tmp_path):
     ray.shutdown()
 
 
-def test_it_gives_the_serial_scores_also_when_a_worker_is_killed(cluster, tiny, run_of, tmp_path):
+class Environment(TextLogger):
+    """Notes what a worker knows of the loggers' variables."""
+
+    def __init__(self):
+        super().__init__(io.StringIO())
+        Path(os.environ["WANDB_NOTES"]).write_text(os.environ.get("WANDB_API_KEY", "no key"))
+
+
+def test_it_gives_the_serial_scores_also_when_a_worker_is_killed(
+    cluster, tiny, run_of, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("WANDB_NOTES", str(tmp_path / "notes"))  # After the cluster has started.
+    monkeypatch.setenv("WANDB_API_KEY", "secret")
     methods = [Faulty(str(tmp_path / "died")), "aka"]
-    study = lp.compare(methods, **tiny, output="study", ray=cluster, jobs=2)
+    study = lp.compare(methods, **tiny, output="study", ray=cluster, jobs=2, loggers=[Environment])
+    assert (tmp_path / "notes").read_text() == "no key"
     assert (tmp_path / "died").exists()
     assert study.problems == []
     for result, name in zip(study.results, ["sft", "aka"], strict=True):

@@ -4,9 +4,11 @@ import re
 
 import pytest
 import torch
+from avalanche import training
 from avalanche.core import SupervisedPlugin
 from avalanche.training import Naive
 from avalanche.training import plugins as stock
+from torch.nn import CrossEntropyLoss
 from torch.optim import lr_scheduler
 
 import lreid_plugins as lp
@@ -175,3 +177,33 @@ def test_other_plugins_are_named_if_unsaved_and_refused_if_they_swap_the_loader(
 def test_adapting_says_that_it_changes_the_batch_size():
     with pytest.warns(UserWarning, match="train_mb_size is now 8, not 1"):
         lp.adapt_strategy(naive(), recipe="demo", settings=TINY)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("JointTraining", {}),
+        ("GDumb", {}),
+        ("LFL", {"lambda_e": 1}),
+        ("DER", {}),
+        ("MIR", {"mem_size": 8, "subsample": 4}),
+        ("CWRStar", {"cwr_layer_name": "heads"}),
+        ("AGEM", {"patterns_per_exp": 8}),
+    ],
+)
+def test_a_stock_strategy_that_would_fail_in_training_is_refused_by_name(name, arguments):
+    parts = {"model": (model := lp.create_model(recipe="demo")), "criterion": CrossEntropyLoss()}
+    strategy = getattr(training, name)(
+        **parts, optimizer=torch.optim.SGD(model.parameters()), **arguments
+    )
+    with pytest.raises(lp.UserError, match=f"{name}(Plugin)? cannot be"):
+        lp.adapt_strategy(strategy, recipe="demo", settings=TINY)
+
+
+def test_a_criterion_or_plugin_that_would_be_dropped_or_fail_is_refused():
+    for criterion in (CrossEntropyLoss(label_smoothing=0.2), torch.nn.MultiMarginLoss()):
+        (strategy := naive())._criterion = criterion
+        with pytest.raises(lp.UserError, match="criterion"):
+            lp.adapt_strategy(strategy, recipe="demo", settings=TINY)
+    with pytest.raises(lp.UserError, match="FeatureDistillationPlugin cannot be"):
+        tiny_trainer(stock.FeatureDistillationPlugin())

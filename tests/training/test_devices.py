@@ -153,3 +153,11 @@ def test_checkpoints_are_written_by_time_and_at_a_stop(tiny, finished, monkeypat
     resumable = [name[7:] for name in written if name.startswith("resume")]
     assert resumable == ["0000-00000", "0001-00000", "0001-00001"]
     assert scores(lp.resume("run")) == scores(finished)
+
+
+def test_a_named_gpu_becomes_the_current_one(monkeypatch):
+    current = []
+    monkeypatch.setattr(devices, "_obstacle", lambda index: None)
+    monkeypatch.setattr(torch.cuda, "set_device", current.append)
+    monkeypatch.setattr(torch, "zeros", lambda *_, **__: torch.tensor(0))
+    assert [devices.resolve_device("cuda:1")] == current == [torch.device("cuda:1")]

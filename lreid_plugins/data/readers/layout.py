@@ -87,17 +87,18 @@ class Evidence:
         """A number in two groups may be one person or two."""
         people = [name.person for name in self.names]
         if not people or len(self._pairs(0, people)) > len(set(people)):
-            example = (
-                "scene/camera/person" if self.depth > 2 else "/".join(["-", "person"][: self.depth])
+            examples = {1: "-", 2: self._above_people()}
+            self._refuse(
+                "are not named like people", examples.get(self.depth, "scene/camera/person")
             )
-            self._refuse("are not named like people", example)
         return (IGNORED,) * self.depth
 
     def _check_people_are_plausible(self) -> None:
         people = len(self.values[0])
         if people <= FEW and len(self.rows) >= MANY_IMAGES:
             self._refuse(
-                f"would be only {people} people, with {len(self.rows):,} images", "-/person"
+                f"would be only {people} people, with {len(self.rows):,} images",
+                self._above_people(),
             )
         if self.depth > 1 and not self.names and people < (below := len(self.values[1])):
             if any(self._named_like(1, kind) for kind in (CAMERA, MAYBE_CAMERA, TRACKLET)):
@@ -105,7 +106,14 @@ class Evidence:
             recurring = len(self._pairs(0, [row[1] for row in self.rows])) > below
             repeated = all(row[-1].startswith(row[1]) for row in self.rows)
             if (repeated and recurring and below > FEW) or (people <= FEW and below >= 2 * people):
-                self._refuse(f"would be {people} people in {below} cameras", "-/person")
+                self._refuse(f"would be {people} people in {below} cameras", self._above_people())
+
+    def _above_people(self) -> str:
+        """Folders that share their people are probably cameras. Ignored, they inflate scores."""
+        if self.depth < 2:
+            return "-"
+        shared = len(self._pairs(0, [row[1] for row in self.rows])) > len(self.values[1])
+        return "camera/person" if shared else "-/person"
 
     def _check_names_agree(self) -> None:
         """A name may begin with a frame's or a track's number, or with another folder's person."""

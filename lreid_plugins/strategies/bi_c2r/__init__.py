@@ -31,6 +31,7 @@ class BiC2R(LSTKC):
     """LSTKC with a learned map each way, so that stored galleries need no indexing again."""
 
     name = "bi-c2r"
+    revision = 2
     paper = (
         "Bi-C2R: Bidirectional Continual Compatible Representation for Re-indexing "
         "Free Lifelong Person Re-identification, TPAMI 2026"

@@ -4,6 +4,7 @@ import json
 import shutil
 import unicodedata
 from itertools import product
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -242,3 +243,10 @@ def test_any_layout_is_read_back_or_refused(
         assert [{r.path for r in part} for part in domain.parts().values()] == list(
             map(set, wanted)
         )
+
+
+def test_two_folders_of_the_same_people_are_offered_as_cameras():
+    for camera, person, shot in product(("Visible", "Thermal"), range(8), "ab"):
+        picture(Path(f"site/{camera}/{person:03}/{shot}.png"))
+    with pytest.raises(lp.UserError, match=r"data\.layout=camera/person"):
+        lp.Domain.from_folder("site")
