@@ -30,6 +30,8 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation"), VALIDATION),
 }
 PLACEHOLDERS = {"-1", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-"}
+ALSO_NAMES = ("NA", "Na", "Nan")
+"""These may be somebody's name or initials."""
 SEPARATOR = re.compile(r"(?<=\D)[ _.,;:-]|[ _.,;:-](?!\d)")
 """All but those between two digits, and a number's own sign."""
 
@@ -55,7 +57,8 @@ def assemble(
 ) -> dict[str, Any]:
     """A Domain's fields. `parts` has UNSPLIT or some named splits, and any DISTRACTORS."""
     split: dict[str, Sequence[Record]] = defaultdict(list)
-    for part, records in _relabelled(name, parts, settings.camera_rule).items():
+    labelled = {part: _labelled(records, reading) for part, records in parts.items()}
+    for part, records in _relabelled(name, labelled, settings.camera_rule).items():
         split[part] = thin_tracklets(
             sorted(records, key=lambda r: r.path), settings.frames_per_tracklet
         )
@@ -79,6 +82,15 @@ def assemble(
     return fields | {
         "validation": _validation(split[VALIDATION], split["train"], settings, reading)
     }
+
+
+def _labelled(records: Sequence[Record], reading: Reading) -> Sequence[Record]:
+    """Images whose person is given as unknown show many people, not one."""
+    names = {record.identity for record in records}
+    blank = {name for name in names if name.lower() in PLACEHOLDERS and name not in ALSO_NAMES}
+    kept = [record for record in records if record.identity not in blank] if blank else records
+    _note_dropped(reading, "their person is marked as unknown", records, kept)
+    return kept
 
 
 def _validation(

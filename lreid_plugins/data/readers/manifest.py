@@ -111,6 +111,21 @@ def _as_tracks(path: Path, rows: Iterable[Row], spans: dict[str, tuple[int, int]
         yield row._replace(person=row.person or name)
 
 
+def _with_cameras_of_names(parts: dict[str, list[Record]]) -> dict[str, list[Record]]:
+    """Names in Market's style hold the cameras. Without those, scores would be too high."""
+    cameras = {}
+    for record in chain.from_iterable(parts.values()):
+        if not (named := read_name(record.path.rpartition("/")[2])):
+            return parts
+        cameras[record.path] = named.camera
+    if len(set(cameras.values())) < 2:
+        return parts
+    return {
+        split: [record._replace(camera=cameras[record.path]) for record in records]
+        for split, records in parts.items()
+    }
+
+
 class _Listing:
     """Collects the rows, and everything that is wrong with them."""
 
@@ -189,16 +204,7 @@ class _Listing:
         )
         if not everything:
             raise UserError(f"{self.path} lists no images. Add a row for each.")
-        if everything[0].camera is None and all(
-            read_name(r.path.rpartition("/")[2]) for r in everything
-        ):
-            log.warning(
-                "%s has no camera column, so the same-camera rule is off and scores are too high. "
-                "Its file names seem to hold cameras: copy them into a column named camera, or "
-                "give the images' folder instead.",
-                self.path.name,
-            )
-        return parts
+        return parts if everything[0].camera is not None else _with_cameras_of_names(parts)
 
     def layout(self) -> str:
         records = [record for part in self._parts.values() for record in part.values()]

@@ -126,11 +126,11 @@ def test_data_check_finds_what_distorts_scores(tmp_path, sites):
     copy("0003/c1/1.png", "gallery/c/c1/0.png")
     checked = bench("data", "check", "site", "--json")
     (found,) = json.loads(checked.stdout)["domains"]
-    assert (checked.exit_code, found["query"]) == (0, {"images": 4, "identities": 4, "cameras": 1})
+    assert "such as 'a', are in both train and test" in found["problems"][0]
+    assert (checked.exit_code, found["query"]) == (2, {"images": 4, "identities": 4, "cameras": 1})
     assert found["warnings"][1:] == [
         "queries whose person is not in the gallery: 1, such as query/d/c1/0.png",
         "queries that match only in their own camera or tracklet: 1, such as query/c/c1/0.png",
-        "identities in both train and test: 1, such as a",
         "queries with a duplicate in the gallery: 1, such as query/a/c1/0.png "
         "and gallery/a/c2/0.png",
         "queries with a near-duplicate in the gallery: 1, such as query/b/c1/0.png "

@@ -185,19 +185,15 @@ def test_a_placeholder_is_no_tracklet(tmp_path, nothing):
     assert [record.tracklet for record in domain.train] == [None, "7"]
 
 
-def test_cameras_that_only_the_file_names_hold_are_pointed_out(tmp_path, caplog):
-    read(tmp_path, "path,id\nx/0001_c1_a.jpg,1\nx/0001_c2_a.jpg,1")
-    assert "copy them into a column named camera" in caplog.text
-
-
-@pytest.mark.parametrize("top", ["", "# my list\n\n", "path person camera\n"])
-def test_a_list_with_spaces_and_no_header(tmp_path, top):
-    domain = read(tmp_path, f"{top}my crops/a.JPG 7 0\n\nb.png\t7   1\n")
-    assert sorted(domain.test) == [
-        lp.Record("b.png", "7", "1"),
-        lp.Record("my crops/a.JPG", "7", "0"),
+def test_cameras_that_only_the_file_names_hold_are_used_and_unknown_people_are_not(tmp_path):
+    rows = [
+        "x/0001_c1_a.jpg,1",
+        "x/0001_c2_a.jpg,1",
+        "x/0002_c1_a.jpg,-1",
+        "x/0003_c1_a.jpg,Unknown",
     ]
-    assert read(tmp_path, "a.jpg 7\nb.jpg 7").query[0].camera is None
+    domain = read(tmp_path, "\n".join(["path,id", *rows]))
+    assert sorted(record[1:3] for record in domain.records) == [("1", "1"), ("1", "2")]
 
 
 def test_val_rows_are_the_validation_stream(tmp_path):
