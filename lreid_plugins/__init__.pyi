@@ -22,7 +22,6 @@ from .inference.embedder import Embedder as Embedder
 from .inference.embedding import embed as embed
 from .inference.export import export as export
 from .inference.links import propose_links as propose_links
-from .inference.purge import purge as purge
 from .inference.search import search as search
 from .inference.threshold import find_threshold as find_threshold
 from .inference.threshold import pick_threshold as pick_threshold
@@ -45,6 +44,7 @@ from .plugins.specs import MetricSpec as MetricSpec
 from .reporting.study import Study as Study
 from .reporting.study import load_study as load_study
 from .runs.extension import extend as extend
+from .runs.purge import purge as purge
 from .runs.saving import save_run as save_run
 from .runs.start import resume as resume
 from .runs.start import run as run

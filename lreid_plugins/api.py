@@ -11,6 +11,7 @@ from lreid_plugins._utils import PathLike
 from lreid_plugins.config.layers import build_settings, over_recipe
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.streams import build_scenario
+from lreid_plugins.data.seen import kept_apart
 from lreid_plugins.data.selection import select_training
 from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
 from lreid_plugins.inference.embedder import Embedder
@@ -105,7 +106,8 @@ def make_benchmark(
     chosen = build_settings({"data": settings}).data
     loader = DomainLoader(Registry(), find_data_root(data_root), chosen)
     seen, others, _ = loader.load_all(domains, unseen)
-    return build_scenario([select_training(d, chosen) for d in seen], others, chosen, first_label)
+    seen, others = kept_apart([select_training(d, chosen) for d in seen], others, chosen)
+    return build_scenario(seen, others, chosen, first_label)
 
 
 def create_benchmark(name: str, data_root: PathLike | None = None, **settings: Any) -> CLScenario:

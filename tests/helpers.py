@@ -1,4 +1,5 @@
 import hashlib
+import json
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -65,3 +66,11 @@ def picture(path, shade=None):
 def contents(folder):
     files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
     return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def leaks(run):
+    """The digests of test images that the run trains on, straight from its files."""
+    splits = [json.loads(file.read_text())["splits"] for file in Path(run).glob("splits/*.json")]
+    rows = [(part, row[-1]) for split in splits for part in split for row in split[part]]
+    trained = {image for part, image in rows if part == "train"}
+    return trained & {image for part, image in rows if part != "train"}

@@ -89,7 +89,8 @@ def main() -> None:
     \b
       lreid-bench --strategy aka
 
-    Exit status: 0 done, 1 failed, 2 bad input, 75 stopped and can be resumed.
+    Exit status: 0 done, 1 failed, 2 bad input, 3 or 4 from `eval --against`,
+    75 stopped and can be resumed.
     """
 
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
+import shlex
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import lreid_plugins as lp
+from lreid_plugins._utils import unknown
 from lreid_plugins.cli import options
 
 if TYPE_CHECKING:
     from lreid_plugins.inference.assessment import Assessment
 
-DROP_BEYOND_MARGIN = 3
+DROP_BEYOND_MARGIN, NOT_ALL_CHECKED = 3, 4
 
 
 @click.command()
@@ -43,6 +45,12 @@ DROP_BEYOND_MARGIN = 3
     default=1.0,
     help="Exit with status 3 if mAP is more than this many points below the other's. Default: 1.",
 )
+@click.option(
+    "--waive",
+    metavar="SITE",
+    multiple=True,
+    help="Let a comparison pass although this site cannot be scored. Otherwise the status is 4.",
+)
 @options.data_root
 @options.moved
 @options.engine
@@ -54,25 +62,32 @@ def command(
     against: str | None,
     against_step: int | None,
     margin: float,
+    waive: tuple[str, ...],
     as_json: bool,
     **arguments: Any,
 ) -> None:
     """Score a step's model on a domain, alone or against another model."""
-    from lreid_plugins.inference.assessment import testable_sites
-
     how = {name: arguments.pop(name) for name in ("device", "plugins", "engine", "calibration")}
     model = lp.Embedder(run, step, **how)
     compared = against or against_step is not None
     other = lp.Embedder(against or run, against_step, **how) if compared else None
+    record = model.run.record
+    for name in waive:
+        if name not in record.setup.domains:
+            raise unknown("site", name, record.setup.domains)
     found = lp.evaluate(model, domains, against=other, **arguments)
     listed: dict[str, list[Any]] = {"domains": [each.to_dict() for each in found]}
+    unchecked = []
     if not domains:
-        sites, checked = testable_sites(model.run, arguments["stored_gallery"]), listed["domains"]
-        listed["unchecked"] = [n for n in sites if n not in [each["domain"] for each in checked]]
+        sites = record.seen if arguments["stored_gallery"] else record.setup.domains
+        scored = {each.domain.name for each in found}
+        listed["unchecked"] = unchecked = [name for name in sites if name not in scored]
     if as_json:
         click.echo(json.dumps(listed["domains"][0] if len(domains) == 1 else listed))
     for each in () if as_json else found:
         _print(each)
+    if unchecked:
+        click.echo(f"Could not be scored: {', '.join(unchecked)}.", err=True)
     worse = [e.domain.name for e in found if e.difference and 100 * e.difference.value < -margin]
     if worse:
         click.echo(
@@ -80,6 +95,15 @@ def command(
             err=True,
         )
         raise SystemExit(DROP_BEYOND_MARGIN)
+    open_sites = [name for name in unchecked if not {name, record.site_of(name)} & set(waive)]
+    if compared and open_sites:
+        flags = " ".join(f"--waive {shlex.quote(name)}" for name in open_sites)
+        click.echo(
+            f"The model may have become worse there. Compare it on a labelled later recording "
+            f"with --domain, or accept the risk with {flags}.",
+            err=True,
+        )
+        raise SystemExit(NOT_ALL_CHECKED)
 
 
 def _print(found: Assessment) -> None:
@@ -97,6 +121,10 @@ def _print(found: Assessment) -> None:
     notes = []
     if found.skipped_queries:
         notes.append(f"Queries without a match, left out: {found.skipped_queries}.")
+    if found.trained_people:
+        notes.append(f"People that a model was trained on, left out: {found.trained_people}.")
+    if found.unknown_sites:
+        notes.append(f"Not checked for people of {', '.join(found.unknown_sites)}.")
     if gap := found.difference:
         notes.append(
             f"Difference in mAP: {100 * gap.value:+.1f} points; 95% interval over identities "

@@ -21,6 +21,11 @@ from lreid_plugins.cli.output import show_result
 )
 @click.option("--output", metavar="DIR", help="Extend a copy there, and leave RUN untouched.")
 @click.option("--step", type=int, help="Branch from this step's model, into --output.")
+@click.option(
+    "--discard-unfinished",
+    is_flag=True,
+    help="Drop the steps that an unfinished extension has already learned.",
+)
 @options.settings
 @options.moved
 @options.execution

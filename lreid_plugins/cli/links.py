@@ -15,17 +15,21 @@ from lreid_plugins.cli import options
 @click.argument("site")
 @click.option("--output", type=options.new_file, required=True, help="The CSV file to write.")
 @click.option("--pictures", type=options.new_file, help="Also show the links in this HTML file.")
+@options.overwrite
 @options.engine
-def command(site: str, output: Path, pictures: Path | None, **arguments: Any) -> None:
+def command(
+    site: str, output: Path, pictures: Path | None, overwrite: bool, **arguments: Any
+) -> None:
     """Propose which tracks of SITE are one person. Corrected, the file is a labelled domain."""
     from lreid_plugins.reporting.links import write_links_page
-    from lreid_plugins.store.outputs import check_output
+    from lreid_plugins.store.outputs import MADE_BY, check_output, note_pictures
 
     if pictures:
-        check_output(pictures)
+        check_output(pictures, overwrite=overwrite, mark=MADE_BY.encode())
         if pictures.suffix.lower() not in (".html", ".htm") or pictures == output:
             raise UserError(f"--pictures writes a page. Give it a name like {output.stem}.html.")
-    tracks = lp.propose_links(lp.Embedder(**arguments), site, output)
+    embedder = lp.Embedder(**arguments)
+    tracks = lp.propose_links(embedder, site, output)
     linked = [track.person for track in tracks if track.confidence is not None]
     click.echo(
         f"{output}: {len(linked):,} of {len(tracks):,} tracks are linked into "
@@ -33,3 +37,4 @@ def command(site: str, output: Path, pictures: Path | None, **arguments: Any) ->
     )
     if pictures:
         write_links_page(tracks, pictures)
+        note_pictures(embedder.run.folder, [pictures])

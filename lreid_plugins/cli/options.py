@@ -51,6 +51,7 @@ any_path = _UserPath(path_type=Path)
 new_file = _UserPath(dir_okay=False, path_type=Path)
 run_argument = click.argument("run", type=click.Path())
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace an output file that exists.")
 device = click.option("--device", help="auto (the default), cpu, cuda or cuda:N.")
 data_root = click.option(
     "--data-root", metavar="DIR", help="Where the data sets are. Default: LREID_DATA_ROOT."

@@ -24,6 +24,10 @@ MAX_PICTURED = 20
 )
 @click.option("--tracks", is_flag=True, help="One match for each track, by its mean feature.")
 @click.option("--picture", type=options.new_file, help="Also draw the matches into this PNG file.")
+@click.option(
+    "--from-step", type=int, help="The step that made a file's vectors, if it does not say."
+)
+@options.overwrite
 @options.engine
 @options.as_json
 def command(
@@ -33,21 +37,25 @@ def command(
     top: int,
     tracks: bool,
     picture: Path | None,
+    from_step: int | None,
+    overwrite: bool,
     as_json: bool,
     **arguments: Any,
 ) -> None:
     """Rank GALLERY, a folder, a track site or a file of `embed`, for the image or folder QUERY."""
     from lreid_plugins.inference.embedding import list_images
     from lreid_plugins.inference.search import is_feature_file, list_gallery
-    from lreid_plugins.store.outputs import check_output
+    from lreid_plugins.store.outputs import MADE_BY, check_output, note_pictures
 
     if picture:
         if not gallery or is_feature_file(gallery):
             raise UserError("--picture needs a gallery of images, not stored vectors.")
         inputs = [*list_images(query), gallery, *list_gallery(gallery)]
-        check_output(picture, [*inputs, *map(Path, arguments["plugins"])])
+        inputs += map(Path, arguments["plugins"])
+        check_output(picture, inputs, overwrite=overwrite, mark=MADE_BY.encode())
+    embedder = lp.Embedder(**arguments)
     found = lp.search(
-        lp.Embedder(**arguments), query, gallery, stored=stored, top=top, tracks=tracks
+        embedder, query, gallery, stored=stored, top=top, tracks=tracks, from_step=from_step
     )
     if as_json:
         listed = [
@@ -61,14 +69,15 @@ def command(
             labels = [f"  {k} {v}" for k, v in _known(match).items() if k in match._fields[2:]]
             click.echo(f"{rank:4}  {match.distance:.4f}  {match.path}{''.join(labels)}")
     if picture:
-        _draw(found, picture)
+        _draw(found, picture, MADE_BY)
+        note_pictures(embedder.run.folder, [picture])
 
 
 def _known(match: Any) -> dict[str, Any]:
     return {name: value for name, value in match._asdict().items() if value is not None}
 
 
-def _draw(found: dict[Path, list[Any]], picture: Path) -> None:
+def _draw(found: dict[Path, list[Any]], picture: Path, software: str) -> None:
     from lreid_plugins._utils import write_bytes
     from lreid_plugins.data.loading.images import Tile, open_image
     from lreid_plugins.reporting.matches import contact_sheet
@@ -80,5 +89,7 @@ def _draw(found: dict[Path, list[Any]], picture: Path) -> None:
         ]
         for path, matches in list(found.items())[:MAX_PICTURED]
     ]
-    contact_sheet(rows).savefig(content := io.BytesIO(), format="png")
+    contact_sheet(rows).savefig(
+        content := io.BytesIO(), format="png", metadata={"Software": software}
+    )
     write_bytes(picture, content.getvalue())

@@ -17,6 +17,7 @@ from lreid_plugins.cli import options
 @click.option("--from-step", type=int, help="The step that made them, if they do not say.")
 @click.option("--onnx", type=options.new_file, help="Write the maps from --from-step on as ONNX.")
 @click.option("--fit", is_flag=True, help="Fit the maps that RUN lacks, from its training images.")
+@options.overwrite
 @options.data_root
 @options.moved
 def command(
@@ -25,6 +26,7 @@ def command(
     from_step: int | None,
     onnx: Path | None,
     fit: bool,
+    overwrite: bool,
     data_root: str | None,
     moved: tuple[str, ...],
     **arguments: Any,
@@ -37,13 +39,17 @@ def command(
         steps = lp.fit_upgrades(embedder, data_root=data_root, moved=moved)
         click.echo(f"Fitted the maps into: {', '.join(f'step {t}' for t in steps) or 'no step'}.")
     if features:
-        count = len(lp.upgrade(embedder, features, output, from_step=from_step))
+        count = len(
+            lp.upgrade(embedder, features, output, from_step=from_step, overwrite=overwrite)
+        )
         click.echo(f"{output}: {count:,} features for the model of step {embedder.step}.")
     if onnx:
         from lreid_plugins.inference.upgrading import export_maps
-        from lreid_plugins.store.outputs import check_output
+        from lreid_plugins.store.outputs import MADE_BY, check_output
 
-        check_output(onnx, filter(None, (features, output)))
+        check_output(
+            onnx, filter(None, (features, output)), overwrite=overwrite, mark=MADE_BY.encode()
+        )
         first = embedder.step - 1 if from_step is None else from_step
         gap = export_maps(embedder, onnx, first)
         click.echo(f"{onnx}: steps {first} to {embedder.step}; within {gap:.0e} of PyTorch.")

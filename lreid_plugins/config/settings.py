@@ -131,6 +131,9 @@ class DataSettings(Section):
         None, "own folders' levels, such as camera/person; data.layout.NAME is for one domain"
     )
     camera_rule: bool = _added(True, "false: in own data, a match from the query's camera counts")
+    splits_number_anew: bool = _no_effect(
+        False, "true: in own data, one name in train and in test is two people"
+    )
     protocol: Choice[Literal["auto", "image", "tracklet"]] = _added(
         "auto", "score images, or tracklets by their mean feature; auto: tracklets in video sets"
     )

@@ -10,13 +10,17 @@ from PIL import Image
 
 from lreid_plugins._utils import UserError
 from lreid_plugins._utils.threads import in_threads
-from lreid_plugins.config.settings import TrainSettings
+from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.images import read_image
 from lreid_plugins.data.loading.sampler import check_batch_fits
 from lreid_plugins.data.readers.standard.published import published_counts
 from lreid_plugins.data.record import Record
-from lreid_plugins.data.verify import check_domain, leaked_identities, unmatched_queries
+from lreid_plugins.data.verify import (
+    check_domain,
+    shared_names_problem,
+    unmatched_queries,
+)
 
 THUMBNAIL = (8, 16)
 NEAR_DUPLICATE = 0.995
@@ -40,15 +44,17 @@ class Audit:
         return {"name": self.name, **self.counts, **rest}
 
 
-def audit(domain: Domain, train: TrainSettings, dataset: str | None) -> Audit:
+def audit(domain: Domain, settings: Settings, dataset: str | None) -> Audit:
     """`dataset` is the standard set that the domain was read as, if any."""
     checked, problems = check_domain(domain)
+    if problem := shared_names_problem(domain, settings.data):
+        problems.append(problem)
     counts = domain.counts()
     if domain.validation:
         counts["validation"] = replace(domain, train=domain.validation.test).counts()["train"]
     warnings = [*domain.unlike_published]
     try:
-        check_batch_fits(domain.name, counts["train"]["identities"], train)
+        check_batch_fits(domain.name, counts["train"]["identities"], settings.train)
     except UserError as error:
         warnings.append(str(error))
     if domain.is_track_site:
@@ -62,7 +68,6 @@ def audit(domain: Domain, train: TrainSettings, dataset: str | None) -> Audit:
     findings = {
         "queries whose person is not in the gallery": [record.path for record in absent],
         "queries that match only in their own camera or tracklet": [r.path for r in same_view],
-        "identities in both train and test": leaked_identities(domain),
         "queries with a duplicate in the gallery": copies,
         "queries with a near-duplicate in the gallery": near_copies,
     }

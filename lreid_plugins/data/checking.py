@@ -41,7 +41,7 @@ def audit_all(
     for source in domains:
         dataset = split_name(source)[1].lower() if isinstance(source, str) else None
         try:
-            audits.append(audit(loader.load(source), chosen.train, dataset))
+            audits.append(audit(loader.load(source), chosen, dataset))
         except UserError as error:
             problems.append(str(error))
     return audits, problems

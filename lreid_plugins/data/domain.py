@@ -78,6 +78,15 @@ class Domain:
         return (*self.query, *self.gallery)
 
     @property
+    def held_out(self) -> tuple[Record, ...]:
+        """The test and the validation images."""
+        return (*self.test, *(self.validation.test if self.validation else ()))
+
+    @property
+    def records(self) -> tuple[Record, ...]:
+        return (*self.train, *self.held_out)
+
+    @property
     def is_track_site(self) -> bool:
         return self.tracks is not None
 

@@ -112,6 +112,13 @@ class DomainLoader:
         place = named_place(source)
         return place.name, place
 
+    def is_named_by_its_path(self, source: DomainLike) -> bool:
+        """Then two sites can have one name by chance, as london/crops and paris/crops do."""
+        if isinstance(source, Domain | DatasetSpec):
+            return False
+        name, target = split_name(source) if isinstance(source, str) else (None, None)
+        return name is None and not (target and self._dataset(target))
+
     def _dataset(self, name: str) -> DatasetSpec | None:
         """None for what is written like a path."""
         known = self.registry.entries("datasets")

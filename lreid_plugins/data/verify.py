@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from lreid_plugins._utils import UserError, digest
 from lreid_plugins._utils.hashing import content_digest
 from lreid_plugins._utils.threads import in_threads
+from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.images import MAX_FILE_BYTES, open_image, read_image
 from lreid_plugins.data.record import Record
@@ -71,10 +72,13 @@ class CheckedDomain:
 
 def check_domain(domain: Domain) -> tuple[CheckedDomain, list[str]]:
     """The domain, and every problem that would make a run on it fail or mislead."""
-    records = [record for part in domain.parts().values() for record in part]
-    contents, problems = read_contents(domain, records)
-    problems += [p for d in (domain, domain.validation) if d and (p := scoring_problem(d))]
-    return CheckedDomain(domain, contents), problems
+    contents, problems = read_contents(domain, domain.records)
+    return CheckedDomain(domain, contents), problems + scoring_problems(domain)
+
+
+def scoring_problems(domain: Domain) -> list[str]:
+    parts = [domain, domain.validation] if domain.validation else [domain]
+    return [problem for part in parts if (problem := scoring_problem(part))]
 
 
 def unmatched_queries(domain: Domain) -> tuple[list[Record], list[Record]]:
@@ -109,3 +113,15 @@ def leaked_identities(domain: Domain) -> list[str]:
     """Identities that are both trained on and tested."""
     trained = {record.identity for record in domain.train}
     return sorted(trained & {record.identity for record in domain.test})
+
+
+def shared_names_problem(domain: Domain, settings: DataSettings) -> str | None:
+    """The same people on both sides would inflate the scores. The same numbers alone would not."""
+    leaked = leaked_identities(domain)
+    if not leaked or settings.splits_number_anew:
+        return None
+    return (
+        f"{domain.name}: {len(leaked)} identities, such as {leaked[0]!r}, are in both train and "
+        "test. Keep each person on one side or, if these are other people with the same names, "
+        "set data.splits_number_anew=true."
+    )

@@ -1,7 +1,7 @@
 """The score matrix, steps by domains: the source of every metric, table and plot."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 Cell = dict[str, Any] | None
@@ -20,9 +20,18 @@ class Row:
     """A digest of the weights that were scored."""
     stored: dict[str, Cell] = field(default_factory=dict)
     """The earlier domains, against the galleries of their own steps, upgraded."""
+    before_purge: list["Row"] = field(default_factory=list)
+    """The rows of the models that this step had before each purge changed it, oldest first."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if value or key != "stored"}
+        content = vars(self) | {"before_purge": [row.to_dict() for row in self.before_purge]}
+        optional = ("stored", "before_purge")
+        return {key: value for key, value in content.items() if value or key not in optional}
+
+    @classmethod
+    def from_dict(cls, content: dict[str, Any]) -> "Row":
+        earlier = list(map(cls.from_dict, content.get("before_purge", ())))
+        return replace(cls(**content), before_purge=earlier)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -65,6 +74,11 @@ class ScoreMatrix:
 
     def learned_by(self, step: int) -> list[str]:
         return [name for stage in self.stages[:step] for name in stage]
+
+    def as_learned(self) -> "ScoreMatrix":
+        """With the scores of the models as they were before any purge."""
+        rows = {step: (row.before_purge or [row])[0] for step, row in self.rows.items()}
+        return replace(self, rows=rows)
 
     def begin_row(self, step: int, domains: Sequence[str]) -> None:
         """The step has learned these domains, which take their place in the order."""
@@ -134,6 +148,6 @@ class ScoreMatrix:
         return cls(
             list(content["seen"]),
             list(content["unseen"]),
-            {step: Row(**row) for step, row in rows if row is not None},
+            {step: Row.from_dict(row) for step, row in rows if row is not None},
             content.get("joint", False),
         )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lreid_plugins._utils import PathLike, UserError, refuse
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.record import identities
+from lreid_plugins.data.seen import LATER_RECORDING
 from lreid_plugins.data.sources import DomainLoader, named_place
 from lreid_plugins.data.verify import CheckedDomain, check_domain
 from lreid_plugins.evaluation.reranking import reranked_rows
@@ -24,9 +24,11 @@ from lreid_plugins.evaluation.scoring import (
     scored_items,
 )
 from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
+from lreid_plugins.runs.revisits import same_name_error
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
 from lreid_plugins.runs.upgrades import Upgrades
 from lreid_plugins.store.features import read_arrays
+from lreid_plugins.store.seen import lies_at
 from lreid_plugins.store.splits import StoredSplit
 
 log = logging.getLogger(__name__)
@@ -34,26 +36,76 @@ log = logging.getLogger(__name__)
 RESAMPLES = 2000
 
 
-def find_domain(
-    embedder: Embedder, source: Any, data_root: PathLike | None, moved: Any = ()
-) -> Domain:
-    """A domain of the run keeps its stored split. Any other is read as --domain reads it."""
-    run = embedder.run
+class Tested(NamedTuple):
+    domain: Domain
+    """Without anyone whom the models were trained on."""
+    trained_people: int
+    """How many were left out for that."""
+    unknown: list[str]
+    """Sites that the weights have learned, and that it could not be checked against."""
+
+
+def find_test_set(
+    embedders: Sequence[Embedder], source: Any, data_root: PathLike | None, moved: Any = ()
+) -> Tested:
+    """A domain of the first one's run keeps its stored split. Any other is read as --domain is."""
+    run = embedders[0].run
     places = StoredDomains(run, data_root, moved)
-    if isinstance(source, str) and source in run.setup.domains and source not in run.record.purged:
+    is_stored = isinstance(source, str) and source in run.setup.domains
+    if is_stored := is_stored and source not in run.record.purged:
         split, domain = places.restore(source)
         changes = split.changes(domain, domain.test)
         refuse(
             f"The test images of {source} are gone or changed (see --data-root, --moved):", changes
         )
+        checked = CheckedDomain(domain, split.contents)
     else:
-        domain = DomainLoader(run.registry, places.root, run.settings.data).load(source)
-        checked, problems = check_domain(replace(domain, train=()))
-        refuse(f"{domain.name} cannot be scored:", problems)
-        warn_about_trained_people(embedder, checked)
-    if not domain.test:
-        raise UserError(f"{domain.name} has no query and gallery to test on.")
-    return domain
+        loader = DomainLoader(run.registry, places.root, run.settings.data)
+        checked, problems = check_domain(replace(loader.load(source), train=()))
+        refuse(f"{checked.domain.name} cannot be scored:", problems)
+    name = checked.domain.name
+    if not checked.domain.test:
+        raise UserError(f"{name} has no query and gallery to test on. {LATER_RECORDING}")
+
+    trained_people, unknown = 0, []
+    for embedder in embedders:
+        seen = embedder.seen
+        if is_stored:
+            domain, count = seen.without_trained(checked, None, by_name=False)
+        else:
+            site = _site_of(
+                embedder, checked, source if loader.is_named_by_its_path(source) else None
+            )
+            domain, count = seen.without_trained(checked, site)
+        checked, trained_people = CheckedDomain(domain, checked.contents), trained_people + count
+        seen.note_unknown(name)
+        unknown += [site for site in seen.unknown if site not in unknown]
+    if not checked.domain.test:
+        raise UserError(
+            f"The model was trained on {trained_people} of the people of {name}, and too few "
+            f"others are left to test on. {LATER_RECORDING}"
+        )
+    if trained_people:
+        log.info("%s: %d people were trained on, and are left out.", name, trained_people)
+    return Tested(checked.domain, trained_people, unknown)
+
+
+def _site_of(embedder: Embedder, checked: CheckedDomain, path: Any) -> str | None:
+    """The run's site whose names a domain uses. `path` is given if it has its name from that."""
+    run, name = embedder.run, checked.domain.name
+    site = run.record.site_of(name)
+    if path is None or lies_at(run.folder, run.record, site, checked):
+        return site
+    named = {record.identity for record in checked.domain.test} - checked.domain.made_names
+    if named & embedder.seen.trained.names[site]:
+        raise same_name_error(name, path)
+    return None
+
+
+def find_domain(
+    embedder: Embedder, source: Any, data_root: PathLike | None, moved: Any = ()
+) -> Domain:
+    return find_test_set([embedder], source, data_root, moved).domain
 
 
 def check_has_gallery(run: StoredRun, name: str) -> None:
@@ -89,7 +141,11 @@ def stored_retrieval(embedder: Embedder, domain: Domain, upgraded: bool) -> Retr
     if upgraded:
         gallery = Upgrades(run).gallery(domain.name, embedder.step, embedder.module).numpy()
     else:
-        gallery = read_arrays(run.folder.gallery(domain.name))["features"]
+        stored = read_arrays(run.folder.gallery(domain.name))
+        gallery, own_step = stored["features"], run.record.step_of(domain.name)
+        if "descriptors" in stored and run.record.purged:  # That step's metric may have changed.
+            then = embedder if own_step == embedder.step else embedder.at(own_step)
+            gallery = Upgrades(run).gallery(domain.name, own_step, then.module).numpy()
     queries = embedder.embed_records(domain, domain.query).numpy()
     if gallery.shape != (items.max() + 1, queries.shape[1]):
         raise UserError(f"The gallery stored in {run.folder.path} has another split or width.")
@@ -116,29 +172,6 @@ class Reranked(Retrieval):
     @cached_property
     def scores(self) -> RetrievalScores:
         return score_rows(reranked_rows(self.features, self.queries, self.distance), self.labels)
-
-
-def warn_about_trained_people(embedder: Embedder, checked: CheckedDomain) -> None:
-    """They are known by an image that was trained on, or by their name in the same folder."""
-    run, domain, people = embedder.run, checked.domain, set()
-    for name in set(run.record.matrix({}).learned_by(embedder.step)) - set(run.record.purged):
-        split = StoredSplit.read(run.folder.split(name))
-        images = {split.contents[record.path] for record in split.parts["train"]}
-        same_place = split.root is not None and split.root["absolute"] == str(domain.root)
-        names = {record.identity for record in split.parts["train"] if same_place}
-        people |= {
-            r.identity
-            for r in domain.test
-            if r.identity in names or checked.contents[r.path] in images
-        }
-    if people:
-        log.warning(
-            "The model was trained on %d of the %d people that %s tests, which inflates its "
-            "scores.",
-            len(people),
-            len(identities(domain.test)),
-            domain.name,
-        )
 
 
 @dataclass(frozen=True)
@@ -176,17 +209,23 @@ class Assessment:
     skipped_queries: int
     difference: Difference | None
     """The first model's mAP minus the second's."""
+    trained_people: int
+    """Left out, since a model was trained on them."""
+    unknown_sites: list[str]
+    """The weights have learned them, and whether they had these people could not be checked."""
 
     def to_dict(self) -> dict[str, Any]:
         own, *other = ({"run": m.run, "step": m.step, **m.scores} for m in self.models)
         content = {"domain": self.domain.name, "generated": self.domain.generated, **own}
         content["skipped_queries"] = self.skipped_queries
+        content |= {"trained_people": self.trained_people, "unknown_sites": self.unknown_sites}
         if self.difference:
             content |= {"against": other[0], "difference": vars(self.difference)}
         return content
 
 
-def _assess(embedders: Sequence[Embedder], data: Domain, how: How) -> Assessment:
+def _assess(embedders: Sequence[Embedder], tested: Tested, how: How) -> Assessment:
+    data = tested.domain
     found = [_retrieval(embedder, data, how) for embedder in embedders]
     metrics, first = embedders[0].run.registry.values("metrics"), found[0]
     cells = [score_cell(retrieval, metrics) for retrieval in found]
@@ -196,7 +235,9 @@ def _assess(embedders: Sequence[Embedder], data: Domain, how: How) -> Assessment
     ]
     asking = first.identities[: first.queries]
     gap = difference(asking, first.scores, found[1].scores) if len(found) > 1 else None
-    return Assessment(data, how, models, first.scores.skipped_queries, gap)
+    return Assessment(
+        data, how, models, first.scores.skipped_queries, gap, tested.trained_people, tested.unknown
+    )
 
 
 def evaluate(
@@ -233,10 +274,17 @@ def evaluate(
     run = embedders[0].run
     StoredDomains(run, data_root, moved)  # Refuses a wrong name before any site is passed over.
 
-    def find(source: Any) -> Domain:
-        if stored_gallery:
-            return find_stored_gallery(run, source, queries, data_root, moved)
-        return find_domain(embedders[0], source, data_root, moved)
+    def find(source: Any) -> Tested:
+        if not stored_gallery:
+            return find_test_set(embedders, source, data_root, moved)
+        domain = find_stored_gallery(run, source, queries, data_root, moved)
+        split = StoredSplit.read(run.folder.split(domain.name)).checked()
+        if any(each.seen.without_trained(split, None, by_name=False)[1] for each in embedders):
+            raise UserError(
+                f"The stored gallery of {domain.name} has people that a model was trained on. "
+                + LATER_RECORDING
+            )
+        return Tested(domain, 0, [])
 
     given = list(dict.fromkeys(domains)) if isinstance(domains, list | tuple) else [domains]
     data = [find(source) for source in given]

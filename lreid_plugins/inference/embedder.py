@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, Literal, TypeVar
 
@@ -21,6 +21,7 @@ from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.data.loading.images import open_image, read_image, to_rgb, to_tensor
 from lreid_plugins.data.readers.in_memory import as_image
 from lreid_plugins.data.record import Record
+from lreid_plugins.data.seen import Seen
 from lreid_plugins.inference.engines import calibration_images, check_engine, kept_engine
 from lreid_plugins.inference.nearest import pairwise_distances
 from lreid_plugins.models.factory import weights_digest
@@ -63,6 +64,7 @@ class Embedder:
     ) -> None:
         check_engine(engine, device, calibration)
         self.run = StoredRun(run, registry_for(plugins, []))
+        self.run.folder.tidy()
         steps = self.run.folder.saved_steps()
         self.step = last_good_step(self.run.folder) if step is None else step
         if step is None and self.step < max(steps, default=0):
@@ -89,6 +91,11 @@ class Embedder:
         network, file = lasting(self.module), self.run.folder.engine(self.fingerprint)
         return Engines({network: kept_engine(network, self.image_size, crops, file)})
 
+    @cached_property
+    def seen(self) -> Seen:
+        """The people that this model was trained on."""
+        return self.run.seen_by(self.step)
+
     def at(self, step: int) -> "Embedder":
         """Of another step of the same run."""
         plugins: list[Any] = [*self.run.registry.plugin_files, *self.run.registry.classes]
@@ -113,9 +120,9 @@ class Embedder:
 
     __call__ = embed
 
-    def distances(self, left: Tensor, right: Tensor) -> Tensor:
+    def distances(self, left: Any, right: Any) -> Tensor:
         """From each row of `left` to each of `right`, by the run's distance. Smaller is nearer."""
-        return pairwise_distances(left, right, self.distance)
+        return pairwise_distances(_as_rows(left), _as_rows(right), self.distance)
 
     def embed_records(self, domain: Domain, records: Sequence[Record]) -> Tensor:
         return self._embed_each(lambda record: read_image(domain, record.path), records)
@@ -157,6 +164,12 @@ ModelLike = Embedder | PathLike
 
 def as_embedder(model: ModelLike) -> Embedder:
     return model if isinstance(model, Embedder) else Embedder(model)
+
+
+def _as_rows(features: Any) -> Tensor:
+    if not isinstance(features, Tensor):
+        features = torch.from_numpy(np.array(features, np.float32))
+    return torch.atleast_2d(features).float()
 
 
 def _read(item: tuple[int, Any], channels: Channels | None) -> Image.Image:

@@ -30,17 +30,20 @@ class Embedded(NamedTuple):
     skipped: list[Path]
 
 
-def embed(model: ModelLike, paths: Paths, output: PathLike | None = None) -> Embedded:
+def embed(
+    model: ModelLike, paths: Paths, output: PathLike | None = None, *, overwrite: bool = False
+) -> Embedded:
     """The features of image files. One that cannot be read is named in the log, and skipped.
 
     Args:
         model: a run's folder, or an `Embedder` for another step or device.
         paths: images, or folders that hold them at any depth.
         output: an .npz file to write `features` and `paths` into.
+        overwrite: replace that file if it exists. Its images may be gone by now.
     """
     images = list_images(paths)
     if output:
-        check_output(expanded(output), images)
+        check_output(expanded(output), images, overwrite=overwrite)
     embedder = as_embedder(model)
     descriptors: list[Tensor] = []
     found = embed_readable(embedder, images, descriptors if output else None)

@@ -47,9 +47,9 @@ def propose_links(
     """
     file = absolute(output) if output else None
     if file:
-        check_output(file)
         if file.exists():
             raise UserError(f"{output} exists, and may hold your corrections. Choose another.")
+        check_output(file)
     embedder = as_embedder(model)
     run = embedder.run
     if site in run.setup.domains and not absolute(site).exists():

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from lreid_plugins.data.loading.augment import MEAN, STD, normalise
 from lreid_plugins.inference.resampling import as_bicubic
+from lreid_plugins.models.parts import TwoParts
 
 
 class Feed(NamedTuple):
@@ -42,8 +43,8 @@ class Feed(NamedTuple):
         return (torch.randn if self.normalises else torch.rand)(shape, generator=generator)
 
 
-PLAIN = Feed("bicubic", True)
 FEEDS = {
+    "torch": Feed("bicubic", True),
     "ultralytics": Feed("bilinear", False, enlarge=3),
     "boxmot": Feed("bilinear", True, enlarge=3),
     "opencv": Feed(None, False),
@@ -51,11 +52,13 @@ FEEDS = {
 
 
 class Fed(nn.Module):
-    def __init__(self, module: nn.Module, feed: Feed, size: tuple[int, int]) -> None:
+    def __init__(
+        self, module: nn.Module, feed: Feed, size: tuple[int, int], descriptors: bool
+    ) -> None:
         super().__init__()
-        self.module, self.feed, self.size = module, feed, size
+        self.module, self.feed, self.size, self.descriptors = module, feed, size, descriptors
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         if self.feed.resize is None:
             pixels = images.flip(3).permute(0, 3, 1, 2).float()
             pixels = F.interpolate(pixels, self.size, mode="bicubic", antialias=True)
@@ -63,4 +66,7 @@ class Fed(nn.Module):
         elif self.feed.enlarge > 1:
             images = as_bicubic(images, self.size)
             images = images if self.feed.normalises else normalise(255 * images)
+        if self.descriptors and isinstance(self.module, TwoParts):
+            descriptors = self.module[0](images)
+            return self.module[1](descriptors).flatten(1), descriptors
         return self.module(images).flatten(1)

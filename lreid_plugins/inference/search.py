@@ -35,10 +35,11 @@ class Match(NamedTuple):
     camera: str | None = None
     tracklet: str | None = None
     person: str | None = None
+    recording: str | None = None
 
 
 Labels = Mapping[Path, tuple[str | None, ...]]
-"""Each gallery image's camera, tracklet and person, where they are known."""
+"""Each gallery image's camera, tracklet, person and recording, where they are known."""
 
 
 def search(
@@ -49,6 +50,7 @@ def search(
     stored: str | None = None,
     top: int = 10,
     tracks: bool = False,
+    from_step: int | None = None,
 ) -> dict[Path, list[Match]]:
     """Each query's nearest images, nearest first. A bad image is named in the log, and skipped.
 
@@ -61,6 +63,7 @@ def search(
         top: how many matches for each query.
         tracks: one match for each track, by its mean feature. In a plain folder, each subfolder
             of images is a track.
+        from_step: the step that made a file's vectors, if they carry no fingerprint.
     """
     if top < 1:
         raise UserError(f"top={top} must be at least 1.")
@@ -75,7 +78,7 @@ def search(
         features, paths, labels = _stored_gallery(embedder, stored)
     elif is_feature_file(place):
         arrays = read_feature_file(place)
-        features = upgraded_features(embedder, arrays, step_of(embedder, arrays, None))
+        features = upgraded_features(embedder, arrays, step_of(embedder, arrays, from_step))
         paths = arrays.get("paths", range(len(features)))
         labels = {p: (None, str(p.parent)) for p in map(Path, map(str, paths))} if tracks else {}
     else:
@@ -101,7 +104,7 @@ def search(
 
 
 def is_feature_file(gallery: Path) -> bool:
-    return gallery.suffix.lower() == ".npz"
+    return gallery.suffix.lower() in (".npz", ".npy")
 
 
 def _stored_gallery(embedder: Embedder, name: str) -> tuple[Tensor, list[Path], Labels]:
@@ -124,6 +127,8 @@ def list_gallery(gallery: Path, tracks: bool = False) -> Labels:
                 row.camera or None,
                 # In a labelled manifest, each person's tracklets may count from 1.
                 f"{row.person}/" * bool(row.person) + row.tracklet if row.tracklet else None,
+                None,
+                row.recording or None,
             )
             for row in read_rows(manifest)
         }

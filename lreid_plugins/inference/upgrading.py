@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from lreid_plugins._utils import PathLike, UserError, expanded, refuse
 from lreid_plugins.evaluation.scoring import score_cell
@@ -25,7 +25,12 @@ from lreid_plugins.store.result import load_result
 
 
 def upgrade(
-    model: ModelLike, features: Any, output: PathLike | None = None, *, from_step: int | None = None
+    model: ModelLike,
+    features: Any,
+    output: PathLike | None = None,
+    *,
+    from_step: int | None = None,
+    overwrite: bool = False,
 ) -> Tensor:
     """An earlier step's features, made comparable with this model's.
 
@@ -34,10 +39,11 @@ def upgrade(
         features: a file that `embed` wrote, or an array. One of another run is refused.
         output: a new .npz file for them, with the other arrays of the old one.
         from_step: the step that made them. It is needed if they carry no fingerprint.
+        overwrite: replace `output` if it exists.
     """
     is_file = isinstance(features, str | Path)
     if output:
-        check_output(expanded(output), [expanded(features)] if is_file else [])
+        check_output(expanded(output), [expanded(features)] if is_file else [], overwrite=overwrite)
     arrays = (
         read_feature_file(expanded(features)) if is_file else {"features": np.asarray(features)}
     )
@@ -45,16 +51,22 @@ def upgrade(
     step = step_of(embedder, arrays, from_step)
     upgraded = upgraded_features(embedder, arrays, step)
     if output:
-        arrays = arrays | {"features": upgraded.numpy()}
-        if "descriptors" in arrays:  # So that the new file can be upgraded in its turn.
+        if (
+            isinstance(embedder.module, TwoParts)
+            and (rows := _descriptors(embedder, arrays)) is not None
+        ):
+            # So that the new file can be upgraded in its turn.
             maps = Upgrades(embedder.run).between(step, embedder.step, lasting(embedder.module))
-            arrays["descriptors"] = in_blocks(maps, arrays["descriptors"]).half().numpy()
+            arrays["descriptors"] = in_blocks(maps, rows).half().numpy()
+        arrays["features"] = upgraded.numpy()
         write_feature_file(expanded(output), arrays, embedder.fingerprint)
     return upgraded
 
 
 def step_of(embedder: Embedder, arrays: dict[str, NDArray[Any]], stated: int | None) -> int:
     if "fingerprint" not in arrays:
+        if stated is None and len(embedder.run.record.seen) == embedder.step == 1:
+            return 1
         if stated is None:
             raise UserError("These features carry no fingerprint. Say their step with --from-step.")
         return stated
@@ -62,10 +74,13 @@ def step_of(embedder: Embedder, arrays: dict[str, NDArray[Any]], stated: int | N
     if wanted == embedder.fingerprint and stated in (None, embedder.step):
         return embedder.step
     rows = load_result(run.folder.path).matrix.rows
-    steps = [t for t, row in rows.items() if fingerprint_of(row.model, run.settings) == wanted]
-    # A purge solves a readout's models again, which gives them new fingerprints.
-    later = (t for t in run.folder.saved_steps() if run.record.purged and not steps)
-    steps += [t for t in later if embedder.at(t).fingerprint == wanted]
+    steps = [
+        step
+        for step, row in rows.items()
+        if wanted in (fingerprint_of(r.model, run.settings) for r in (row, *row.before_purge))
+    ]
+    if not steps and run.record.purged:  # Those models may not have been scored since.
+        steps = [t for t in run.folder.saved_steps() if embedder.at(t).fingerprint == wanted]
     if not steps:
         raise UserError(f"These features are from another run than {run.folder.path}. Give theirs.")
     if stated is not None and stated not in steps:
@@ -74,27 +89,42 @@ def step_of(embedder: Embedder, arrays: dict[str, NDArray[Any]], stated: int | N
 
 
 def upgraded_features(embedder: Embedder, arrays: dict[str, NDArray[Any]], step: int) -> Tensor:
-    if str(arrays.get("fingerprint")) == embedder.fingerprint:
+    if str(arrays.get("fingerprint")) == embedder.fingerprint and "features" in arrays:
         return torch.from_numpy(arrays["features"]).float()
     maps = Upgrades(embedder.run).between(step, embedder.step, embedder.module)
-    vectors = arrays.get("descriptors", arrays["features"])
-    width = _stored_width(embedder.at(step))
+    width = _stored_width(embedder if step == embedder.step else embedder.at(step))
+    vectors = arrays["descriptors"] if "descriptors" in arrays else arrays["features"]
+    if isinstance(embedder.module, TwoParts) and _descriptors(embedder, arrays) is None:
+        # A purge changes a step's metric, and only a fingerprint would tell whether it came since.
+        is_current = step == embedder.step and not embedder.run.record.purged
+        if not is_current or "fingerprint" in arrays:
+            raise UserError(
+                f"This model's features cannot be upgraded, but its descriptors of {width} values "
+                "can. `embed` writes both, and so does a graph of `export --descriptors`."
+            )
+        maps, width = nn.Identity(), _width(embedder.module, embedder)
     if vectors.ndim != 2 or vectors.shape[1] != width or not np.isfinite(vectors).all():
-        what = (
-            "descriptors, as `embed` writes"
-            if isinstance(embedder.module, TwoParts)
-            else "features"
-        )
         raise UserError(
-            f"Give rows of {width} finite values: step {step}'s {what}. These are {vectors.shape}."
+            f"Give rows of {width} finite values, as step {step} has. These are {vectors.shape}."
         )
     return in_blocks(maps, vectors)
 
 
-@torch.no_grad()
+def _descriptors(embedder: Embedder, arrays: dict[str, NDArray[Any]]) -> NDArray[Any] | None:
+    """A bare array is taken for them if it has their width."""
+    if "descriptors" in arrays:
+        return arrays["descriptors"]
+    return arrays["features"] if arrays["features"].shape[-1] == _stored_width(embedder) else None
+
+
 def _stored_width(embedder: Embedder) -> int:
+    return _width(lasting(embedder.module), embedder)
+
+
+@torch.no_grad()
+def _width(module: nn.Module, embedder: Embedder) -> int:
     blank = torch.zeros(1, 3, *embedder.image_size, device=embedder.device)
-    return lasting(embedder.module)(blank).flatten(1).shape[1]
+    return module(blank).flatten(1).shape[1]
 
 
 def export_maps(embedder: Embedder, path: Path, from_step: int) -> float:

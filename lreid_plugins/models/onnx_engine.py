@@ -29,7 +29,13 @@ def runtime() -> Any:
     return onnxruntime
 
 
-def traced(module: nn.Module, example: Tensor, name: str, free: tuple[str, ...]) -> Any:
+def traced(
+    module: nn.Module,
+    example: Tensor,
+    name: str,
+    free: tuple[str, ...],
+    outputs: Sequence[str] = ("features",),
+) -> Any:
     """The model's proto. `free` names the leading axes that may have any length."""
     runtime()
     with warnings.catch_warnings():
@@ -38,7 +44,7 @@ def traced(module: nn.Module, example: Tensor, name: str, free: tuple[str, ...])
             module,
             (example,),
             input_names=[name],
-            output_names=["features"],
+            output_names=list(outputs),
             dynamic_shapes=({axis: torch.export.Dim(own) for axis, own in enumerate(free)},),
             dynamo=True,
             verbose=False,

@@ -22,7 +22,13 @@ from lreid_plugins.reporting.style import Styles, drawing
 from lreid_plugins.reporting.table import Table
 from lreid_plugins.reporting.tables import data_notes, section_prefix, study_tables, write_tables
 from lreid_plugins.store.folder import RunFolder
-from lreid_plugins.store.outputs import FIGURES, REPORT_PAGE, check_output, note_pictures
+from lreid_plugins.store.outputs import (
+    FIGURES,
+    REPORT_PAGE,
+    check_output,
+    files_of_people,
+    note_pictures,
+)
 
 T = TypeVar("T")
 DPI = 150
@@ -83,7 +89,7 @@ def write_report(
         for groups, own in zip(study.sections(), tables, strict=True)
     ]
     styles = Styles([group for section in sections for group in section.groups])
-    check_output(folder / REPORT_PAGE)
+    check_output(folder / REPORT_PAGE, overwrite=True)
     names = [name for r in study.results for name in (r.label, *r.seen, *r.unseen)]
     with drawing(names):
         for index, section in enumerate(sections):
@@ -98,7 +104,7 @@ def write_report(
         folder / REPORT_PAGE, page.render(sections=sections, problems=study.problems).encode()
     )
     for group in (group for section in sections for group in section.groups) if rank else ():
-        note_pictures(RunFolder(group.first.folder), folder)
+        note_pictures(RunFolder(group.first.folder), files_of_people(folder))
     return folder / REPORT_PAGE
 
 

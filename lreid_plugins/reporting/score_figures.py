@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from lreid_plugins._utils import UserError
 from lreid_plugins.reporting.study import Group
 from lreid_plugins.reporting.style import Styles, panels
 from lreid_plugins.reporting.table import measure
@@ -136,7 +137,11 @@ def tradeoff(groups: Sequence[Group], styles: Styles) -> Figure | None:
 
 def read_losses(result: Result) -> pd.DataFrame:
     """With `position`: the steps finished, plus the share of the current one."""
-    log = pd.read_csv(RunFolder(result.folder).losses, dtype={"loss": str}, keep_default_na=False)
+    folder = RunFolder(result.folder)
+    if not folder.losses.exists():
+        raise UserError(f"{folder.losses} is missing.")
+    columns = ["step", "epoch", "iteration", "loss", "value"]
+    log = pd.DataFrame(folder.read_losses(result.matrix.steps), columns=columns)
     share = log["iteration"] / log.groupby("step")["iteration"].transform("max")
     span = len(result.matrix.stages[0])
     return log.assign(position=log["step"] - 1 + share * span, value=log["value"].astype(float))

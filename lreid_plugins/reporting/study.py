@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -125,6 +125,9 @@ def load_study(*paths: PathLike) -> Study:
         except UserError as error:
             problems.append(str(error) if str(run) in str(error) else f"{run}: {error}")
             continue
+        if StudyFolder(run.resolve().parent.parent).file.exists():
+            # A study compares methods on the same data, also once that has been purged.
+            result = replace(result, matrix=result.matrix.as_learned())
         if result.finished:
             loaded.append(result)
         else:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lreid_plugins._utils import UserError
+from lreid_plugins.evaluation.matrix import Row
 from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import RunRecord
@@ -20,11 +21,15 @@ def results_until(result: Result, steps: int) -> Result:
     def earlier(by_domain: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in by_domain.items() if name not in later}
 
-    rows = {
-        step: replace(row, scores=earlier(row.scores), validation=earlier(row.validation))
-        for step, row in whole.rows.items()
-        if step <= steps
-    }
+    def cut(row: Row) -> Row:
+        return replace(
+            row,
+            scores=earlier(row.scores),
+            validation=earlier(row.validation),
+            before_purge=list(map(cut, row.before_purge)),
+        )
+
+    rows = {step: cut(row) for step, row in whole.rows.items() if step <= steps}
     per_domain = {key: earlier(result.setup.get(key, {})) for key in ("domains", "step_settings")}
     matrix = replace(whole, seen=whole.seen[:steps], rows=rows)
     return replace(result, matrix=matrix, setup=result.setup | per_domain)

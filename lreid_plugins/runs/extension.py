@@ -11,23 +11,26 @@ from pydantic_core import to_jsonable_python
 
 from lreid_plugins._utils import PathLike, UserError, expanded, refuse
 from lreid_plugins.config.layers import flatten
+from lreid_plugins.config.options import describe_options
+from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLike, DomainLoader
 from lreid_plugins.plugins.registry import PluginLike
 from lreid_plugins.runs.branching import files_after, results_until, state_after
 from lreid_plugins.runs.follower import follow
-from lreid_plugins.runs.inputs import check_data, facts_of
+from lreid_plugins.runs.inputs import Data, facts_of, read_all, settle
 from lreid_plugins.runs.plan import registry_for
 from lreid_plugins.runs.process import Launch
 from lreid_plugins.runs.request import make_request
-from lreid_plugins.runs.revisits import as_revisit
+from lreid_plugins.runs.revisits import as_revisit, check_is_same_site
 from lreid_plugins.runs.runner import carry_on
 from lreid_plugins.runs.stored import StoredDomains, StoredRun
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import RunRecord
 from lreid_plugins.store.result import Result, load_result
+from lreid_plugins.store.seen import seen_by
 from lreid_plugins.store.splits import StoredSplit
-from lreid_plugins.store.staging import check_free, copy_run
+from lreid_plugins.store.staging import check_free, staged
 from lreid_plugins.training.checkpoint import write_checkpoint
 from lreid_plugins.training.compute import check_can_share
 from lreid_plugins.training.devices import resolve_device
@@ -46,6 +49,7 @@ def extend(
     output: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     step: int | None = None,
+    discard_unfinished: bool = False,
     data_root: PathLike | None = None,
     moved: Sequence[PathLike | Domain] = (),
     device: str | None = None,
@@ -64,6 +68,7 @@ def extend(
         output: the run is copied there first, and stays untouched.
         settings: dotted names of settings and of methods' options, for the new steps alone.
         step: branch from the model after this step, into `output`. Default: the last.
+        discard_unfinished: drop the steps that an unfinished extension has already learned.
         data_root: where the named data sets are now.
         moved: where own domains are now, as NAME=PATH or as `Domain` objects.
         device: auto, cpu, cuda or cuda:N.
@@ -79,7 +84,7 @@ def extend(
         return follow(registry, launch, [*moved, *added])
     stored = StoredRun(run, registry)
     check_takes_more_steps(stored.methods())
-    finished = _before_extension(stored)
+    finished = _before_extension(stored, may_discard=discard_unfinished or bool(output))
     steps = len(finished.seen) if step is None else step
     _check_step(steps, len(finished.seen), output)
     stored.check_sources(reuse_edited)
@@ -90,29 +95,24 @@ def extend(
     resolve_device(device, distributed)
     if not added:
         raise UserError("Name the domain to add, with --domain.")
-    loader = DomainLoader(registry, StoredDomains(stored, data_root, moved).root, chosen.data)
-    listed, _, missing = loader.load_all(added, ())
-    facts, revisits = before.setup_record.domains, {}
-    for place, domain in enumerate(listed):
-        if domain.name in facts:
-            listed[place] = as_revisit(stored, domain, list(facts))
-            revisits[listed[place].name] = stored.record.revisits.get(domain.name, domain.name)
-    data = check_data(listed, [], missing, loader.root, chosen, stored.record.trains)
+    data, revisits = _new_data(
+        stored, before, added, chosen, StoredDomains(stored, data_root, moved)
+    )
+    facts = before.setup_record.domains
 
     def take_back(folder: RunFolder) -> None:
         _take_back(folder, stored.record, before, state)
 
-    def make_its_own(stage: Path) -> None:
-        take_back(RunFolder(stage))
-        RunFolder(stage).loggers.unlink(missing_ok=True)
-
     if output:
-        copy_run(stored.folder.path, Path(output), make_its_own)
+        with stored.folder.locked(only_reading=True):
+            _check_unchanged(stored)
+            with staged(Path(output)) as stage:
+                stored.folder.copy_into(stage)
+                take_back(RunFolder(stage))
     folder = RunFolder(output or run)
     with folder.locked():
         if not output:
-            if folder.record() != stored.record:
-                raise UserError(f"Another process has just changed {folder.path}. Try again.")
+            _check_unchanged(stored)
             take_back(folder)
         record, names = folder.record(), [domain.name for domain in data.domains]
         for checked in data.seen:
@@ -125,6 +125,41 @@ def extend(
         folder.write_record(record)
         launch = replace(launch, moved=[*moved, *data.domains])
         return carry_on(StoredRun(folder.path, registry), launch)
+
+
+def _new_data(
+    run: StoredRun,
+    before: Result,
+    sources: Sequence[DomainLike],
+    settings: Settings,
+    places: StoredDomains,
+) -> tuple[Data, dict[str, str]]:
+    """The domains to add, and the site of each that is new data for one."""
+    loader = DomainLoader(run.registry, places.root, settings.data)
+    listed, _, missing = loader.load_all(sources, ())
+    checked, problems = read_all(listed, [], settings)
+    history = seen_by(run.folder, run.record, len(before.seen))
+    known = list(before.setup_record.domains)
+    by_path = {loader.identify(s)[0]: s for s in sources if loader.is_named_by_its_path(s)}
+    revisits: dict[str, str] = {}
+    for place, name in enumerate(domain.name for domain in listed):
+        if name not in known:
+            continue
+        if name in by_path:
+            check_is_same_site(run, checked[place], by_path[name])
+        taken = [*known, *(each.domain.name for each in checked)]
+        checked[place] = as_revisit(run, checked[place], history, taken)
+        revisits[checked[place].domain.name] = run.record.site_of(name)
+    settled, more = settle(checked, [], history, revisits, settings, run.record.trains)
+    refuse("Some data cannot be used:", problems + more)
+    return Data(settled, [], missing, loader.root), revisits
+
+
+def _check_unchanged(run: StoredRun) -> None:
+    """The caller has just taken the lock."""
+    run.folder.check_whole()
+    if run.folder.record() != run.record:
+        raise UserError(f"Another process has just changed {run.folder.path}. Try again.")
 
 
 def _check_step(step: int, last: int, output: PathLike | None) -> None:
@@ -147,10 +182,14 @@ def _checked_changes(
         return {}
     changed = run.changed_by(asked)
     was, now = run.settings.dotted(), changed.settings.dotted()
+    fixed = [name for name in now if name.startswith(FIXED) and now[name] != was[name]]
+    for old, new in zip(run.methods(), changed.methods(), strict=True):
+        options = (option.name for option in describe_options(old) if option.fixed)
+        fixed += [f"{old.name}.{n}" for n in options if getattr(old, n) != getattr(new, n)]
     refuse(
         "These hold for a whole run. To change them, start a new one, with this run as "
         "model.weights:",
-        [name for name in now if name.startswith(FIXED) and now[name] != was[name]],
+        fixed,
     )
     trainer = ReIDTrainer(
         model=run.blank_model(), plugins=changed.methods(), settings=changed.settings, device="cpu"
@@ -164,7 +203,7 @@ def _checked_changes(
     return to_jsonable_python(asked)
 
 
-def _before_extension(stored: StoredRun) -> Result:
+def _before_extension(stored: StoredRun, may_discard: bool) -> Result:
     """The run's results, without those of an extension that did not finish."""
     path, record = stored.folder.path, stored.record
     result = load_result(path) if stored.folder.results.exists() else None
@@ -172,6 +211,12 @@ def _before_extension(stored: StoredRun) -> Result:
         return result
     if not (result and record.extended_after):
         raise UserError(f"{path} is unfinished. First run: lreid-bench resume {path}")
+    learned = record.seen[record.extended_after : max(stored.folder.saved_steps(), default=0)]
+    if learned and not may_discard:
+        raise UserError(
+            f"An unfinished extension of {path} has learned {', '.join(learned)}. Finish it with "
+            f"`lreid-bench resume {path}`, or drop it with --discard-unfinished."
+        )
     dropped = ", ".join(record.seen[record.extended_after :])
     log.warning("Dropping the unfinished extension by %s.", dropped)
     return results_until(result, record.extended_after)

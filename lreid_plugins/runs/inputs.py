@@ -1,7 +1,7 @@
 """Domains as a run uses them: cut, checked and fingerprinted."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,8 +12,14 @@ from lreid_plugins.data.loading.sampler import check_batch_fits
 from lreid_plugins.data.loading.streams import check_names
 from lreid_plugins.data.readers.listing import HIDDEN, NO_IMAGES
 from lreid_plugins.data.record import identities
+from lreid_plugins.data.seen import Seen
 from lreid_plugins.data.selection import select_training
-from lreid_plugins.data.verify import CheckedDomain, check_domain, leaked_identities
+from lreid_plugins.data.verify import (
+    CheckedDomain,
+    read_contents,
+    scoring_problems,
+    shared_names_problem,
+)
 from lreid_plugins.store.records import DomainFacts
 
 log = logging.getLogger(__name__)
@@ -45,32 +51,85 @@ def facts_of(checked: CheckedDomain) -> DomainFacts:
     )
 
 
-def check_data(
-    seen: Sequence[Domain],
-    unseen: Sequence[Domain],
-    missing: list[str],
-    root: Path | None,
-    settings: Settings,
-    in_batches: bool,
-) -> Data:
-    """Read every image once, and tell all the problems together."""
+def read_all(
+    seen: Sequence[Domain], unseen: Sequence[Domain], settings: Settings
+) -> tuple[list[CheckedDomain], list[str]]:
+    """The seen domains and then the unseen, each image read once, and what is wrong with them."""
     check_names([domain.name for domain in (*seen, *unseen)])
     seen = [select_training(domain, settings.data) for domain in seen]
     problems = [f"{d.name!r} has no query and gallery to test on." for d in unseen if not d.test]
-    for domain in seen if in_batches else ():
-        try:
-            check_batch_fits(domain.name, len(identities(domain.train)), settings.train)
-        except UserError as error:
-            problems.append(str(error))
     checked = []
     for domain in (*seen, *(replace(domain, train=()) for domain in unseen)):
         log.info("Checking the images of %s.", domain.name)
-        result, found = check_domain(domain)
-        checked.append(result)
-        problems += found
+        contents, unreadable = read_contents(domain, domain.records)
+        checked.append(CheckedDomain(domain, contents))
+        problems += unreadable
+        if problem := shared_names_problem(domain, settings.data):
+            problems.append(problem)
         _warn_about(domain)
-    refuse("Some data cannot be used:", problems)
-    return Data(checked[: len(seen)], checked[len(seen) :], missing, root)
+    return checked, problems
+
+
+def settle(
+    to_learn: Sequence[CheckedDomain],
+    unseen: Sequence[CheckedDomain],
+    history: Seen,
+    sites: Mapping[str, str],
+    settings: Settings,
+    in_batches: bool,
+) -> tuple[list[CheckedDomain], list[str]]:
+    """The same domains, with nobody tested who is trained on, and what would stop a run on them.
+
+    `history` is what the model has seen, and gains these domains. `sites` has the earlier site of
+    each domain that is new data for one.
+    """
+    settled, problems = [], []
+    for checked in to_learn:
+        site = sites.get(checked.domain.name, checked.domain.name)
+        settled.append(kept := history.keep_sides(checked, site, settings.data))
+        history.add(kept, site)
+        if problem := _training_problem(kept.domain, checked.domain, settings, in_batches):
+            problems.append(problem)
+    for checked in unseen:
+        domain, known = history.without_trained(checked, None)
+        settled.append(CheckedDomain(domain, checked.contents))
+        if known and not domain.test:
+            problems.append(f"{domain.name} is not unseen: the model is trained on its people.")
+        elif known:
+            log.info("%s: %d people are trained on, and so not tested.", domain.name, known)
+    for checked in settled:
+        problems += scoring_problems(checked.domain)
+        if checked.domain.test:
+            history.note_unknown(checked.domain.name)
+    return settled, problems
+
+
+def _training_problem(domain: Domain, given: Domain, settings: Settings, in_batches: bool) -> str:
+    if given.train and not domain.train:
+        return f"{domain.name}: the run tests on all of its people, so none can be trained on."
+    if not domain.train:
+        return f"{domain.name!r} has no training images. Use it as unseen."
+    try:
+        if in_batches:
+            check_batch_fits(domain.name, len(identities(domain.train)), settings.train)
+    except UserError as error:
+        return str(error)
+    return ""
+
+
+def check_data(
+    seen: Sequence[Domain],
+    unseen: Sequence[Domain],
+    history: Seen,
+    settings: Settings,
+    in_batches: bool,
+) -> tuple[list[CheckedDomain], list[CheckedDomain]]:
+    """A new run's seen and unseen domains. All their problems are told together."""
+    checked, problems = read_all(seen, unseen, settings)
+    count = len(seen)
+    settled, more = settle(checked[:count], checked[count:], history, {}, settings, in_batches)
+    refuse("Some data cannot be used:", problems + more)
+    return settled[:count], settled[count:]
 
 
 def _warn_about(domain: Domain) -> None:
@@ -85,10 +144,3 @@ def _warn_about(domain: Domain) -> None:
             log.warning(
                 "%s: left out %d, such as %s: %s.", domain.name, len(paths), paths[0], reason
             )
-    if leaked := leaked_identities(domain):
-        log.warning(
-            "%d identities of %s, such as %r, are in both train and test, which inflates scores.",
-            len(leaked),
-            domain.name,
-            leaked[0],
-        )

@@ -22,8 +22,9 @@ from lreid_plugins.plugins.registry import BUILT_IN, Registry
 from lreid_plugins.runs.environment import environment
 from lreid_plugins.runs.inputs import Data, check_data, facts_of
 from lreid_plugins.store.folder import RunFolder
-from lreid_plugins.store.records import RunRecord, Setup
+from lreid_plugins.store.records import RunRecord, Setup, StartedFrom
 from lreid_plugins.store.result import last_good_step
+from lreid_plugins.store.seen import inherited, started_from
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.staging import staged
 from lreid_plugins.training.checkpoint import write_checkpoint
@@ -112,6 +113,7 @@ class Plan(Outline):
             setup=self.setup(),
             data_root=str(self.data.root) if self.data.root else None,
             plugin_files=[str(file) for file in self.registry.plugin_files],
+            started_from=origin_of(self.settings),
             environment=environment(device),
         )
         for checked in (*self.data.seen, *self.data.unseen):
@@ -130,11 +132,17 @@ def source_run(settings: Settings) -> tuple[RunFolder, int] | None:
     return next(((run, step) for step in steps if run.model(step) == path.absolute()), None)
 
 
+def origin_of(settings: Settings) -> StartedFrom | None:
+    source = source_run(settings)
+    return started_from(*source) if source else None
+
+
 def with_weights_file(settings: Settings) -> Settings:
     """If `model.weights` is a run, with the file of its step instead."""
     if not (source := source_run(settings)):
         return settings
     run, step = source
+    run.check_whole()
     theirs = run.record().setup.parsed_settings().model
     structure = {name: getattr(theirs, name) for name in ("last_stride", "stem_relu", "stem_pool")}
     check_built_alike(settings.model.weights, structure, settings.model)
@@ -205,11 +213,14 @@ class Planner:
         trains = trains_network(outline.methods)
         if settings.eval.engine == "onnx":
             runtime()
-        key = digest(settings.data.model_dump(), settings.train.identities_per_batch, trains)
+        origin = origin_of(settings)
+        batch = settings.train.identities_per_batch
+        key = digest(settings.data.model_dump(), batch, trains, origin and origin.model_dump())
         if key not in self._data:
-            listed = outline.loader.load_all(*outline.sources)
+            seen, unseen, missing = outline.loader.load_all(*outline.sources)
             self._weights_digest(outline)  # Reading every image can take minutes; this cannot.
-            self._data[key] = check_data(*listed, outline.loader.root, settings, trains)
+            checked = check_data(seen, unseen, inherited(origin), settings, trains)
+            self._data[key] = Data(*checked, missing, outline.loader.root)
         return Plan(**vars(outline), data=self._data[key], weights=self._weights_digest(outline))
 
     def outline(self, request: Request, label: str | None = None) -> Outline:

@@ -1,28 +1,29 @@
-"""Removing what a run, or a whole study, holds of some sites' people."""
+"""Removing what a run, or a whole study, holds of some sites' people.
+
+A purge is finished, or visibly unfinished. It first marks the run, which other commands then
+refuse. The sites' files go next, since that needs no room on the disk. Only then is anything
+written again, and the marks go last.
+"""
 
 import shutil
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lreid_plugins._utils import PathLike, UserError, unknown
-from lreid_plugins._utils.files import cache_folder
+from lreid_plugins._utils.files import NewerFormatError, cache_folder, writing
 from lreid_plugins.plugins.registry import PluginLike, Registry
+from lreid_plugins.runs.forgetting import Forgetting
 from lreid_plugins.runs.stored import StoredRun
-from lreid_plugins.store.domain_states import DomainStates
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.outputs import ReportsRecord, files_of_people
-from lreid_plugins.store.records import RunRecord
-from lreid_plugins.store.result import Result, load_result
+from lreid_plugins.store.result import Result, read_result
+from lreid_plugins.store.seen import sharing_images
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.study_folder import StudyFolder
-from lreid_plugins.training.checkpoint import (
-    read_checkpoint,
-    size_in_bytes,
-    without_images,
-    write_checkpoint,
-)
+from lreid_plugins.tracks.site import sheets_of
+from lreid_plugins.training.checkpoint import read_checkpoint, size_in_bytes, without_images
 
 
 @dataclass
@@ -39,90 +40,86 @@ def purge(
     dry_run: bool = False,
     plugins: Sequence[PluginLike] = (),
 ) -> Purge:
-    """Remove what is held of some sites' people. It can be repeated if it is interrupted.
+    """Remove what is held of some sites' people. If it is interrupted, call it again.
 
     Args:
         path: a run's or a study's folder.
         domains: one name or several. A site's later visits go with it.
         dry_run: only list what would go.
-        plugins: needed only for a third party's method that keeps something of each domain.
+        plugins: those of the run, if a method keeps something of each domain, as `scatter` does.
     """
-    domains = [domains] if isinstance(domains, str) else domains
-    study, own = StudyFolder(path), RunFolder(path)
+    study, registry = StudyFolder(path), Registry(plugins)
     is_study = study.file.exists()
-    runs = study.every_run() if is_study else [own, *own.copies_set_aside()]
-    known = {name for run in runs for name in run.record().setup.domains}
-    for domain in set(domains) - known:
-        raise unknown(f"domain of this {'study' if is_study else 'run'}", domain, known)
-    visits = [n for r in runs for n, site in r.record().revisits.items() if site in domains]
-    domains = list(dict.fromkeys([*domains, *visits]))
+    run = RunFolder(path)
+    folders = study.every_run() if is_study else [run, *run.copies_set_aside()]
     with ExitStack() as locks:
-        for run in () if dry_run else runs:
-            locks.enter_context(run.locked())
-        records = [run.record() for run in runs]
-        solvers = [_solver(run, record, plugins) for run, record in zip(runs, records, strict=True)]
-        found = _of_study(study, records, domains) if is_study else _around_run(own)
-        for run, record, solver in zip(runs, records, solvers, strict=True):
-            if held := [domain for domain in domains if domain in record.setup.domains]:
-                _add_run(found, run, record, held)
-                if not dry_run:
-                    _forget_identities(run, record, held)
-                    if solver:
-                        _solve_again(solver, held)
-        found.files = list({file.resolve(): file for file in found.files if file.exists()}.values())
-        for file in () if dry_run else found.files:
-            shutil.rmtree(file) if file.is_dir() else file.unlink(missing_ok=True)
+        if not dry_run:
+            for folder in folders:
+                locks.enter_context(folder.locked())
+        runs = [StoredRun(folder.path, registry, purging=True) for folder in folders]
+        names = _with_later_visits(runs, [domains] if isinstance(domains, str) else domains)
+        parts = [_OfRun(run, names) for run in runs if run.setup.domains.keys() & names]
+
+        found = _of_study(study, runs, names) if is_study else _around_run(run)
+        files = [*found.files, *(file for part in parts for file in part.files())]
+        found.files = list({file.resolve(): file for file in files if file.exists()}.values())
+        consequences = [line for part in parts for line in part.consequences()]
+        if not dry_run:
+            for part in parts:
+                part.mark()
+            _remove(found.files)
+            for part in parts:
+                consequences += part.finish()
+
     found.consequences = [
-        f"{', '.join(domains)} can no longer be scored from a stored split or gallery. Later steps "
+        f"{', '.join(names)} can no longer be scored from a stored split or gallery. Later steps "
         "give null, and reports leave it out of the feature figures.",
         "Searches embed their galleries again.",
         *found.consequences,
-        "The weights remain, and were trained on these people if the domain was seen. So do the "
-        "scores, a method's learned state, the site's own files, and any copy or export elsewhere."
-        if any(record.trains for record in records)
-        else "No network was trained, so every model here is now one that never saw the site. The "
-        "scores remain, as do the site's own files and any copy or export elsewhere.",
+        *consequences,
+        _what_remains(runs),
     ]
     return found
 
 
-def _solver(run: RunFolder, record: RunRecord, plugins: Sequence[PluginLike]) -> StoredRun | None:
-    """The run with its methods at hand, if any of them keeps something of each domain."""
-    if not record.per_domain_state:
-        return None
-    stored = StoredRun(run.path, Registry(plugins))
-    stored.methods(list(record.per_domain_state))  # Refuses now, before anything is removed.
-    return stored
+def _with_later_visits(runs: Sequence[StoredRun], asked: Sequence[str]) -> list[str]:
+    """And with the domains of any purge that has not finished."""
+    known = {name for run in runs for name in run.setup.domains}
+    for name in asked:
+        if name not in known:
+            raise unknown("domain", name, known)
+    visits = [name for run in runs for name, site in run.record.revisits.items() if site in asked]
+    unfinished = [name for run in runs for name in run.folder.half_purged()]
+    return list(dict.fromkeys([*asked, *visits, *unfinished]))
 
 
-def _solve_again(run: StoredRun, domains: Sequence[str]) -> None:
-    """Rewrite every checkpoint without these domains, and then their own entries."""
-    folder, entries = run.folder, {}
-    states = DomainStates(folder, run.record)
-    for path in (
-        *map(folder.model, folder.saved_steps()),
-        *folder.resume_points(),
-        *folder.branch_points(),
-    ):
-        state, changed = states.put_back(read_checkpoint(path)), False
-        for plugins in (part["plugins"] for part in (state, state["start"]) if part):
-            for method in run.methods([n for n in run.record.per_domain_state if n in plugins]):
-                method.load_state_dict(plugins[method.name])
-                for domain in getattr(method, method.per_domain_state).keys() & domains:
-                    method.forget_domain(domain)
-                    entries[domain, method.name] = getattr(method, method.per_domain_state)[domain]
-                    plugins[method.name], changed = method.state_dict(), True
-        if changed:
-            write_checkpoint(path, states.taken_out(state))
-    for (domain, name), entry in entries.items():
-        states.write(domain, name, entry)
+def _remove(files: Iterable[Path]) -> None:
+    for file in files:
+        if file.is_dir():
+            shutil.rmtree(file)
+        else:
+            file.unlink(missing_ok=True)
 
 
-def _of_study(study: StudyFolder, records: Sequence[RunRecord], domains: Sequence[str]) -> Purge:
+def _what_remains(runs: Sequence[StoredRun]) -> str:
+    if any(run.record.trains or run.record.started_from for run in runs):
+        return (
+            "The weights remain, and were trained on these people if the domain was seen. So do "
+            "the scores, a method's learned state, the site's own files, and any copy or export "
+            "elsewhere."
+        )
+    return (
+        "No network was trained, so every model here is now one that never saw the site. The "
+        "site's own files remain, as does any copy or export elsewhere."
+    )
+
+
+def _of_study(study: StudyFolder, runs: Sequence[StoredRun], domains: Sequence[str]) -> Purge:
+    files = [*files_of_people(study.path), *study.leftovers()]
     # A shared step is only a saving, and may hold whatever a method took from its domain.
-    trained_first = any(set(record.matrix({}).learned_by(1)) & set(domains) for record in records)
-    shared = study.shared_steps() if trained_first else []
-    return Purge([*files_of_people(study.path), *study.leftovers(), *shared])
+    if any(set(run.record.matrix({}).learned_by(1)) & set(domains) for run in runs):
+        files += study.shared_steps()
+    return Purge(files)
 
 
 def _around_run(run: RunFolder) -> Purge:
@@ -133,53 +130,107 @@ def _around_run(run: RunFolder) -> Purge:
     return Purge(files_of_people(study.path), [advice])
 
 
-def _add_run(found: Purge, run: RunFolder, record: RunRecord, domains: Sequence[str]) -> None:
-    for domain in domains:
-        found.files += [*_prepared_crops(run, domain), *run.files_of(domain, len(record.seen))]
-    # Which site a searched gallery or a report's pictures show is not recorded, so all go.
-    found.files += [run.searches, *files_of_people(run.path), *ReportsRecord.of(run).unchanged()]
-    found.files += [run.reports, *run.leftovers()]
-    result = load_result(run.path) if run.results.exists() else None
-    learned = record.matrix({}).learned_by(max(run.saved_steps(), default=0) + 1)
-    if set(domains) & set(learned) and _keeps_images(run, result):
-        found.files += run.resume_points()
-        found.consequences.append(f"The stored images of {run.path} go: it cannot be extended.")
-    if set(domains) & set(learned) and (names := " and ".join(record.per_domain_state)):
-        found.consequences.append(
-            f"In {run.path}, {names} forgets the site in every saved step. Features that were made "
-            "before no longer match those models until they are upgraded."
-        )
-    if record.trains and set(domains) & set(learned[1:]):
-        found.consequences.append(
-            "Upgrade maps that were fitted on the site remain, for the others."
-        )
-    if not (result and result.finished):
-        found.consequences.append(f"{run.path} is unfinished, and cannot resume if it needs them.")
+class _OfRun:
+    """One run's part in a purge. Whatever is refused is refused here, before anything changes."""
 
+    def __init__(self, run: StoredRun, names: Sequence[str]) -> None:
+        self.run, self.folder, self.record = run, run.folder, run.record
+        self.domains = [name for name in names if name in run.setup.domains]
+        if sharing := sharing_images(self.folder, self.record, self.domains):
+            raise UserError(
+                f"In {self.folder.path}, {' and '.join(sharing)} would keep images of "
+                f"{', '.join(self.domains)}. Purge them together: add "
+                + " ".join(f"--domain {name}" for name in sharing)
+            )
+        begun = self.record.matrix({}).learned_by(max(self.folder.saved_steps(), default=0) + 1)
+        self.learned = [name for name in self.domains if name in begun]
+        self.result = self._readable_result()
+        self.loses_images = bool(self.learned) and self._keeps_images()
+        self.forgetting = Forgetting(run, self.learned)
 
-def _keeps_images(run: RunFolder, result: Result | None) -> bool:
-    if result:
-        return result.cost["stores_images"] and result.matrix.is_sequence
-    states = (read_checkpoint(path)["plugins"] for path in run.resume_points())
-    return any(size_in_bytes(without_images(state)) < size_in_bytes(state) for state in states)
+    def files(self) -> list[Path]:
+        """The splits come last, since they say where the files elsewhere are."""
+        folder = self.folder
+        files = [file for name in self.domains for file in self._elsewhere(name)]
+        # Which site a searched gallery or a picture shows is not recorded, so all go.
+        with suppress(UserError):
+            files += ReportsRecord.of(folder).unchanged()
+        files += [folder.reports, folder.searches, *files_of_people(folder.path)]
+        files += folder.leftovers()
+        if self.loses_images:
+            files += folder.resume_points()
+        if self.result is None:  # It is damaged or absent, and may list the people.
+            files.append(folder.results)
+        for name in self.domains:
+            files += reversed(folder.files_of(name, len(self.record.seen)))
+        return files
 
+    def consequences(self) -> Iterable[str]:
+        path = self.folder.path
+        if self.loses_images:
+            yield f"The stored images of {path} go: it cannot be extended."
+        if self.learned and (methods := " and ".join(self.record.per_domain_state)):
+            yield (
+                f"In {path}, {methods} forgets the site in every saved step. Those models are "
+                "scored again, and their earlier scores kept as `before_purge`. Features that were "
+                "made before must be upgraded."
+            )
+        if self.record.trains and any(self.record.step_of(name) > 1 for name in self.learned):
+            yield "Upgrade maps that were fitted on the site remain, for the others."
+        if not (self.result and self.result.finished):
+            yield f"{path} is unfinished, and cannot resume if it needs them."
 
-def _forget_identities(run: RunFolder, record: RunRecord, domains: Sequence[str]) -> None:
-    record.purged = sorted({*record.purged, *domains})
-    for domain in domains:
-        record.setup.domains[domain].train_identities = None
-    run.write_record(record)
-    if run.results.exists():
-        result = load_result(run.path)
-        for domain in result.setup["domains"].keys() & domains:
-            result.setup["domains"][domain]["train_identities"] = None
-        result.write()
+    def mark(self) -> None:
+        for mark in map(self.folder.purge_mark, self.domains):
+            with writing(mark):
+                mark.touch()
 
+    def finish(self) -> list[str]:
+        """After the files are gone. Returns what else has followed."""
+        if self.result:
+            self.forgetting.retire_scores(self.result)
+            for name in self.result.setup["domains"].keys() & self.domains:
+                self.result.setup["domains"][name]["train_identities"] = None
+            self.result.write()
+        damaged = self.forgetting.rewrite_checkpoints()
+        self.record.purged = sorted({*self.record.purged, *self.domains})
+        for name in self.domains:
+            self.record.setup.domains[name].train_identities = None
+        self.folder.write_record(self.record)
+        for name in self.domains:
+            self.folder.purge_mark(name).unlink()
+        if self.result:
+            self.forgetting.score_again(self.result)
+        return [
+            f"{file} was damaged, and might have held the site. It is removed." for file in damaged
+        ]
 
-def _prepared_crops(folder: RunFolder, domain: str) -> list[Path]:
-    try:
-        ways = StoredSplit.read(folder.split(domain)).root
-    except UserError:
-        return []
-    roots = [Path(ways["absolute"]).resolve()] if ways else []
-    return [root for root in roots if root.parent == (cache_folder() / "prepared").resolve()]
+    def _readable_result(self) -> Result | None:
+        try:
+            return read_result(self.folder.results)
+        except NewerFormatError:
+            raise
+        except UserError:
+            return None
+
+    def _keeps_images(self) -> bool:
+        if self.result:
+            return self.result.cost["stores_images"] and self.result.matrix.is_sequence
+        try:
+            states = [read_checkpoint(path)["plugins"] for path in self.folder.resume_points()]
+        except UserError:
+            return True
+        return size_in_bytes(without_images(states)) < size_in_bytes(states)
+
+    def _elsewhere(self, domain: str) -> list[Path]:
+        """What this package has made of the site outside the run: crops, and contact sheets."""
+        try:
+            split = StoredSplit.read(self.folder.split(domain))
+        except UserError:
+            return []
+        if split.root is None:
+            return []
+        stored = Path(split.root["absolute"]).resolve()
+        if stored.parent == (cache_folder() / "prepared").resolve():
+            return [stored]
+        return sheets_of(split.find_root(self.folder.path, None), list(split.contents))

@@ -35,6 +35,7 @@ def finished_result(run: StoredRun) -> Result | None:
 
 def finish(run: StoredRun, launch: Launch, checked: Sequence[Domain] = ()) -> Result:
     if result := finished_result(run):
+        run.folder.tidy()
         log.info("%s is already finished.", run.folder.path)
     else:
         with run.folder.locked():

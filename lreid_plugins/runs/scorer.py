@@ -1,9 +1,9 @@
 """Filling a run's score matrix, and keeping the features that it needs later."""
 
 import logging
-from contextlib import suppress
 from functools import partial
 
+import torch
 from avalanche.benchmarks import CLScenario
 
 from lreid_plugins._utils import UserError
@@ -15,6 +15,7 @@ from lreid_plugins.runs.process import SharedWork, evaluate_streams
 from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.runs.upgrades import Upgrades
 from lreid_plugins.store import features
+from lreid_plugins.training.evaluating import KeptDescriptors
 from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class Scorer:
             evaluate_streams(trainer, self.scenario)
         self._label_row(trainer, model)
         for earlier in range(step):
-            self._complete_row(earlier, trainer)
+            self.complete_row(earlier, trainer.device, trainer.reid.evaluation.kept)
 
     def _label_row(self, trainer: ReIDTrainer, model: str) -> None:
         row = self.matrix.rows.setdefault(trainer.finished_steps, Row())
@@ -54,7 +55,7 @@ class Scorer:
             for name in self.run.setup.domains:
                 self.run.folder.sample(step, name).unlink(missing_ok=True)
 
-    def _complete_row(self, step: int, newest: ReIDTrainer) -> None:
+    def complete_row(self, step: int, device: torch.device, kept: KeptDescriptors) -> None:
         """So that an extended run, or one whose results were lost, has the matrix of any other."""
         row, scenario = self.matrix.rows.setdefault(step, Row()), self.scenario
         tested = [
@@ -64,13 +65,13 @@ class Scorer:
         if not tested:
             return
         try:
-            trainer = self.run.trainer_at(step, newest.device)
+            trainer = self.run.trainer_at(step, device)
         except UserError as error:
             log.warning("%s What it has not scored is null at step %d.", error, step)
             row.scores |= dict.fromkeys(experience.name for experience in tested)
             return
         self.connect(trainer)
-        trainer.reid.evaluation.kept = newest.reid.evaluation.kept
+        trainer.reid.evaluation.kept = kept
         trainer.eval([*tested, *held_out])
         self._label_row(trainer, row.model or weights_digest(trainer.reid.embedder()))
 
@@ -86,7 +87,10 @@ class Scorer:
             described = None if rows is None else domain_retrieval(domain, rows.numpy(), "")
             features.write_gallery(self.run.folder.gallery(domain.name), retrieval, described)
         elif domain.name in self.matrix.learned_by(step):
-            with suppress(UserError):  # Without a map or a gallery, it stays null.
+            try:
                 stored = self.upgrades.scored(domain.name, step, trainer.reid.embedder(), retrieval)
-                cell = score_cell(stored, self.run.registry.values("metrics"))
-                self.matrix.rows.setdefault(step, Row()).stored[domain.name] = cell
+            except UserError as error:
+                log.warning("%s The stored gallery of %s scores null.", error, domain.name)
+                return
+            cell = score_cell(stored, self.run.registry.values("metrics"))
+            self.matrix.rows.setdefault(step, Row()).stored[domain.name] = cell

@@ -13,6 +13,7 @@ from lreid_plugins._utils import PathLike, UserError, refuse, unknown
 from lreid_plugins.config.layers import build_settings
 from lreid_plugins.config.options import describe_options, instantiate
 from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.seen import Seen
 from lreid_plugins.data.sources import DomainLoader, find_data_root, named_place
 from lreid_plugins.evaluation.plugin import ReIDEvaluationPlugin
 from lreid_plugins.models.factory import build_model
@@ -23,6 +24,7 @@ from lreid_plugins.plugins.specs import BackboneSpec
 from lreid_plugins.runs.plan import check_options_apply, source_digests
 from lreid_plugins.store.domain_states import DomainStates
 from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.seen import seen_by
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.training.checkpoint import read_checkpoint
 from lreid_plugins.training.plugin import StrategyPlugin, revision_of
@@ -34,9 +36,11 @@ log = logging.getLogger(__name__)
 class StoredRun:
     """Nothing that the folder names is executed: plugins come from `registry` alone."""
 
-    def __init__(self, path: PathLike, registry: Registry) -> None:
+    def __init__(self, path: PathLike, registry: Registry, purging: bool = False) -> None:
         self.folder, self.registry = RunFolder(path), registry
         self.record = self.folder.record()
+        if not purging:
+            self.folder.check_whole()
         self.setup = self.record.setup
         self.settings = self.setup.parsed_settings()
 
@@ -53,9 +57,17 @@ class StoredRun:
         changed.setup = self.setup.model_copy(update={"options": options})
         return changed
 
+    def at(self, step: int) -> Self:
+        """With the settings and options that this step was learned with."""
+        domain = self.record.seen[step - 1] if 0 < step <= len(self.record.seen) else ""
+        return self.changed_by(self.setup.step_settings.get(domain, {}))
+
     def for_training(self) -> Self:
         """Only the newest extension can have steps left."""
-        return self.changed_by(self.setup.step_settings.get(self.record.seen[-1], {}))
+        return self.at(len(self.record.seen))
+
+    def seen_by(self, step: int) -> Seen:
+        return seen_by(self.folder, self.record, step)
 
     def methods(self, names: Sequence[str] | None = None) -> list[StrategyPlugin]:
         methods = []
@@ -109,7 +121,7 @@ class StoredRun:
             state = DomainStates(self.folder, self.record).put_back(state)
         trainer = ReIDTrainer(
             model=self.blank_model(),
-            plugins=self.methods(self.record.own_network),
+            plugins=self.at(step).methods(self.record.own_network),
             evaluator=self.evaluator(),
             settings=self.settings,
             device=device,
@@ -161,8 +173,12 @@ class StoredDomains:
 
     def usable(self, must_train: Collection[str], must_test: Collection[str]) -> dict[str, Domain]:
         """Every domain, checked. One that is in neither set scores null if its images are gone."""
-        domains, problems = {}, []
+        domains, problems, record = {}, [], self.run.record
+        history = self.run.seen_by(len(record.seen))
         for name in self.run.setup.domains:
+            if name in record.purged and name not in must_train and name not in must_test:
+                domains[name] = Domain(name, root=Path())
+                continue
             try:
                 split, domain = self.restore(name)
             except UserError as error:
@@ -174,6 +190,9 @@ class StoredDomains:
                     changes += split.changes(domain, [*domain.train, *held_out])
                 elif split.changes(domain, held_out):
                     domain = replace(domain, validation=None)
+                if history.without_trained(split.checked(), None, by_name=False)[1]:
+                    log.warning("%s scores null: the run trains on some of its test people.", name)
+                    domain = replace(domain, query=(), gallery=(), validation=None)
             if name in must_train or name in must_test:
                 problems += changes
             elif changes:

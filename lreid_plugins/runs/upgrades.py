@@ -52,10 +52,8 @@ class Upgrades:
     def gallery(self, domain: str, step: int, module: nn.Module) -> Tensor:
         """A seen domain's stored gallery, in the features of a step."""
         stored = read_arrays(self.run.folder.gallery(domain))
-        stages = self.run.record.matrix({}).stages
-        own = 1 + next(place for place, stage in enumerate(stages) if domain in stage)
         vectors = stored.get("descriptors", stored["features"])
-        return in_blocks(self.between(own, step, module), vectors)
+        return in_blocks(self.between(self.run.record.step_of(domain), step, module), vectors)
 
     def scored(self, domain: str, step: int, module: nn.Module, fresh: Retrieval) -> Retrieval:
         """The same queries against the stored gallery."""

@@ -16,6 +16,8 @@ Entry = dict[str, Tensor]
 class DomainStates:
     def __init__(self, folder: RunFolder, record: RunRecord) -> None:
         self.folder, self.attributes = folder, record.per_domain_state
+        self._read: dict[tuple[str, str], Entry] = {}
+        """Each checkpoint names all the entries before it, and they never change."""
 
     def taken_out(self, state: dict[str, Any]) -> dict[str, Any]:
         """The checkpoint with its entries emptied. Those that are new are written."""
@@ -29,8 +31,10 @@ class DomainStates:
 
     def put_back(self, state: dict[str, Any]) -> dict[str, Any]:
         def read(domain: str, method: str, entry: Entry) -> Entry:
-            arrays = read_arrays(self.folder.domain_state(domain, method))
-            return {name: torch.from_numpy(array) for name, array in arrays.items()}
+            if (domain, method) not in self._read:
+                arrays = read_arrays(self.folder.domain_state(domain, method))
+                self._read[domain, method] = {k: torch.from_numpy(v) for k, v in arrays.items()}
+            return dict(self._read[domain, method])
 
         return self._mapped(state, read)
 

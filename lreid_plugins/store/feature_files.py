@@ -25,11 +25,19 @@ def read_feature_file(path: Path) -> dict[str, NDArray[Any]]:
     try:
         loaded = np.load(path, allow_pickle=False)
         arrays = {"features": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-        version = int(arrays.pop("format", FORMAT))
+        version = int(np.max(arrays.pop("format", FORMAT)))
     except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
         raise UserError(f"{path} is missing, or no NumPy file of plain arrays.") from error
     check_version(path, {"format": version}, "format", FORMAT)
-    features = arrays.get("features", np.empty(0))
-    if features.ndim != 2 or features.dtype.kind != "f" or not features.size:
+    vectors = [arrays[name] for name in ("features", "descriptors") if name in arrays]
+    if not vectors or any(v.ndim != 2 or v.dtype.kind != "f" or not v.size for v in vectors):
         raise UserError(f"{path} has no `features` of N × D floats. Write it with `embed`.")
+    rows = {len(arrays[name]) for name in ("features", "descriptors", "paths") if name in arrays}
+    if len(rows) > 1:
+        raise UserError(f"The arrays of {path} differ in length. Join all of them alike.")
+    if "fingerprint" in arrays:  # Files that were joined have one each.
+        models = np.unique(arrays["fingerprint"])
+        if len(models) != 1:
+            raise UserError(f"{path} mixes several models' features. Upgrade each before joining.")
+        arrays["fingerprint"] = models.reshape(())
     return arrays

@@ -4,9 +4,11 @@ import csv
 import io
 import logging
 import re
+import shlex
+import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from glob import escape
 from itertools import product
 from pathlib import Path
@@ -51,9 +53,16 @@ class RunFolder:
 
     def read_losses(self, steps: int) -> list[tuple[int, int, int, str, float]]:
         """Of the first so many steps."""
-        text = self.losses.read_text("utf-8") if self.losses.exists() else ""
-        rows = list(csv.reader(io.StringIO(text)))[1:]
-        history = ((int(r[0]), int(r[1]), int(r[2]), r[3], float(r[4])) for r in rows)
+        text = self.losses.read_text("utf-8", "replace") if self.losses.exists() else "\n"
+        try:
+            if not text.endswith("\n"):
+                raise ValueError("its last row is cut")
+            rows = list(csv.reader(io.StringIO(text)))[1:]
+            history = [(int(r[0]), int(r[1]), int(r[2]), r[3], float(r[4])) for r in rows]
+        except (ValueError, IndexError, csv.Error) as error:
+            raise UserError(
+                f"{self.losses} is damaged ({error}). Restore it, or delete it to go on without."
+            ) from error
         return [row for row in history if row[0] <= steps]
 
     def search(self, gallery: Path) -> Path:
@@ -88,20 +97,41 @@ class RunFolder:
             *(kind(step, domain) for kind, step in kinds),
         ]
 
+    def purge_mark(self, domain: str) -> Path:
+        """It exists while the domain is being purged. Being empty, it needs no room on a disk."""
+        return self.path / f"purging-{digest(domain)}"
+
+    def half_purged(self) -> list[str]:
+        if not any(self.path.glob("purging-*")):
+            return []
+        return [name for name in self.record().setup.domains if self.purge_mark(name).exists()]
+
+    def check_whole(self) -> None:
+        if names := self.half_purged():
+            flags = [f"--domain={name}" for name in names]
+            raise UserError(
+                f"A purge of {self.path} has not finished. Finish it: "
+                + shlex.join(["lreid-bench", "purge", str(self.path), *flags])
+            )
+
+    def _contents(self) -> list[Path]:
+        """The files and folders that make up the run."""
+        folders = ("checkpoints", "splits", "features", "domains", "searches", "tensorboard")
+        return [self.path / RUN_FILE, self.results, self.losses, *(self.path / f for f in folders)]
+
     def owns(self, path: Path) -> bool:
         """Whether the path is, or could become, one of the run's own files."""
-        own: tuple[Path, ...] = (
-            self.results,
-            self.losses,
-            self.reports,
-            self.loggers,
-            self.searches,
-            self.tensorboard,
-            self.path / RUN_FILE,
-        )
-        own += (self.start.parent, self.split("").parent, self.gallery("").parent)
-        own += (self.domain_state("", "").parent,)
-        return any(path.resolve().is_relative_to(place.resolve()) for place in own)
+        places = (*self._contents(), self.reports, self.loggers)
+        return any(path.resolve().is_relative_to(place.resolve()) for place in places)
+
+    def copy_into(self, target: Path) -> None:
+        """Without reports, which may show sites that the copy drops, and without permissions."""
+        for place in self._contents():
+            for file in [place] if place.is_file() else place.rglob("[!.]*"):
+                if file.is_file():
+                    copy = target / file.relative_to(self.path)
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, copy)
 
     def model(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step}.pt"
@@ -180,12 +210,23 @@ class RunFolder:
         ]
 
     def leftovers(self) -> list[Path]:
-        """Files that a killed process left half-written."""
-        return [path for path in self.path.rglob(f".*{PARTIAL_SUFFIX}") if path.is_file()]
+        """What a killed process left: half-written files, and splits that it never recorded."""
+        partial = [path for path in self.path.rglob(f".*{PARTIAL_SUFFIX}") if path.is_file()]
+        splits = self.split("").parent.glob("[0-9a-f]" * 16 + ".json")
+        return [*partial, *sorted(set(splits) - set(map(self.split, self.record().setup.domains)))]
+
+    def tidy(self) -> None:
+        """Remove the leftovers, unless a process is at work here or the run is read-only."""
+        if self.leftovers():
+            with suppress(UserError), self.locked():
+                pass
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system drops this lock with the process, however that ends."""
+    def locked(self, only_reading: bool = False) -> Iterator[None]:
+        """The system drops this lock with the process, however that ends.
+
+        With `only_reading`, a folder that cannot be written to needs none.
+        """
         self.record()
         lock = filelock.FileLock(self.path / ".lock")
         try:
@@ -193,10 +234,12 @@ class RunFolder:
         except filelock.Timeout as error:
             raise UserError(f"Another process is working on {self.path}. Wait for it.") from error
         except OSError as error:
-            raise UserError(f"Cannot write into {self.path}: {error.strerror}.") from error
+            if not only_reading:
+                raise UserError(f"Cannot write into {self.path}: {error.strerror}.") from error
         try:
-            for leftover in self.leftovers():
-                leftover.unlink()
+            if lock.is_locked:
+                for leftover in self.leftovers():
+                    leftover.unlink()
             yield
         finally:
             lock.release()

@@ -86,6 +86,15 @@ class Setup(Stored):
             ) from error
 
 
+class StartedFrom(Stored):
+    """The run whose trained weights another began with."""
+
+    path: str
+    fingerprints: dict[str, str]
+    """Of the domains that those weights had learned."""
+    before: "StartedFrom | None" = None
+
+
 class RunRecord(StoredFile):
     strategy: str
     label: str
@@ -106,7 +115,15 @@ class RunRecord(StoredFile):
     purged: list[str] = []
     revisits: dict[str, str] = Field(default_factory=dict)
     """The domains that are new data for an earlier site, with that site's name."""
+    started_from: StartedFrom | None = None
     environment: dict[str, Any]
+
+    def site_of(self, domain: str) -> str:
+        return self.revisits.get(domain, domain)
+
+    def step_of(self, domain: str) -> int:
+        """The step that learns a seen domain."""
+        return 1 if self.at_once else self.seen.index(domain) + 1
 
     def matrix(self, rows: dict[int, Row]) -> ScoreMatrix:
         return ScoreMatrix(list(self.seen), list(self.unseen), rows, self.at_once)

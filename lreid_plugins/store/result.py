@@ -93,9 +93,14 @@ class Result:
 def load_result(path: PathLike) -> Result:
     """The results at `path`, which is a run's folder or its results.json."""
     file = expanded(path) if expanded(path).is_file() else RunFolder(path).results
+    RunFolder(file.parent).check_whole()
     if not file.is_file():
         cause = "has not scored its first step" if Path(path).is_dir() else "does not exist"
         raise UserError(f"There are no results in {path}: it is not a run, or {cause}.")
+    return read_result(file)
+
+
+def read_result(file: Path) -> Result:
     content = ResultsRecord.read(file).model_dump(exclude_unset=True)
     try:
         own = {key: content[key] for key in ResultsRecord.model_fields}

@@ -79,6 +79,10 @@ class StoredSplit(StoredFile):
             self.parts["validation_query"], self.parts["validation_gallery"]
         )
 
+    def checked(self) -> CheckedDomain:
+        """As it was when it was stored. Its images cannot be read from this."""
+        return CheckedDomain(self.on(Domain(self.name, root=Path())), self.contents)
+
     def changes(self, domain: Domain, records: Sequence[Record]) -> list[str]:
         """The images that are gone or no longer what they were."""
         contents, problems = read_contents(domain, records, self.contents)

@@ -2,14 +2,18 @@
 
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from glob import escape
 from pathlib import Path
+
+import filelock
 
 from lreid_plugins._utils import TrainingError, UserError
 from lreid_plugins._utils.files import PARTIAL_SUFFIX
 
 RUN_FILE = "run.json"
+STAGE_LOCK = ".staging"
 
 
 def is_free(path: Path) -> bool:
@@ -30,13 +34,17 @@ def staged(path: Path) -> Iterator[Path]:
     check_free(path)
     # An empty folder that is already there may be a mount point, which cannot be replaced.
     in_place = path.exists()
-    stage = (path if in_place else path.parent) / f".{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
+    home, prefix = (path, ".") if in_place else (path.parent, f".{path.name}-")
+    _clear_abandoned(home, prefix)
+    stage = home / f"{prefix}{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
     try:
         stage.mkdir(parents=True)
     except OSError as error:
         raise UserError(f"Cannot create {path}: {error.strerror}. Choose another.") from error
     try:
-        yield stage
+        with filelock.FileLock(stage / STAGE_LOCK):
+            yield stage
+        (stage / STAGE_LOCK).unlink(missing_ok=True)
         check_free(path)
         if in_place:
             for child in sorted(stage.iterdir(), key=lambda child: child.name == RUN_FILE):
@@ -49,12 +57,12 @@ def staged(path: Path) -> Iterator[Path]:
         shutil.rmtree(stage, ignore_errors=True)
 
 
-def copy_run(source: Path, target: Path, adjust: Callable[[Path], None]) -> None:
-    """Contents without permissions, so that the copy of a read-only run can be written to."""
-    with staged(target) as stage:
-        for file in list(source.rglob("*")):
-            relative = file.relative_to(source)
-            if file.is_file() and not any(part.startswith(".") for part in relative.parts):
-                (stage / relative).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, stage / relative)
-        adjust(stage)
+def _clear_abandoned(home: Path, prefix: str) -> None:
+    """The stages of killed processes hold splits, with people's names."""
+    for stage in home.glob(f"{escape(prefix)}{'?' * 8}{PARTIAL_SUFFIX}"):
+        if (stage / STAGE_LOCK).exists():
+            with (
+                suppress(filelock.Timeout, OSError),
+                filelock.FileLock(stage / STAGE_LOCK, timeout=0),
+            ):
+                shutil.rmtree(stage)

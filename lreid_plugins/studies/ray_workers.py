@@ -68,7 +68,8 @@ class RayWorkers:
         try:
             return self._ray.get(reference)
         except self._ray.exceptions.RayTaskError as error:
-            return f"its worker could not start it: {error.cause!r}"
+            # Two that first import Avalanche at once can find its settings half-written.
+            return Death(f"its worker could not start it: {error.cause!r}")
         except self._ray.exceptions.RayError as error:
             return Death(f"its worker died ({type(error).__name__})")
 

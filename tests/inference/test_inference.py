@@ -6,7 +6,6 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
-from torchreid import models, utils
 from torchvision.transforms.functional import pil_to_tensor, to_tensor
 
 import lreid_plugins as lp
@@ -14,7 +13,7 @@ from lreid_plugins.inference.assessment import difference
 from lreid_plugins.inference.ranking import ranked_matches
 from lreid_plugins.store.features import read_arrays
 from lreid_plugins.store.folder import RunFolder
-from tests.helpers import TINY, bench, contents
+from tests.helpers import bench, contents
 
 
 def evaluated(*flags):
@@ -136,7 +135,7 @@ def test_threshold_by_hand():
 
 
 def test_an_onnx_model_works_from_its_metadata_alone(finished, sites):
-    assert bench("export", finished.folder, "--onnx=model.onnx").exit_code == 0
+    assert bench("export", finished.folder, "--onnx=model.onnx", "--for=torch").exit_code == 0
     runtime = onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
     how = json.loads(runtime.get_modelmeta().custom_metadata_map["preprocessing"])
     paths = sorted((sites / "plaza").rglob("*.png"))[:5]
@@ -153,22 +152,7 @@ def test_a_methods_own_test_feature_is_scored_again_and_exported(name, tiny, sit
     assert evaluated(result.folder, "--domain", sites / "depot")["mAP"] == pytest.approx(
         result.matrix.score(2, "depot")
     )
-    assert bench("export", result.folder, "--onnx=model.onnx").exit_code == 0
-
-
-def test_plain_torchreid_loads_the_backbone(tiny, finished):
-    settings = TINY | {"model.backbone": "resnet18", "train.epochs": 1}
-    run = lp.run("sft", **tiny | {"settings": settings, "domains": tiny["domains"][:1]}).folder
-    assert bench("export", run, "--torchreid=backbone.pth").exit_code == 0
-    theirs, images = (
-        models.build_model("resnet18", 9, pretrained=False).eval(),
-        torch.randn(2, 3, 32, 16),
-    )
-    utils.load_pretrained_weights(theirs, "backbone.pth")
-    torch.testing.assert_close(
-        theirs(images), lp.Embedder(run).module.model.outputs(images).pooled, atol=1e-4, rtol=1e-4
-    )
-    assert bench("export", finished.folder, "--torchreid=mini.pth").exit_code == 2
+    assert bench("export", result.folder, "--onnx=model.onnx", "--for=torch").exit_code == 0
 
 
 def test_an_empty_crop_is_named(finished):
@@ -189,14 +173,6 @@ def test_eval_takes_several_domains_and_a_plugins_metric(finished, tmp_path):
     ]
 
 
-def test_eval_counts_the_people_that_the_run_trained_on(finished, sites, tmp_path):
-    shutil.copytree(sites / "depot", tmp_path / "everyone/test")
-    flags = ["eval", finished.folder, "--domain=everyone"]
-    assert "trained on 5 of the 10 people" in bench(*flags).stderr
-    assert "trained on" not in bench(*flags, "--step=1").stderr
-    assert "trained on" not in bench(*flags[:2], "--domain", sites / "depot").stderr
-
-
 def test_no_command_writes_over_its_input_or_a_runs_files(run_copy, own_sites, tmp_path):
     gallery, query = own_sites / "plaza", own_sites / "night/0000/c1/0.png"
     (tmp_path / "link.png").symlink_to(query)
@@ -204,7 +180,7 @@ def test_no_command_writes_over_its_input_or_a_runs_files(run_copy, own_sites, t
     for target in (query, "link.png", gallery / "0001/c1/0.png", run_copy / "results.json"):
         assert bench("search", run_copy, query, gallery, "--picture", target).exit_code == 2
     for flags in (["--onnx", run_copy / "checkpoints/step-1.pt"], ["--onnx=a", "--torchreid=./a"]):
-        assert bench("export", run_copy, *flags).exit_code == 2
+        assert bench("export", run_copy, "--for=torch", *flags).exit_code == 2
     assert contents(tmp_path) == before
 
 

@@ -21,7 +21,7 @@ def test_each_family_trains_resumes_and_exports(tiny, name):
     with pytest.raises(lp.Interrupted):
         lp.run("lwf", **tiny, output="stopped", max_time=0)
     assert scores(lp.resume("stopped")) == scores(whole)
-    assert bench("export", "stopped", "--onnx=model.onnx").exit_code == 0
+    assert bench("export", "stopped", "--onnx=model.onnx", "--for=torch").exit_code == 0
     (found,) = onnxruntime.InferenceSession("model.onnx").run(
         None, {"images": lp.normalise(PIXELS).numpy()}
     )

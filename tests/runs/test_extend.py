@@ -87,7 +87,9 @@ def test_a_stopped_extension_by_two_domains_is_resumed_or_replaced(run_copy, fin
     twin = shutil.copytree(stopped_in_its_second_domain(run_copy, sites), "twin")
     assert lp.resume(twin).seen == ["plaza", "depot", "a", "b"]
     clean = lp.extend(finished.folder, f"b={sites / 'night'}", output="clean")
-    assert scores(lp.extend(run_copy, f"b={sites / 'night'}")) == scores(clean)
+    assert scores(lp.extend(run_copy, f"b={sites / 'night'}", discard_unfinished=True)) == scores(
+        clean
+    )
     assert contents(run_copy / "features").keys() == contents("clean/features").keys()
 
 

@@ -168,7 +168,7 @@ def test_a_study_does_not_give_it_a_trained_first_step(tiny):
 def test_export_includes_the_metric(tiny):
     uneven_stripes = TINY | {"data.image_size": "48x16"}
     run = lp.run("scatter", **tiny | {"settings": uneven_stripes}).folder
-    assert bench("export", run, "--onnx=model.onnx").exit_code == 0
+    assert bench("export", run, "--onnx=model.onnx", "--for=torch").exit_code == 0
     images = torch.cat([PROBES, PROBES[:, :, :16]], 2)
     runtime = onnxruntime.InferenceSession("model.onnx")
     (found,) = runtime.run(None, {"images": lp.normalise(images).numpy()})
