@@ -9,8 +9,8 @@ from torch import nn
 
 from lreid_plugins._utils import PathLike
 from lreid_plugins.config.layers import build_settings, over_recipe
+from lreid_plugins.config.recipes import DEFAULT_RECIPE
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.loading.streams import build_scenario
 from lreid_plugins.data.seen import kept_apart
 from lreid_plugins.data.selection import select_training
 from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
@@ -22,6 +22,7 @@ from lreid_plugins.plugins.registry import PluginLike, Registry
 from lreid_plugins.plugins.specs import BackboneSpec
 from lreid_plugins.runs.plan import named_method, with_weights_file
 from lreid_plugins.training.plugin import StrategyPlugin
+from lreid_plugins.training.streams import build_scenario
 
 
 def list_names(kind: str) -> list[str]:
@@ -40,7 +41,7 @@ def create_strategy(name: str, /, **options: Any) -> StrategyPlugin:
 def create_model(
     backbone: str | nn.Module | None = None,
     *,
-    recipe: str | None = None,
+    recipe: str = DEFAULT_RECIPE,
     seed: int = 0,
     image_size: str | tuple[int, int] | None = None,
     plugins: Sequence[PluginLike] = (),
@@ -59,7 +60,7 @@ def create_model(
         settings: those of `model.*`, over the recipe's.
     """
     registry = Registry(plugins)
-    base = registry.get("recipes", recipe).settings if recipe else {}
+    base = registry.get("recipes", recipe).settings
     size = {"data.image_size": image_size} if image_size else {}
     if isinstance(backbone, nn.Module):
         spec = BackboneSpec(type(backbone).__name__, "", lambda: backbone)

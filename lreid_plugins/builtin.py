@@ -22,7 +22,7 @@ def lreid_datasets() -> list[lp.DatasetSpec]:
 
 @hookimpl
 def lreid_backbones() -> list[lp.BackboneSpec]:
-    from lreid_plugins.models.backbones import BACKBONES
+    from lreid_plugins.models.torchreid_backbones import BACKBONES
 
     return BACKBONES
 

@@ -14,12 +14,12 @@ from lreid_plugins.config.layers import build_settings
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.generated import SITES, generate
-from lreid_plugins.data.loading.streams import build_scenario
 from lreid_plugins.models.factory import build_model, find_backbone, weights_digest
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.runs.plan import named_method
-from lreid_plugins.training.checkpoint import tensors_in
+from lreid_plugins.store.checkpoint import tensors_in
 from lreid_plugins.training.plugin import StrategyPlugin
+from lreid_plugins.training.streams import build_scenario
 from lreid_plugins.training.trainer import ReIDTrainer
 
 __all__ = ["check_strategy"]

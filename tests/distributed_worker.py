@@ -12,7 +12,7 @@ from torch import nn
 
 import lreid_plugins as lp
 from lreid_plugins.cli import main
-from tests.helpers import TINY, TINY_FLAGS, tiny_benchmark, tiny_domains, tiny_trainer
+from tests.helpers import TINY, TINY_FLAGS, tiny_benchmark, tiny_domains, tiny_model, tiny_trainer
 
 # Nine images do not divide between two ranks.
 UNEVEN = {"train.identities_per_batch": 3, "train.images_per_identity": 3}
@@ -120,14 +120,14 @@ if __name__ == "__main__":
     seen = {stack: one_step(stack, **together) for stack in STACKS}
 
     # The ranks start from different weights, and must not stay apart.
-    trainer = stacked("aka", {}, model=lp.create_model(recipe="demo", seed=rank), **together)
+    trainer = stacked("aka", {}, model=tiny_model(seed=rank), **together)
     benchmark, rows, states = tiny_benchmark(), [], []
     trainer.plugins.append(watcher := SupervisedPlugin())
     watcher.after_training_iteration = lambda *_, **__: states.append(
         torch.cat([p.detach().flatten() for p in trainer.reid.parameters().values()])
     )
     trainer.train(benchmark.train_stream)
-    trainer.model.backbone.register_forward_hook(lambda _, inputs, out: rows.append(len(out)))
+    trainer.model.backbone.conv1.register_forward_hook(lambda _, inputs, out: rows.append(len(out)))
     trainer.eval(benchmark.test_stream[0])
     seen |= {"parameters": states, "embedded": sum(rows), "trainer": trainer.state_dict()}
     seen["short run"] = short_run(output="short", **together).summary["mAP"]["seen"]

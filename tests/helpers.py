@@ -12,6 +12,8 @@ from lreid_plugins.models.factory import weights_digest
 
 REPOSITORY = Path(__file__).parents[1]
 TINY = {
+    "model.backbone": "resnet-mini",  # With BatchNorm, which more can go wrong with.
+    "model.weights": "none",
     "data.image_size": "32x16",
     "train.epochs": 2,
     "train.steps_per_epoch": 3,
@@ -34,9 +36,13 @@ def tiny_benchmark(count=3, **settings):
     return lp.make_benchmark(tiny_domains(count), **{"image_size": "32x16"} | settings)
 
 
+def tiny_model(**arguments):
+    return lp.create_model("resnet-mini", recipe="demo", **arguments)
+
+
 def tiny_trainer(*plugins, settings=None, model=None, **arguments):
     return lp.ReIDTrainer(
-        model=model or lp.create_model(recipe="demo"),
+        model=model or tiny_model(),
         plugins=[lp.create_strategy(p) if isinstance(p, str) else p for p in plugins],
         recipe="demo",
         settings=TINY | (settings or {}),

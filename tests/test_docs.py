@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import lreid_plugins as lp
 from lreid_plugins import losses, testing
@@ -14,7 +15,7 @@ from lreid_plugins.config.recipes import RECIPES
 from lreid_plugins.data import generated
 from lreid_plugins.plugins import hookspecs
 from tests import scenes
-from tests.helpers import REPOSITORY, bench
+from tests.helpers import REPOSITORY, TINY, bench, tiny_model
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
 BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -26,6 +27,7 @@ PUBLIC = """
     create_strategy evaluate_retrieval extend hookimpl list_names load_domain load_result load_study
     PooledFeature StageDescriptor check_data discriminant embed evaluate export find_threshold fuse
     gem import_tracks propose_links purge save_run search TwoParts fit_upgrades upgrade
+    AffineMap Backbone Metric ProjectedPool ReIDStrategy TwoNetworks
     load_weights make_benchmark normalise option pick_threshold report resume run
 """
 
@@ -34,10 +36,8 @@ PUBLIC = """
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
 def test_the_code_runs(page, no_figures, monkeypatch, tmp_path):
-    for name in ("demo", "demo-gn"):
-        monkeypatch.setitem(RECIPES[name].settings, "train.epochs", 1)
-        monkeypatch.setitem(RECIPES[name].settings, "train.steps_per_epoch", 2)
-        monkeypatch.setitem(RECIPES[name].settings, "train.identities_per_batch", 4)
+    for name, value in {"epochs": 1, "steps_per_epoch": 2, "identities_per_batch": 4}.items():
+        monkeypatch.setitem(RECIPES["demo"].settings, f"train.{name}", value)
     monkeypatch.setattr(generated.generate, "__defaults__", (10, 4, 1))
     write_site = generated.write_site
     monkeypatch.setattr(
@@ -46,6 +46,9 @@ def test_the_code_runs(page, no_figures, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     if page.name == "tracks.md":
         scenes.write_cameras(tmp_path)
+        torch.save(tiny_model().backbone.state_dict(), "weights.pt")  # The hub is out of reach.
+        for name, value in (TINY | {"model.weights": "weights.pt"}).items():
+            monkeypatch.setitem(RECIPES["compact"].settings, name, value)
     for language, code in BLOCK.findall(page.read_text()):
         if named := re.match(r"# file: (\S+)", code):
             Path(named[1]).write_text(code)

@@ -13,7 +13,7 @@ from lreid_plugins._utils import unknown
 from lreid_plugins.cli import options
 
 if TYPE_CHECKING:
-    from lreid_plugins.inference.assessment import Assessment
+    from lreid_plugins.runs.assessment import Assessment
 
 DROP_BEYOND_MARGIN, NOT_ALL_CHECKED = 3, 4
 
@@ -35,9 +35,9 @@ DROP_BEYOND_MARGIN, NOT_ALL_CHECKED = 3, 4
 @click.option(
     "--queries", metavar="DOMAIN", help="With --stored-gallery: new labelled images as queries."
 )
-@click.option("--against", metavar="RUN", help="Compare with this run's model.")
+@click.option("--against", metavar="MODEL", help="Compare with this run or model.")
 @click.option(
-    "--against-step", type=int, help="Compare with this step (of RUN, without --against)."
+    "--against-step", type=int, help="Compare with this step (of MODEL, without --against)."
 )
 @click.option(
     "--margin",
@@ -71,17 +71,18 @@ def command(
     model = lp.Embedder(run, step, **how)
     compared = against or against_step is not None
     other = lp.Embedder(against or run, against_step, **how) if compared else None
-    record = model.run.record
+    record = model.run.record if model.run else None
     for name in waive:
-        if name not in record.setup.domains:
+        if record and name not in record.setup.domains:
             raise unknown("site", name, record.setup.domains)
     found = lp.evaluate(model, domains, against=other, **arguments)
     listed: dict[str, list[Any]] = {"domains": [each.to_dict() for each in found]}
-    unchecked = []
-    if not domains:
+    unchecked, open_sites = [], []
+    if record and not domains:
         sites = record.seen if arguments["stored_gallery"] else record.setup.domains
         scored = {each.domain.name for each in found}
         listed["unchecked"] = unchecked = [name for name in sites if name not in scored]
+        open_sites = [name for name in unchecked if not {name, record.site_of(name)} & set(waive)]
     if as_json:
         click.echo(json.dumps(listed["domains"][0] if len(domains) == 1 else listed))
     for each in () if as_json else found:
@@ -95,7 +96,6 @@ def command(
             err=True,
         )
         raise SystemExit(DROP_BEYOND_MARGIN)
-    open_sites = [name for name in unchecked if not {name, record.site_of(name)} & set(waive)]
     if compared and open_sites:
         flags = " ".join(f"--waive {shlex.quote(name)}" for name in open_sites)
         click.echo(

@@ -12,6 +12,12 @@ from lreid_plugins.cli import options
 @click.command()
 @options.model
 @click.option(
+    "--model",
+    "folder",
+    metavar="DIR",
+    help="Write the model as a folder, which any command can use.",
+)
+@click.option(
     "--onnx",
     type=options.new_file,
     help="Write the whole test-time model, checked in ONNX Runtime. It needs --for.",
@@ -35,6 +41,7 @@ from lreid_plugins.cli import options
 @options.data_root
 @options.overwrite
 def command(
+    folder: str | None,
     onnx: Path | None,
     consumer: str | None,
     descriptors: bool,
@@ -44,7 +51,7 @@ def command(
     overwrite: bool,
     **arguments: Any,
 ) -> None:
-    """Write a step's model in a form that needs no lreid_plugins."""
+    """Write a step's model as a folder of its own, or in a form that needs no lreid_plugins."""
     from lreid_plugins.inference import tracker_settings as trackers
 
     embedder, settings = lp.Embedder(**arguments, device="cpu", engine="torch"), None
@@ -53,12 +60,15 @@ def command(
         settings = trackers.tracker_settings(embedder, consumer, onnx, labelled)
     gap = lp.export(
         embedder,
+        folder=folder,
         onnx=onnx,
         consumer=consumer,
         descriptors=descriptors,
         torchreid=torchreid,
         overwrite=overwrite,
     )
+    if folder:
+        click.echo(f"{folder}: the model of step {embedder.step}, with its card in README.md.")
     if torchreid:
         click.echo(f"{torchreid}: the backbone of step {embedder.step}, without its BN neck.")
     if onnx:

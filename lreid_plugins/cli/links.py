@@ -37,4 +37,5 @@ def command(
     )
     if pictures:
         write_links_page(tracks, pictures)
-        note_pictures(embedder.run.folder, [pictures])
+        if embedder.run:
+            note_pictures(embedder.run.folder, [pictures])

@@ -71,7 +71,7 @@ moved = click.option(
     "--moved", metavar="NAME=PATH", multiple=True, help="Where an own domain of the run is now."
 )
 model = together(
-    run_argument,
+    click.argument("run", metavar="MODEL", type=click.Path()),
     click.option("--step", type=int, help="Which step's model; 0 is untrained. Default: the last."),
     plugins,
 )
@@ -124,7 +124,7 @@ experiment = together(
         "Repeat it in training order.",
     ),
     click.option("--unseen", multiple=True, metavar="DOMAIN", help="A domain that is only tested."),
-    click.option("--recipe", help="Default: the benchmark's, or cpu with --domain."),
+    click.option("--recipe", help="Default: the benchmark's, or compact with --domain."),
     click.option("--config", metavar="FILE", help="A TOML file. Flags win over it."),
     settings,
     click.option("--engine", help="For scoring and scatter's pass: torch or, on a CPU, onnx."),

@@ -12,6 +12,7 @@ from lreid_plugins.cli.output import show_result
 
 @click.command()
 @options.run_argument
+@options.settings
 @options.moved
 @options.execution
 def command(**arguments: Any) -> None:

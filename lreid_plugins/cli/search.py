@@ -43,14 +43,14 @@ def command(
     **arguments: Any,
 ) -> None:
     """Rank GALLERY, a folder, a track site or a file of `embed`, for the image or folder QUERY."""
+    from lreid_plugins.galleries.search import is_feature_file
     from lreid_plugins.inference.embedding import list_images
-    from lreid_plugins.inference.search import is_feature_file, list_gallery
     from lreid_plugins.store.outputs import MADE_BY, check_output, note_pictures
 
     if picture:
         if not gallery or is_feature_file(gallery):
             raise UserError("--picture needs a gallery of images, not stored vectors.")
-        inputs = [*list_images(query), gallery, *list_gallery(gallery)]
+        inputs = [*list_images(query), gallery, *list_images(gallery)]
         inputs += map(Path, arguments["plugins"])
         check_output(picture, inputs, overwrite=overwrite, mark=MADE_BY.encode())
     embedder = lp.Embedder(**arguments)
@@ -70,7 +70,8 @@ def command(
             click.echo(f"{rank:4}  {match.distance:.4f}  {match.path}{''.join(labels)}")
     if picture:
         _draw(found, picture, MADE_BY)
-        note_pictures(embedder.run.folder, [picture])
+        if embedder.run:
+            note_pictures(embedder.run.folder, [picture])
 
 
 def _known(match: Any) -> dict[str, Any]:

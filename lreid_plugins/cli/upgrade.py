@@ -44,7 +44,7 @@ def command(
         )
         click.echo(f"{output}: {count:,} features for the model of step {embedder.step}.")
     if onnx:
-        from lreid_plugins.inference.upgrading import export_maps
+        from lreid_plugins.galleries.upgrading import export_maps
         from lreid_plugins.store.outputs import MADE_BY, check_output
 
         check_output(

@@ -8,7 +8,6 @@ from pydantic import ConfigDict, Field, PydanticSchemaGenerationError, TypeAdapt
 
 from lreid_plugins._utils import refuse, unknown
 from lreid_plugins.config.layers import explain
-from lreid_plugins.config.terms import Terms
 
 
 def option(
@@ -34,15 +33,9 @@ def option(
             then refuses another.
         limits: any of `ge`, `gt`, `le` and `lt`.
     """
-    terms = Terms.of(default, affects_scores, absent)
-    metadata = {
-        "help": help,
-        "published": published,
-        "limits": limits,
-        "terms": terms,
-        "fixed": fixed,
-    }
-    return dataclasses.field(default=default, metadata=metadata)
+    notes = {"help": help, "published": published, "limits": limits, "fixed": fixed}
+    notes |= {"affects_scores": affects_scores, "absent": absent}
+    return dataclasses.field(default=default, metadata=notes)
 
 
 class Option(NamedTuple):
@@ -50,7 +43,9 @@ class Option(NamedTuple):
     default: Any
     help: str
     published: bool | None
-    terms: Terms
+    affects_scores: bool
+    absent: Any
+    """What a stored run without it had."""
     fixed: bool
 
 
@@ -64,19 +59,22 @@ def option_values(method: Any) -> dict[str, Any]:
 
 
 def describe_options(method: Any) -> list[Option]:
-    return [
-        Option(
-            field.name,
-            default := field.default_factory()
-            if callable(field.default_factory)
-            else field.default,
-            field.metadata.get("help", ""),
-            field.metadata.get("published"),
-            field.metadata.get("terms") or Terms.of(default),
-            field.metadata.get("fixed", False),
-        )
-        for field in _fields(method)
-    ]
+    return list(map(_described, _fields(method)))
+
+
+def _described(field: dataclasses.Field[Any]) -> Option:
+    notes = field.metadata
+    default = field.default_factory() if callable(field.default_factory) else field.default
+    absent = notes.get("absent", dataclasses.MISSING)
+    return Option(
+        name=field.name,
+        default=default,
+        help=notes.get("help", ""),
+        published=notes.get("published"),
+        affects_scores=notes.get("affects_scores", True),
+        absent=default if absent is dataclasses.MISSING else absent,
+        fixed=notes.get("fixed", False),
+    )
 
 
 def instantiate(method_class: Any, options: Mapping[str, Any]) -> Any:

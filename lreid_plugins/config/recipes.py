@@ -20,3 +20,4 @@ class Recipe:
 
 _TABLES = tomllib.loads((files(__package__) / "recipes.toml").read_text("utf-8"))
 RECIPES = {name: Recipe(name, t.pop("description"), flatten(t)) for name, t in _TABLES.items()}
+DEFAULT_RECIPE = "compact"

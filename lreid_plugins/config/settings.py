@@ -1,13 +1,10 @@
 """Every setting of a run."""
 
 import re
-from dataclasses import MISSING
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
-
-from lreid_plugins.config.terms import Terms
 
 T = TypeVar("T")
 LEVELS = ("scene", "person", "camera", "tracklet")
@@ -81,30 +78,12 @@ Epochs = Annotated[tuple[Count, ...], BeforeValidator(_listed)]
 Ramp = Annotated[tuple[Fraction, Fraction], BeforeValidator(_listed), AfterValidator(_in_order)]
 
 
-def _setting(
-    default: Any,
-    description: str,
-    *,
-    affects_scores: bool = True,
-    absent: Any = MISSING,
-    fingerprint: Literal["always", "never", "if changed"] = "if changed",
-    **limits: Any,
-) -> Any:
-    """`absent` is what a file without it means.
-
-    `fingerprint` says when one under `model` is part of `Embedder.fingerprint`.
-    """
-    notes: Any = dict(Terms.of(default, affects_scores, absent), fingerprint=fingerprint)
-    return Field(default, description=description, json_schema_extra=notes, **limits)
-
-
-def _added(default: Any, description: str, **more: Any) -> Any:
-    """One that came after format 1, and whose default is how earlier releases behaved."""
-    return _setting(default, description, absent=default, **more)
+def _setting(default: Any, description: str, *, affects_scores: bool = True, **limits: Any) -> Any:
+    notes = {"affects_scores": affects_scores}
+    return Field(default, description=description, json_schema_extra=dict(notes), **limits)
 
 
 _no_effect = partial(_setting, affects_scores=False)
-_fingerprinted = partial(_setting, fingerprint="always")
 
 
 class Section(BaseModel):
@@ -122,19 +101,19 @@ class DataSettings(Section):
     validation_identities: int = _setting(
         0, "hold each domain's last N training identities out as a validation stream", ge=0
     )
-    validation_cameras: Choice[Literal["mixed", "apart"]] = _added(
+    validation_cameras: Choice[Literal["mixed", "apart"]] = _setting(
         "mixed", "apart: where there are two cameras, one gives all the validation queries"
     )
     split_seed: int = _setting(0, "seed of the splits; the run's seed does not change them")
     split_files: dict[str, str] = _no_effect({}, "data set name -> an existing splits.json to use")
-    layout: Maybe[Levels | dict[str, Levels]] = _added(
+    layout: Maybe[Levels | dict[str, Levels]] = _setting(
         None, "own folders' levels, such as camera/person; data.layout.NAME is for one domain"
     )
-    camera_rule: bool = _added(True, "false: in own data, a match from the query's camera counts")
+    camera_rule: bool = _setting(True, "false: in own data, a match from the query's camera counts")
     splits_number_anew: bool = _no_effect(
         False, "true: in own data, one name in train and in test is two people"
     )
-    protocol: Choice[Literal["auto", "image", "tracklet"]] = _added(
+    protocol: Choice[Literal["auto", "image", "tracklet"]] = _setting(
         "auto", "score images, or tracklets by their mean feature; auto: tracklets in video sets"
     )
     test_fraction: float = _setting(
@@ -152,52 +131,35 @@ class DataSettings(Section):
 
 
 class ModelSettings(Section):
-    backbone: str = _fingerprinted("resnet18", "see `lreid-bench list backbones`, or timm/NAME")
+    backbone: str = _setting("resnet18", "see `lreid-bench list backbones`, or timm/NAME")
     # Runs are compared by a digest of the weights themselves, as they are by one of their data.
-    weights: str = _no_effect(
-        "imagenet", "a hub id, a file, a run, imagenet or none", fingerprint="never"
-    )
-    last_stride: Annotated[int, Field(ge=1, le=2)] = _fingerprinted(
-        2, "stride of a ResNet's last stage"
-    )
-    stem_relu: bool = _fingerprinted(True, "keep the ReLU after a ResNet's first BatchNorm")
+    weights: str = _no_effect("imagenet", "a hub id, a file, a run, imagenet or none")
+    last_stride: Annotated[int, Field(ge=1, le=2)] = _setting(2, "stride of a ResNet's last stage")
+    stem_relu: bool = _setting(True, "keep the ReLU after a ResNet's first BatchNorm")
     stem_pool: Choice[Literal["padded", "ceil"]] = _setting(
         "padded", "a ResNet's max-pool: with padding 1, or with none and rounding up"
     )
-    unit_filters: bool = _added(
+    unit_filters: bool = _setting(
         False,
         "scale a ResNet's starting filters to a mean length of 1, which SGD may need",
-        fingerprint="never",
     )
-    drop_path: float = _added(
-        0.0, "stochastic depth of a timm backbone", fingerprint="never", ge=0, lt=1
-    )
-    pooling: Choice[Literal["average", "gem", "token"]] = _fingerprinted(
+    drop_path: float = _setting(0.0, "stochastic depth of a timm backbone", ge=0, lt=1)
+    pooling: Choice[Literal["average", "gem", "token"]] = _setting(
         "average", "gem has a fixed p of 3; token is a ViT's class token"
     )
-    test_feature: Choice[Literal["embedding", "pooled"]] = _added(
+    test_feature: Choice[Literal["embedding", "pooled"]] = _setting(
         "embedding", "what is scored: the newest BN neck's output, or its input"
     )
-    heads: Choice[Literal["per-domain", "growing"]] = _fingerprinted(
+    heads: Choice[Literal["per-domain", "growing"]] = _setting(
         "per-domain", "a BN neck and classifier for each domain, or one that grows"
     )
-
-    def fingerprinted(self) -> dict[str, Any]:
-        """Those that decide what a set of weights computes."""
-        notes = {name: declared()[f"model.{name}"].json_schema_extra or {} for name, _ in self}
-        return {
-            name: value
-            for name, value in self
-            if (when := notes[name].get("fingerprint", "never")) != "never"
-            and (when == "always" or value != notes[name]["absent"])
-        }
 
 
 class AugmentSettings(Section):
     flip: Fraction = _setting(0.5, "chance of a horizontal flip")
     pad: int = _setting(5, "black border, in pixels, before the random crop", ge=0, le=256)
     erase: Fraction = _setting(0.0, "chance of random erasing")
-    colour: Annotated[float, BeforeValidator(_switch)] = _added(
+    colour: Annotated[float, BeforeValidator(_switch)] = _setting(
         0.0, "strength of random exposure, tint, gamma and saturation; 1 is usual", ge=0, le=4
     )
 
@@ -219,15 +181,15 @@ class TrainSettings(Section):
     first_steps_per_epoch: Maybe[Count] = _setting(
         None, "on the first domain, if they differ; setting train.steps_per_epoch clears it"
     )
-    identities_per_batch: int = _setting(8, "P of a P×K batch", ge=2)
+    identities_per_batch: int = _setting(8, "P of a P×K batch, or all people if fewer", ge=2)
     images_per_identity: Count = _setting(4, "K of a P×K batch")
     sampler: Choice[Literal["identity", "cameras"]] = _setting(
         "identity", "a person's K images: any, or one and then K−1 from other cameras"
     )
-    even_repeats: bool = _added(
+    even_repeats: bool = _setting(
         False, "a person with fewer than K images gives each of them before any comes twice"
     )
-    mix_domains: bool = _added(
+    mix_domains: bool = _setting(
         True, "false: where several domains train at once, each batch is of one of them"
     )
     new_rows: Choice[Literal["random", "centres"]] = _setting(
@@ -238,7 +200,7 @@ class TrainSettings(Section):
     weight_decay: float = _setting(
         0.0, "on every trained parameter: an L2 term or, with adamw, decoupled", ge=0
     )
-    clip: Maybe[Positive] = _added(None, "largest length of the whole gradient")
+    clip: Maybe[Positive] = _setting(None, "largest length of the whole gradient")
     schedule: Choice[Literal["one-cycle", "step", "cosine"]] = _setting(
         "one-cycle", "learning-rate schedule"
     )
@@ -267,9 +229,9 @@ class TrainSettings(Section):
     precision: Choice[Literal["auto", "fp32", "bf16"]] = _setting(
         "auto", "of the backbone in training; auto: bf16 on a GPU that has it, else fp32"
     )
-    winograd: bool = _setting(True, "faster 3×3 convolutions on a CPU, in embedding too")
-    compile: bool = _setting(False, "train the backbone through torch.compile")
-    deterministic: bool = _setting(False, "on a GPU, use only algorithms whose results repeat")
+    winograd: bool = _no_effect(True, "faster 3×3 convolutions on a CPU, in embedding too")
+    compile: bool = _no_effect(False, "train the backbone through torch.compile")
+    deterministic: bool = _no_effect(False, "on a GPU, use only algorithms whose results repeat")
     checkpoint_seconds: Maybe[Annotated[float, Field(ge=0)]] = _no_effect(
         None, "least time between checkpoints within a step; none: 30 times what writing one takes"
     )
@@ -296,8 +258,8 @@ class TrainSettings(Section):
 
 class EvalSettings(Section):
     distance: Choice[Literal["cosine", "euclidean"]] = _setting("cosine", "between test features")
-    batch_size: Count = _setting(64, "images embedded at once")
-    engine: Choice[Literal["torch", "onnx"]] = _added(
+    batch_size: Count = _no_effect(64, "images embedded at once")
+    engine: Choice[Literal["torch", "onnx"]] = _no_effect(
         "torch", "onnx: on a CPU, ONNX Runtime does the passes that need no gradient"
     )
 
@@ -314,10 +276,24 @@ class Settings(Section):
         sections = self.model_dump(mode="json").items()
         return {f"{section}.{k}": v for section, values in sections for k, v in values.items()}
 
+    def switches(self) -> dict[str, Any]:
+        return {name: value for name, value in self.dotted().items() if name in SWITCHES}
+
 
 SECTIONS = tuple(Settings.model_fields)
+SWITCHES = (
+    "train.compile",
+    "train.winograd",
+    "train.deterministic",
+    "train.checkpoint_seconds",
+    "eval.engine",
+    "eval.batch_size",
+    "data.cache_mb",
+)
+"""They change only speed, memory and rounding, and so may change whenever a run goes on."""
 
 
+@cache
 def declared() -> dict[str, Any]:
     """Each setting's pydantic field, by its dotted name."""
     return {
@@ -327,8 +303,5 @@ def declared() -> dict[str, Any]:
     }
 
 
-def setting_terms() -> dict[str, Terms]:
-    return {
-        name: Terms(**field.json_schema_extra or dict(Terms.of(field.default)))
-        for name, field in declared().items()
-    }
+def affects_scores(name: str) -> bool:
+    return (declared()[name].json_schema_extra or {}).get("affects_scores", True)

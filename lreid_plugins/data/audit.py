@@ -13,7 +13,7 @@ from lreid_plugins._utils.threads import in_threads
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.images import read_image
-from lreid_plugins.data.loading.sampler import check_batch_fits
+from lreid_plugins.data.loading.sampler import check_has_negatives
 from lreid_plugins.data.readers.standard.published import published_counts
 from lreid_plugins.data.record import Record
 from lreid_plugins.data.verify import (
@@ -54,7 +54,7 @@ def audit(domain: Domain, settings: Settings, dataset: str | None) -> Audit:
         counts["validation"] = replace(domain, train=domain.validation.test).counts()["train"]
     warnings = [*domain.unlike_published]
     try:
-        check_batch_fits(domain.name, counts["train"]["identities"], settings.train)
+        check_has_negatives(domain.name, counts["train"]["identities"])
     except UserError as error:
         warnings.append(str(error))
     if domain.is_track_site:

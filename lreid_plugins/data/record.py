@@ -22,6 +22,11 @@ class Record(NamedTuple):
             return "camera", self.camera
         return ("image", self.path) if self.tracklet is None else ("tracklet", self.tracklet)
 
+    @property
+    def labels(self) -> tuple[str, str | None, str | None]:
+        """All but the path. The images of one tracklet share them."""
+        return self.identity, self.camera, self.tracklet
+
     def is_dropped_for(self, query: "Record", cross_camera: bool = False) -> bool:
         """The camera rule: this gallery image is left out of that query's ranking."""
         return self.view == query.view and (cross_camera or self.identity == query.identity)

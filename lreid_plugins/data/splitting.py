@@ -78,7 +78,7 @@ def thin_tracklets(records: Sequence[Record], frames: int | None) -> Sequence[Re
     tracklets = defaultdict(list)
     for record in records:
         if record.tracklet is not None:
-            tracklets[record[1:]].append(record)
+            tracklets[record.labels].append(record)
     kept: set[Record] = set()
     for members in tracklets.values():
         members.sort(key=lambda record: natural_key(record.path))

@@ -64,7 +64,7 @@ class CheckedDomain:
     def fingerprint(self) -> str:
         """Of the images, labels and split. Moving or renaming a folder does not change it."""
         parts = self.domain.parts().values()
-        images = [[(self.contents[r.path], *r[1:]) for r in records] for records in parts]
+        images = [[(self.contents[r.path], *r.labels) for r in records] for records in parts]
         rules = {"cross camera": self.domain.cross_camera, "by tracklet": self.domain.by_tracklet}
         tracks = [dict(self.domain.tracks)] if self.domain.tracks is not None else []
         return digest(images, *filter(rules.get, rules), *tracks)

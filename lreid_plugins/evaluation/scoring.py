@@ -56,7 +56,7 @@ def numbered(values: Iterable[Hashable]) -> NDArray[np.int64]:
 def scored_items(domain: Domain, records: Sequence[Record]) -> NDArray[np.int64]:
     """For each record, the number of what is scored: its tracklet, or the image itself."""
     return numbered(
-        r[1:] if domain.by_tracklet and r.tracklet else n for n, r in enumerate(records)
+        r.labels if domain.by_tracklet and r.tracklet else n for n, r in enumerate(records)
     )
 
 

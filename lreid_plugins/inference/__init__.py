@@ -1,1 +1,1 @@
-"""Using a run's models: embedding, search, scoring, thresholds and export."""
+"""Using a model: embedding, thresholds and export."""

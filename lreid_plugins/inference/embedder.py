@@ -1,53 +1,51 @@
-"""One step's model, with the run's own preprocessing."""
+"""From images to a model's features."""
 
-import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
-from lreid_plugins._utils import PathLike, UserError, digest, expanded
+from lreid_plugins._utils import PathLike, UserError, digest, expanded, shuffled, unknown
+from lreid_plugins._utils.files import cache_folder
 from lreid_plugins._utils.hashing import content_digest
 from lreid_plugins._utils.threads import in_threads
-from lreid_plugins.config.settings import Settings
+from lreid_plugins.compute.devices import resolve_device
+from lreid_plugins.compute.onnx_engine import Engines
+from lreid_plugins.compute.passes import Compute
+from lreid_plugins.compute.ranks import ALONE
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.data.loading.images import open_image, read_image, to_rgb, to_tensor
 from lreid_plugins.data.readers.in_memory import as_image
+from lreid_plugins.data.readers.listing import walk_images
 from lreid_plugins.data.record import Record
 from lreid_plugins.data.seen import Seen
-from lreid_plugins.inference.engines import calibration_images, check_engine, kept_engine
-from lreid_plugins.inference.nearest import pairwise_distances
-from lreid_plugins.models.factory import weights_digest
-from lreid_plugins.models.onnx_engine import Engines
-from lreid_plugins.models.parts import TwoParts
-from lreid_plugins.plugins.registry import PluginLike
-from lreid_plugins.runs.plan import registry_for
-from lreid_plugins.runs.stored import StoredRun
-from lreid_plugins.runs.upgrades import lasting
-from lreid_plugins.store.result import last_good_step
-from lreid_plugins.training.devices import resolve_device
-
-log = logging.getLogger(__name__)
+from lreid_plugins.evaluation.distances import pairwise_distances
+from lreid_plugins.inference.sources import load
+from lreid_plugins.plugins.registry import PluginLike, Registry
+from lreid_plugins.store.run import StoredRun
 
 T = TypeVar("T")
 Channels = Literal["rgb", "bgr"]
+ENGINES = ("torch", "onnx", "onnx-int8")
+CALIBRATION_IMAGES = 128
 
 
 class Embedder:
     """From images of people to the features that a run scores.
 
     Args:
-        run: its folder.
-        step: which step's model; 0 is untrained. Default: the last that was scored.
+        run: a run's folder, a folder of `export --model`, or the hub id of one.
+        step: which of a run's models; 0 is untrained. Default: the last that was scored.
         device: auto, cpu, cuda or cuda:N.
-        plugins: the plugin files or classes that the run's network needs.
+        plugins: the plugin files or classes that the network needs.
         engine: torch or, for ONNX Runtime on a CPU, onnx or onnx-int8. Default: the run's.
         calibration: for onnx-int8, a folder of crops like those that it is going to see.
     """
@@ -62,46 +60,36 @@ class Embedder:
         engine: str | None = None,
         calibration: PathLike | None = None,
     ) -> None:
-        check_engine(engine, device, calibration)
-        self.run = StoredRun(run, registry_for(plugins, []))
-        self.run.folder.tidy()
-        steps = self.run.folder.saved_steps()
-        self.step = last_good_step(self.run.folder) if step is None else step
-        if step is None and self.step < max(steps, default=0):
-            log.warning("Step %d was never scored. Using step %d.", max(steps), self.step)
-        if self.step not in steps:
-            known = f"Its steps are {min(steps)} to {max(steps)}." if steps else "It has none yet."
-            raise UserError(f"{run} has no model for step {self.step}. {known}")
+        _check_engine(engine, device, calibration)
+        self.source, self.registry = run, Registry(plugins)
         self.device = resolve_device("cpu" if engine in ("onnx", "onnx-int8") else device)
-        self.trainer = self.run.trainer_at(self.step, self.device)
-        self.module = self.trainer.reid.embedder().eval()
-        """From normalised images to features."""
-        settings = self.run.settings
-        self.image_size: tuple[int, int] = settings.data.image_size
-        self.distance: str = settings.eval.distance
-        self.fingerprint = fingerprint_of(weights_digest(self.module), settings)
+        self.module, self.step, self.run, self.sites = load(run, step, self.registry, self.device)
+        """`module` leads from normalised images to features. A model's folder has no `run`."""
+        self.settings = self.module.settings
+        self.image_size: tuple[int, int] = self.settings.data.image_size
+        self.distance: str = self.settings.eval.distance
+        self.fingerprint = self.module.fingerprint
         """Features can be compared only if they have the same one."""
-        on_onnx = (engine or settings.eval.engine) != "torch" and self.device.type == "cpu"
-        self.trainer.reid.compute.engines = self._engines(calibration) if on_onnx else None
+        on_onnx = (engine or self.settings.eval.engine) != "torch" and self.device.type == "cpu"
+        engines = self._engines(calibration) if on_onnx else None
+        self._compute = Compute(self.settings.train, self.device, ALONE, engines)
 
     def _engines(self, calibration: PathLike | None) -> Engines:
-        crops = calibration_images(calibration, self.image_size) if calibration else None
+        crops = _calibration_images(expanded(calibration), self.image_size) if calibration else None
         if crops is not None:
             self.fingerprint = digest(self.fingerprint, content_digest(crops.numpy().tobytes()))
-        network, file = lasting(self.module), self.run.folder.engine(self.fingerprint)
-        return Engines({network: kept_engine(network, self.image_size, crops, file)})
+        home = self.run.folder.searches if self.run else cache_folder() / "engines"
+        return Engines(home / digest(self.fingerprint), None if crops is None else normalise(crops))
+
+    def own_run(self, purpose: str) -> StoredRun:
+        if self.run is None:
+            raise UserError(f"{self.source} is a model alone. For {purpose}, give its run.")
+        return self.run
 
     @cached_property
     def seen(self) -> Seen:
-        """The people that this model was trained on."""
-        return self.run.seen_by(self.step)
-
-    def at(self, step: int) -> "Embedder":
-        """Of another step of the same run."""
-        plugins: list[Any] = [*self.run.registry.plugin_files, *self.run.registry.classes]
-        return Embedder(
-            self.run.folder.path, step, device=str(self.device), plugins=plugins, engine="torch"
-        )
+        """The people that this model was trained on. A model's folder does not know them."""
+        return self.run.seen_by(self.step) if self.run else Seen(unknown=list(self.sites))
 
     def embed(self, images: Any, *, channels: Channels | None = None) -> Tensor:
         """A row of features for each image.
@@ -130,33 +118,25 @@ class Embedder:
     def _embed_each(self, read: Callable[[T], Image.Image], items: Sequence[T]) -> Tensor:
         if not items:
             raise UserError("There are no images to embed.")
-        size = self.run.settings.eval.batch_size
+        size = self.settings.eval.batch_size
         resized = in_threads(lambda item: to_tensor(read(item), self.image_size), items, size)
-        return torch.cat(list(self.embed_resized(resized)))
+        return torch.cat([self.features_of(rows) for rows in self.describe(resized)])
 
-    @torch.no_grad()
-    def embed_resized(
-        self, images: Iterator[Tensor], descriptors: list[Tensor] | None = None
+    def describe(
+        self, images: Iterator[Tensor], module: nn.Module | None = None
     ) -> Iterator[Tensor]:
-        """From uint8 images of the network's size to features, a batch at a time.
-
-        If the feature has two parts, the first one's outputs are added to `descriptors`.
-        """
-        while batch := list(islice(images, self.run.settings.eval.batch_size)):
+        """From uint8 images of the network's size to descriptors, or to what `module` gives."""
+        while batch := list(islice(images, self.settings.eval.batch_size)):
             pixels = torch.stack([image.permute(1, 2, 0) for image in batch]).permute(0, 3, 1, 2)
             inputs = normalise(pixels.to(self.device))
-            rows = self.trainer.reid.compute.embed(lasting(self.module), inputs)
-            if isinstance(self.module, TwoParts):
-                if descriptors is not None:
-                    descriptors.append(rows.half().cpu())
-                rows = self.module[1](rows)
-            if not (features := rows.flatten(1).cpu()).isfinite().all():
-                raise UserError(f"The model of step {self.step} has diverged. Use an earlier step.")
-            yield features
+            yield self._compute.embed(self.module.descriptor if module is None else module, inputs)
 
-
-def fingerprint_of(weights: str | None, settings: Settings) -> str:
-    return digest(weights, settings.data.image_size, settings.model.fingerprinted())
+    @torch.no_grad()
+    def features_of(self, descriptors: Tensor) -> Tensor:
+        features = self.module.features_of(descriptors.to(self.device)).cpu()
+        if not features.isfinite().all():
+            raise UserError(f"The model of step {self.step} has diverged. Use an earlier step.")
+        return features
 
 
 ModelLike = Embedder | PathLike
@@ -164,6 +144,24 @@ ModelLike = Embedder | PathLike
 
 def as_embedder(model: ModelLike) -> Embedder:
     return model if isinstance(model, Embedder) else Embedder(model)
+
+
+def _check_engine(engine: str | None, device: str | None, calibration: PathLike | None) -> None:
+    if engine is not None and engine not in ENGINES:
+        raise unknown("engine", engine, ENGINES)
+    if engine not in (None, "torch") and str(device) not in ("None", "auto", "cpu"):
+        raise UserError(
+            f"The engine {engine} runs on the CPU. Leave out the device, or the engine."
+        )
+    if (engine == "onnx-int8") != bool(calibration):
+        raise UserError("The engine onnx-int8 and --calibration, a folder of crops, go together.")
+
+
+def _calibration_images(folder: Path, size: tuple[int, int]) -> Tensor:
+    chosen = shuffled(walk_images(folder), "calibration")[:CALIBRATION_IMAGES]
+    if not chosen:
+        raise UserError(f"{folder} holds no images to calibrate on. Give a folder of crops.")
+    return torch.stack([to_tensor(open_image(folder / name), size) for name in chosen])
 
 
 def _as_rows(features: Any) -> Tensor:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,13 +15,18 @@ from lreid_plugins._utils.progress import with_progress
 from lreid_plugins._utils.threads import in_threads
 from lreid_plugins.data.loading.images import open_image, to_tensor
 from lreid_plugins.data.readers.listing import walk_images
+from lreid_plugins.data.readers.manifest import site_manifest
+from lreid_plugins.data.readers.manifest_rows import Row, read_rows
 from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
-from lreid_plugins.store.feature_files import write_feature_file
 from lreid_plugins.store.outputs import check_output
+from lreid_plugins.store.table import FeatureTable
 
 log = logging.getLogger(__name__)
 
 Paths = PathLike | Sequence[PathLike]
+Listed = Mapping[Path, Row | None]
+"""Images, each with its row if a manifest lists it."""
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 class Embedded(NamedTuple):
@@ -36,43 +41,64 @@ def embed(
     """The features of image files. One that cannot be read is named in the log, and skipped.
 
     Args:
-        model: a run's folder, or an `Embedder` for another step or device.
-        paths: images, or folders that hold them at any depth.
-        output: an .npz file to write `features` and `paths` into.
+        model: a run, a model's folder, a hub id, or an `Embedder` for another step or device.
+        paths: images, folders that hold them at any depth, track sites or manifests.
+        output: an .npz file to write `features`, `paths` and any labels into.
         overwrite: replace that file if it exists. Its images may be gone by now.
     """
-    images = list_images(paths)
+    listed = list_images(paths)
     if output:
-        check_output(expanded(output), images, overwrite=overwrite)
+        check_output(expanded(output), [*listed, *_each(paths)], overwrite=overwrite)
     embedder = as_embedder(model)
     descriptors: list[Tensor] = []
-    found = embed_readable(embedder, images, descriptors if output else None)
+    keeps_descriptors = bool(output) and embedder.module.metric is not None
+    found = embed_readable(embedder, list(listed), descriptors if keeps_descriptors else None)
     if not found.paths:
         raise UserError("None of the images can be read.")
     if output:
-        arrays = {"features": found.features.numpy(), "paths": np.array([*map(str, found.paths)])}
-        arrays |= {"descriptors": torch.cat(descriptors).numpy()} if descriptors else {}
-        write_feature_file(expanded(output), arrays, embedder.fingerprint)
+        lasting = torch.cat(descriptors).numpy() if descriptors else None
+        labels = labels_of(found.paths, listed)
+        table = FeatureTable(found.features.numpy(), lasting, labels, embedder.fingerprint)
+        table.write(expanded(output))
     return found
 
 
-def list_images(paths: Paths) -> list[Path]:
-    def within(path: Path) -> list[Path]:
-        if path.is_file():
-            return [path]
-        if not path.is_dir():
-            raise UserError(f"There is no image or folder {path}. Check the path.")
-        if images := [path / relative for relative in walk_images(path)]:
-            return images
-        raise UserError(f"{path} holds no JPEG, PNG or other readable images.")
+def _each(paths: Paths) -> list[Path]:
+    return list(map(expanded, [paths] if isinstance(paths, str | os.PathLike) else paths))
 
-    given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return list(dict.fromkeys(image for path in given for image in within(expanded(path))))
+
+def list_images(paths: Paths) -> Listed:
+    listed: dict[Path, Row | None] = {}
+    for path in _each(paths):
+        is_manifest = path.is_file() and path.suffix.lower() in MANIFEST_SUFFIXES
+        if manifest := path if is_manifest else site_manifest(path):
+            rows = read_rows(manifest)
+            listed |= {manifest.parent / row.path.replace("\\", "/"): row for row in rows}
+        elif path.is_file():
+            listed.setdefault(path)
+        elif not path.is_dir():
+            raise UserError(f"There is no image or folder {path}. Check the path.")
+        elif not (images := [path / relative for relative in walk_images(path)]):
+            raise UserError(f"{path} holds no JPEG, PNG or other readable images.")
+        else:
+            listed |= {image: listed.get(image) for image in images}
+    return listed
+
+
+def labels_of(paths: Sequence[Path], listed: Listed) -> dict[str, np.ndarray]:
+    """A table's labels. One that no image has is left out."""
+    labels = {"paths": np.array([str(path) for path in paths])}
+    for name in ("person", "camera", "recording", "tracklet"):
+        values = [getattr(listed[path], name, "") for path in paths]
+        if any(values):
+            labels[f"{name}s"] = np.array(values)
+    return labels
 
 
 def embed_readable(
     embedder: Embedder, paths: Sequence[Path], descriptors: list[Tensor] | None = None
 ) -> Embedded:
+    """Each batch's descriptors are added to `descriptors`, in half precision."""
     read: list[Path] = []
     skipped: list[Path] = []
 
@@ -84,11 +110,17 @@ def embed_readable(
             return None
 
     def readable() -> Iterator[Tensor]:
-        decoded = in_threads(pixels, paths, embedder.run.settings.eval.batch_size)
+        decoded = in_threads(pixels, paths, embedder.settings.eval.batch_size)
         for path, image in with_progress(zip(paths, decoded, strict=True), "embedding", len(paths)):
-            (skipped if image is None else read).append(path)
-            if image is not None:
+            if image is None:
+                skipped.append(path)
+            else:
+                read.append(path)
                 yield image
 
-    batches = list(embedder.embed_resized(readable(), descriptors))
+    batches = []
+    for rows in embedder.describe(readable()):
+        batches.append(embedder.features_of(rows))
+        if descriptors is not None:
+            descriptors.append(rows.half().cpu())
     return Embedded(torch.cat(batches) if batches else torch.empty(0), read, skipped)

@@ -9,14 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from lreid_plugins._utils import PathLike, TrainingError, UserError, expanded, unknown, write_bytes
+from lreid_plugins.compute.onnx_engine import runtime, traced
+from lreid_plugins.inference.card import model_card
 from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
 from lreid_plugins.inference.onnx_graph import FEEDS, Fed
 from lreid_plugins.inference.onnx_shapes import drop_shape_arithmetic
 from lreid_plugins.inference.torchreid_export import export_backbone
-from lreid_plugins.models.onnx_engine import runtime, traced
-from lreid_plugins.models.parts import TwoParts
+from lreid_plugins.store.model_folder import CARD, describe_step, write_model
 from lreid_plugins.store.outputs import MADE_BY, check_output
 from lreid_plugins.store.records import ONNX_FORMAT
+from lreid_plugins.store.staging import check_free, staged
 
 CHECKED_BATCH_SIZES = (1, 3)
 TOLERANCE = 1e-3
@@ -27,6 +29,7 @@ RESIZING_TOLERANCE = 2e-2
 def export(
     model: ModelLike,
     *,
+    folder: PathLike | None = None,
     onnx: PathLike | None = None,
     consumer: str | None = None,
     descriptors: bool = False,
@@ -36,7 +39,8 @@ def export(
     """Write a model's files. Returns the largest relative gap of ONNX Runtime to PyTorch.
 
     Args:
-        model: a run's folder, or an `Embedder` for another step.
+        model: a run, a model's folder, a hub id, or an `Embedder` for another step.
+        folder: a new folder for a run's model and its card, which any command can then use.
         onnx: the file for the whole test-time model. It is written only if that gap is small.
         consumer: who will feed the graph: ultralytics, boxmot, opencv, or torch for images that
             are already resized and normalised.
@@ -44,8 +48,8 @@ def export(
         torchreid: the file for the backbone, as torchreid loads it.
         overwrite: replace files that exist. An earlier graph is replaced in any case.
     """
-    if not (onnx or torchreid) or ((consumer or descriptors) and not onnx):
-        raise UserError("Say what to write: --onnx FILE, --torchreid FILE, or both.")
+    if not (folder or onnx or torchreid) or ((consumer or descriptors) and not onnx):
+        raise UserError("Say what to write: --model DIR, --onnx FILE or --torchreid FILE.")
     if onnx and consumer is None:
         raise UserError(
             "Each program prepares crops in its own way, and gets wrong features from another's "
@@ -56,20 +60,32 @@ def export(
     if onnx and torchreid and expanded(onnx).resolve() == expanded(torchreid).resolve():
         raise UserError(f"--onnx and --torchreid both name {onnx}. Give each its own file.")
     embedder = as_embedder(model)
-    inputs = [expanded(embedder.run.settings.model.weights), *embedder.run.registry.plugin_files]
+    inputs = [expanded(embedder.settings.model.weights), *embedder.registry.plugin_files]
+    if folder:
+        check_free(expanded(folder))
     if onnx:
         check_output(expanded(onnx), inputs, overwrite=overwrite, mark=MADE_BY.encode())
         _check_descriptors(embedder, consumer, descriptors)
     if torchreid:
         check_output(expanded(torchreid), inputs, overwrite=overwrite)
         export_backbone(embedder, expanded(torchreid))
+    if folder:
+        export_model(embedder, expanded(folder))
     return (
         export_onnx(embedder, expanded(onnx), consumer, descriptors) if onnx and consumer else None
     )
 
 
+def export_model(embedder: Embedder, folder: Path) -> None:
+    run = embedder.own_run("export --model")
+    config = describe_step(run, embedder.step, embedder.module)
+    with staged(folder) as stage:
+        write_model(stage, config, embedder.module, run.folder.model(embedder.step))
+        write_bytes(stage / CARD, model_card(config, run).encode())
+
+
 def _check_descriptors(embedder: Embedder, consumer: str | None, descriptors: bool) -> None:
-    if descriptors and not isinstance(embedder.module, TwoParts):
+    if descriptors and embedder.module.metric is None:
         raise UserError("This model has no descriptors, and its features upgrade as they are.")
     if descriptors and consumer == "ultralytics":
         raise UserError("Ultralytics takes a graph with one output. Leave out --descriptors.")

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lreid_plugins.data.loading.augment import MEAN, STD, normalise
 from lreid_plugins.inference.resampling import as_bicubic
-from lreid_plugins.models.parts import TwoParts
+from lreid_plugins.models.encoder import Encoder
 
 
 class Feed(NamedTuple):
@@ -53,7 +53,7 @@ FEEDS = {
 
 class Fed(nn.Module):
     def __init__(
-        self, module: nn.Module, feed: Feed, size: tuple[int, int], descriptors: bool
+        self, module: Encoder, feed: Feed, size: tuple[int, int], descriptors: bool
     ) -> None:
         super().__init__()
         self.module, self.feed, self.size, self.descriptors = module, feed, size, descriptors
@@ -66,7 +66,6 @@ class Fed(nn.Module):
         elif self.feed.enlarge > 1:
             images = as_bicubic(images, self.size)
             images = images if self.feed.normalises else normalise(255 * images)
-        if self.descriptors and isinstance(self.module, TwoParts):
-            descriptors = self.module[0](images)
-            return self.module[1](descriptors).flatten(1), descriptors
-        return self.module(images).flatten(1)
+        descriptors = self.module.descriptor(images)
+        features = self.module.features_of(descriptors)
+        return (features, descriptors) if self.descriptors else features

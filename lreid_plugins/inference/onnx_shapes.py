@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lreid_plugins._utils import UserError
-from lreid_plugins.models.onnx_engine import runtime
+from lreid_plugins.compute.onnx_engine import runtime
 
 Shapes = dict[str, NDArray[np.int64]]
 

@@ -2,8 +2,8 @@
 
 from lreid_plugins._utils import PathLike, shuffled
 from lreid_plugins.data.loading.images import Tile, read_image
-from lreid_plugins.inference.assessment import find_domain
 from lreid_plugins.inference.embedder import Embedder
+from lreid_plugins.inference.test_sets import find_domain
 
 QUERIES, RANKS = 5, 10
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from scipy.stats import hypergeom
 
 from lreid_plugins._utils import PathLike, UserError
+from lreid_plugins.evaluation.distances import pairwise_distances
 from lreid_plugins.evaluation.retrieval import as_features, label_codes
-from lreid_plugins.inference.assessment import find_domain
 from lreid_plugins.inference.embedder import ModelLike, as_embedder
-from lreid_plugins.inference.nearest import pairwise_distances
+from lreid_plugins.inference.test_sets import find_domain
 
 MAX_IMAGES = 6000
 

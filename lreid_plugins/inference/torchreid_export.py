@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from lreid_plugins._utils import UserError, torchreid_parts
 from lreid_plugins._utils.files import atomic
 from lreid_plugins.inference.embedder import Embedder
-from lreid_plugins.models.backbones import FeatureMaps
 from lreid_plugins.models.network import Embedding
+from lreid_plugins.models.torchreid_backbones import FeatureMaps
 
 LEAST_COSINE = 0.9999
 
@@ -18,7 +18,7 @@ LEAST_COSINE = 0.9999
 @torch.no_grad()
 def export_backbone(embedder: Embedder, path: Path) -> None:
     """For torchreid.utils.load_pretrained_weights."""
-    model, name = embedder.trainer.model, embedder.run.settings.model.backbone
+    model, name = embedder.module.network, embedder.settings.model.backbone
     if not isinstance(model.backbone, FeatureMaps):
         raise UserError(f"torchreid has no model {name}. Export with --onnx instead.")
     stock = torchreid_parts.build_model(name).eval()
@@ -29,7 +29,7 @@ def export_backbone(embedder: Embedder, path: Path) -> None:
     images = torch.randn(2, 3, *embedder.image_size, generator=torch.Generator().manual_seed(0))
     on_device = images.to(embedder.device)
     # torchreid's networks have no neck, so the plain feature is the one from before it.
-    is_plain = type(embedder.module) is Embedding
+    is_plain = type(embedder.module.descriptor) is Embedding
     ours = (model.outputs(on_device).pooled if is_plain else embedder.module(on_device)).cpu()
     theirs = stock(images)
     fits = ours.shape[1] == model.width <= theirs.shape[1]

@@ -7,10 +7,10 @@ import numpy as np
 
 from lreid_plugins._utils import PathLike, UserError, shuffled
 from lreid_plugins.data.domain import Domain
+from lreid_plugins.evaluation.distances import pairwise_distances
 from lreid_plugins.evaluation.scoring import numbered
-from lreid_plugins.inference.assessment import find_domain
 from lreid_plugins.inference.embedder import Embedder
-from lreid_plugins.inference.nearest import pairwise_distances
+from lreid_plugins.inference.test_sets import find_domain
 
 STRANGERS_PASSING = 0.01
 MAX_IMAGES = 1000
@@ -64,8 +64,7 @@ def domain_to_measure_on(
     """The one that is named, or else the newest site whose test images are at hand."""
     if source:
         return find_domain(embedder, source, data_root)
-    record = embedder.run.record
-    for name in reversed(record.matrix({}).learned_by(embedder.step)):
+    for name in reversed(embedder.sites if embedder.run else []):
         try:
             return find_domain(embedder, name, data_root)
         except UserError:

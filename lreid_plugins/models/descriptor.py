@@ -60,4 +60,4 @@ class StageDescriptor(nn.Module):
             self.register_buffer("mark", torch.tensor(focus))
 
     def forward(self, images: Tensor) -> Tensor:
-        return describe(self.model.first_stages(images, len(STRIPES)), self.focus)
+        return describe(self.model.outputs(images, len(STRIPES)).stages, self.focus)

@@ -8,9 +8,13 @@ from torch import nn
 from lreid_plugins._utils import UserError
 from lreid_plugins._utils.randomness import keyed
 from lreid_plugins.config.settings import ModelSettings, Settings
-from lreid_plugins.models.backbones import build_backbone, scale_to_unit_filters
 from lreid_plugins.models.network import ReIDModel, probe
 from lreid_plugins.models.timm_backbones import PREFIX, TimmBackbone, as_trained, timm_spec
+from lreid_plugins.models.torchreid_backbones import (
+    BACKBONES,
+    build_backbone,
+    scale_to_unit_filters,
+)
 from lreid_plugins.models.weights import load_starting_weights
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.plugins.specs import BackboneSpec
@@ -24,14 +28,19 @@ def find_backbone(registry: Registry, settings: ModelSettings) -> BackboneSpec:
     return timm_spec(as_trained(timm_spec(name).name, settings.weights))
 
 
+def stored_backbone(name: str) -> BackboneSpec:
+    """The built-in one of exactly this name, whatever a plugin calls so by now."""
+    return next((spec for spec in BACKBONES if spec.name == name), None) or timm_spec(name)
+
+
 def build_model(
     spec: BackboneSpec, settings: Settings, seed: int, *, with_weights: bool = True
 ) -> ReIDModel:
     """A model without heads. One that is about to load a checkpoint needs no starting weights."""
     with keyed(seed, "initialisation"):
         backbone = build_backbone(spec, settings)
-        feature_map, token = probe(backbone, settings.data.image_size)
-    if settings.model.pooling == "token" and token is None:
+        maps = probe(backbone, settings.data.image_size)
+    if settings.model.pooling == "token" and maps.token is None:
         raise UserError(f"{spec.name} has no class token. Set model.pooling=average.")
     if with_weights and isinstance(backbone, TimmBackbone):
         backbone.check_sees_every_pixel()
@@ -47,8 +56,10 @@ def build_model(
         load_starting_weights(backbone, source, settings.model)
     if settings.model.unit_filters:
         scale_to_unit_filters(backbone)
-    model = settings.model
-    return ReIDModel(backbone, feature_map.shape[1], model.pooling, model.heads, model.test_feature)
+    width, chosen = maps.stages[-1].shape[1], settings.model
+    model = ReIDModel(backbone, width, chosen.pooling, chosen.heads, chosen.test_feature)
+    model.image_size = settings.data.image_size
+    return model
 
 
 def weights_digest(module: nn.Module) -> str:

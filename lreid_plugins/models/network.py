@@ -1,20 +1,19 @@
 """The re-identification model: backbone, pooling, BN necks and classifiers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins._utils import UserError
 from lreid_plugins.config.settings import DataSettings, ModelSettings
 from lreid_plugins.data.loading.augment import normalise
-from lreid_plugins.models.stages import recording, stage_modules
+from lreid_plugins.models.backbone import Maps, stages_of
 
 Statistics = Literal["batch", "running"] | None
 """Which ones the necks use, without updating their own. None: as their mode says."""
@@ -23,9 +22,10 @@ Statistics = Literal["batch", "running"] | None
 class Passes(NamedTuple):
     """How backbones are called."""
 
-    run: Callable[[nn.Module, Tensor], Tensor] = lambda backbone, images: backbone(images)
-    whole: Callable[[Tensor, int], Tensor] | None = lambda rows, count: rows
-    """From what a stage gave in this process to all `count` rows. None if it cannot be seen."""
+    run: Callable[[nn.Module, Tensor, int | None], Maps] = stages_of
+    """It may give only this process's rows."""
+    whole: Callable[[Tensor, int], Tensor] = lambda rows, count: rows
+    """From this process's rows to all `count` of them."""
 
 
 PLAIN_PASSES = Passes()
@@ -123,6 +123,16 @@ class Heads(nn.Module):
         self.domain_of = torch.cat([self.domain_of, added])
         self.blocks.append(block.to(added.device).train(self.training))
 
+    def keep_newest_neck(self) -> None:
+        """Drop all that only training needs. One blank row stands for the classifiers."""
+        necks = self.necks
+        del self.blocks[:]
+        self.domain_of = self.domain_of[:0]
+        if necks:
+            blank = nn.utils.skip_init(nn.Linear, self.width, 1, bias=False)
+            nn.init.zeros_(blank.weight)
+            self.blocks.append(nn.ModuleDict({"neck": necks[-1], "classifier": blank}))
+
     def embed(self, pooled: Tensor, statistics: Statistics = None) -> Tensor:
         """The newest neck's output."""
         return _through_neck(self.necks[-1], pooled, statistics) if self.blocks else pooled
@@ -153,25 +163,12 @@ class Heads(nn.Module):
 
 
 def _current_passes() -> Passes:
-    if torch.compiler.is_dynamo_compiling():
-        return Passes(whole=None)
     return PLAIN_PASSES if torch.compiler.is_compiling() else _passes.get()
 
 
 def gem(feature_map: Tensor) -> Tensor:
     """Generalised-mean pooling with p = 3, from a B × C × H × W `feature_map` to B × C."""
     return feature_map.clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3)
-
-
-def _map_and_token(backbone: Any, features: Any) -> tuple[Tensor, Tensor | None]:
-    """A backbone's output as a map, and its class token if it has one."""
-    dimensions = features.ndim if isinstance(features, Tensor) else 0
-    if dimensions == 3 and (grid := getattr(backbone, "grid", None)):
-        others = features.shape[1] - grid[0] * grid[1]
-        return features[:, others:].mT.unflatten(2, grid), features[:, 0] if others else None
-    if dimensions not in (2, 4):
-        raise UserError("A backbone must return one tensor: B × C × H × W, or B × C.")
-    return features[:, :, None, None] if dimensions == 2 else features, None
 
 
 class ReIDModel(nn.Module):
@@ -208,49 +205,39 @@ class ReIDModel(nn.Module):
 
     def feature_map_shape(self) -> tuple[int, int, int]:
         """Channels, rows and columns, for images of `image_size`."""
-        _, channels, rows, columns = probe(self.backbone, self.image_size)[0].shape
+        _, channels, rows, columns = probe(self.backbone, self.image_size).stages[-1].shape
         return channels, rows, columns
 
-    def outputs(self, images: Tensor) -> ModelOutput:
-        whole = _current_passes().whole
-        # Hooks would make torch.compile begin again at every pass.
-        with recording(stage_modules(self.backbone)[:-1] if whole else []) as recorded:
-            feature_map, token = self._features(images)
-        earlier = partial(self._earlier_stages, recorded, whole, images.shape[0])
+    def outputs(self, images: Tensor, depth: int | None = None) -> ModelOutput:
+        """With `depth`, only so many stages are run. No head fits those, so the logits are 0."""
+        passes = _current_passes()
+        maps = passes.run(
+            self.backbone, normalise(images) if images.dtype == torch.uint8 else images, depth
+        )
+
+        def whole(rows: Tensor) -> Tensor:
+            return passes.whole(rows, images.shape[0]).float()
+
+        def earlier() -> list[Tensor]:
+            return [whole(stage) for stage in maps.stages[:-1]]
+
+        feature_map = whole(maps.stages[-1])
+        if depth is not None:
+            pooled = feature_map.mean((2, 3))
+            logits = pooled.new_zeros(pooled.shape[0], self.num_identities)
+            return ModelOutput(feature_map, pooled, pooled, logits, earlier)
         # Mixed precision ends with the backbone: heads and losses always work in float32.
         with torch.autocast(images.device.type, enabled=False):
-            pooled = self._pool(feature_map, token)
+            pooled = self._pool(feature_map, None if maps.token is None else whole(maps.token))
             embedding, logits = self.heads(pooled)
             return ModelOutput(feature_map, pooled, embedding, logits, earlier)
 
-    def first_stages(self, images: Tensor, count: int) -> tuple[Tensor, ...]:
-        """As `outputs(images).stages[:count]`, without the work of the later ones."""
-        modules = stage_modules(self.backbone)
-        # Tracing cannot be left half-way, and drops the unused stages itself.
-        if len(modules) <= count or torch.compiler.is_compiling():
-            return self.outputs(images).stages[:count]
-        with recording(modules[:count], then_stop=True) as recorded:
-            self._features(images)
-        return tuple(self._earlier_stages(recorded, _current_passes().whole, images.shape[0]))
-
     def embed(self, images: Tensor) -> Tensor:
-        pooled = self._pool(*self._features(images))
-        return pooled if self.test_feature == "pooled" else self.heads.embed(pooled)
+        output = self.outputs(images)
+        return output.pooled if self.test_feature == "pooled" else output.embedding
 
     def forward(self, images: Tensor) -> Tensor:
         return self.outputs(images).logits
-
-    def _features(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
-        if images.dtype == torch.uint8:
-            images = normalise(images)
-        return _map_and_token(self.backbone, _current_passes().run(self.backbone, images).float())
-
-    def _earlier_stages(self, recorded: Sequence[Any], whole: Any, count: int) -> list[Tensor]:
-        if whole is None:
-            raise UserError("A compiled backbone hides its stages. Set train.compile=false.")
-        arranged = getattr(self.backbone, "channels_first", lambda features: features)
-        maps = (arranged(whole(own, count)).float() for own in recorded if isinstance(own, Tensor))
-        return [_map_and_token(self.backbone, features)[0] for features in maps]
 
     def _pool(self, feature_map: Tensor, token: Tensor | None) -> Tensor:
         if self.pool is not None:
@@ -274,8 +261,8 @@ class Embedding(nn.Module):
 
 
 @torch.no_grad()
-def probe(backbone: nn.Module, image_size: tuple[int, int]) -> tuple[Tensor, Tensor | None]:
-    """A blank image's map and class token, since torchreid's `feature_dim` cannot be trusted."""
+def probe(backbone: nn.Module, image_size: tuple[int, int]) -> Maps:
+    """Of a blank image, since torchreid's `feature_dim` cannot be trusted."""
     device = next(backbone.parameters(), torch.empty(0)).device
     with evaluating(backbone):
-        return _map_and_token(backbone, backbone(torch.zeros(1, 3, *image_size, device=device)))
+        return stages_of(backbone, torch.zeros(1, 3, *image_size, device=device))

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins.models.network import ReIDModel
+from lreid_plugins.models.network import ReIDModel, gem
 
 
 class PooledFeature(nn.Module):
@@ -39,3 +40,48 @@ class TwoParts(nn.Sequential):
 
     def __init__(self, descriptor: nn.Module, metric: nn.Module) -> None:
         super().__init__(descriptor, metric)
+
+
+class Metric(nn.Module):
+    """From descriptors to unit vectors: less their `mean`, through the matrix `projection`."""
+
+    mean: Tensor
+    projection: Tensor
+
+    def __init__(self, mean: Tensor, projection: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.register_buffer("projection", projection)
+
+    def forward(self, descriptors: Tensor) -> Tensor:
+        return F.normalize((descriptors - self.mean) @ self.projection)
+
+
+class TwoNetworks(nn.Module):
+    """The embeddings of `working` and of `memory` side by side, or the first one's twice."""
+
+    def __init__(self, working: ReIDModel, memory: ReIDModel | None) -> None:
+        super().__init__()
+        self.working, self.memory = working, memory
+
+    def forward(self, images: Tensor) -> Tensor:
+        first = self.working.embed(images)
+        second = first if self.memory is None else self.memory.embed(images)
+        return F.normalize(torch.cat([first, second], 1))
+
+
+class ProjectedPool(nn.Linear):
+    """GeM pooling, a linear layer, and a length of nearly 1: DKP's mean."""
+
+    def forward(self, feature_map: Tensor) -> Tensor:
+        projected = super().forward(gem(feature_map))
+        return projected / (projected.norm(dim=-1, keepdim=True) + 1e-4)
+
+    @classmethod
+    def install(cls, model: ReIDModel, cut: bool) -> None:
+        """As `model`'s pooling. With `cut`, a ResNet also loses its fourth stage."""
+        network = getattr(model.backbone, "network", model.backbone)  # timm's lies one deeper.
+        if cut and hasattr(network, "layer4"):
+            network.layer4 = nn.Identity()
+        if not isinstance(model.pool, cls):  # Another trainer may have trained this model.
+            model.pool = cls(model.feature_map_shape()[0], model.width)

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from lreid_plugins._utils import UserError, unknown
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.loading.augment import MEAN, STD
+from lreid_plugins.models.backbone import Backbone, Maps, Opaque, Staged, as_map
 from lreid_plugins.plugins.specs import BackboneSpec
 
 PREFIX = "timm/"
@@ -54,7 +56,7 @@ def _tagged(name: str, weights: str) -> str | None:
     return next((each for each in (weights.removeprefix(PREFIX), name) if each in known), None)
 
 
-class TimmBackbone(nn.Module):
+class TimmBackbone(Staged):
     """Takes ImageNet-normalised images, and gives a map or, as a ViT does, B × tokens × C."""
 
     def __init__(self, name: str, settings: Settings | None = None) -> None:
@@ -67,6 +69,10 @@ class TimmBackbone(nn.Module):
         """The rows and columns of the patch tokens, which come after any others."""
         self._size, self._channels_last = settings.data.image_size, False
         self._find_layout(name, settings.data.image_size)
+        self.stages = self._find_stages()
+        """For each stage, its place among those that timm names, and its module's name."""
+        self.depth: int | None = None
+        """Set once it has been cut."""
 
         self.name, self.tagged = name, _tagged(name, settings.model.weights)
         config = timm.get_pretrained_cfg(self.tagged or name) or timm.models.PretrainedCfg()
@@ -76,27 +82,42 @@ class TimmBackbone(nn.Module):
         self.scale: Tensor
         self.shift: Tensor
 
+    def view(self) -> Backbone:
+        return _TimmStages(self)
+
     def forward(self, images: Tensor) -> Tensor:
+        return self.channels_first(self.network.forward_features(self.converted(images)))
+
+    def converted(self, images: Tensor) -> Tensor:
+        """From ImageNet's normalisation to that of these weights."""
         if self.grid and tuple(images.shape[2:]) != self._size:
             raise UserError(
                 f"This backbone was built for images of {self._size}, not {tuple(images.shape[2:])}"
                 ". Give create_model() the benchmark's image_size."
             )
-        return self.channels_first(self.network.forward_features(images * self.scale + self.shift))
+        return images * self.scale + self.shift
 
     def channels_first(self, features: Tensor) -> Tensor:
         return features.permute(0, 3, 1, 2) if self._channels_last else features
 
-    def stage_modules(self) -> list[nn.Module]:
+    def map_and_token(self, features: Tensor) -> tuple[Tensor, Tensor | None]:
+        if features.ndim != 3 or self.grid is None:
+            return as_map(features), None
+        others = features.shape[1] - self.grid[0] * self.grid[1]
+        return features[:, others:].mT.unflatten(2, self.grid), features[:, 0] if others else None
+
+    def _find_stages(self) -> dict[int, str]:
         """The last four that timm names. A ViT's blocks count as four equal stages."""
+        from timm.models.hrnet import SequentialList
+
         info = getattr(self.network, "feature_info", ())
         names = [entry["module"] for entry in getattr(info, "info", info)]
-        if self.grid:
-            names = list(
-                dict.fromkeys(names[-(-len(names) * n // 4) - 1] for n in (1, 2, 3, 4) if names)
-            )
-        modules = dict(self.network.named_modules())
-        return [modules[name] for name in names[-4:] if name in modules]
+        places: Sequence[int] = range(len(names))[-4:]
+        if self.grid and names:
+            places = [math.ceil(len(names) * quarter / 4) - 1 for quarter in (1, 2, 3, 4)]
+        # HRNet's stages each give several maps side by side, so it counts as one stage.
+        modules = {n for n, m in self.network.named_modules() if not isinstance(m, SequentialList)}
+        return {place: names[place] for place in places if names[place] in modules}
 
     def check_sees_every_pixel(self) -> None:
         """Patches that do not fill the image would leave its last rows and columns out."""
@@ -181,6 +202,38 @@ class TimmBackbone(nn.Module):
         layout = getattr(network, "output_fmt", "NCHW")
         self._channels_last = features.ndim == 4 and layout == "NHWC"
         network.train()
+
+
+class _TimmStages(Opaque):
+    """By timm's `forward_intermediates`. The few older networks without one are watched."""
+
+    module: TimmBackbone
+
+    def stage_modules(self) -> list[nn.Module]:
+        return list(map(self.module.network.get_submodule, self.module.stages.values()))
+
+    def forward(self, images: Tensor, depth: int | None = None) -> Maps:
+        backbone, network = self.module, self.module.network
+        earlier = list(backbone.stages)[:-1]
+        depth = min(depth or len(earlier) + 1, backbone.depth or len(earlier) + 1)
+        if not (earlier and hasattr(network, "forward_intermediates")):
+            outputs, last = self.watched(images)
+            stages = [backbone.map_and_token(backbone.channels_first(each))[0] for each in outputs]
+        elif depth <= len(earlier):
+            options = {"stop_early": True, "intermediates_only": True}
+            inputs = backbone.converted(images)
+            return Maps(tuple(network.forward_intermediates(inputs, earlier[:depth], **options)))
+        else:
+            last, stages = network.forward_intermediates(backbone.converted(images), earlier)
+            last = backbone.channels_first(last)
+        feature_map, token = backbone.map_and_token(last)
+        return Maps((*stages, feature_map)[:depth], token)
+
+    def cut(self, depth: int) -> None:
+        backbone = self.module
+        if depth < len(backbone.stages) and hasattr(backbone.network, "prune_intermediate_layers"):
+            backbone.network.prune_intermediate_layers(list(backbone.stages)[:depth], True)
+            backbone.depth = depth
 
 
 def _create(name: str, settings: Settings) -> Any:

@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterable
+from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import pluggy
 
 from lreid_plugins._utils import PathLike, UserError, digest, expanded, unknown
 from lreid_plugins.config.recipes import Recipe
+from lreid_plugins.config.settings import SECTIONS
 from lreid_plugins.plugins import hookspecs, specs
 from lreid_plugins.plugins.files import PREFIX, import_file, siblings
 
@@ -62,21 +64,30 @@ class Registry:
 
     def __init__(self, plugins: Iterable[PluginLike] = ()) -> None:
         given = dict.fromkeys(p if isinstance(p, type) else expanded(p).resolve() for p in plugins)
+        self.given = list(given)
         self.plugin_files = [plugin for plugin in given if isinstance(plugin, Path)]
         self.classes = [plugin for plugin in given if isinstance(plugin, type)]
-        self._manager = pluggy.PluginManager(hookspecs.PROJECT)
-        self._manager.add_hookspecs(hookspecs)
         self._entries: dict[str, dict[str, Entry]] = {}
-        self._register(BUILT_IN_POINT.load(), BUILT_IN)
+        self._modules = {f"file {file}": import_file(file) for file in self.plugin_files}
+        if self._modules:
+            _ = self._manager  # A mistake in a file that was named is told at once.
+
+    @cached_property
+    def _manager(self) -> pluggy.PluginManager:
+        """Installed packages load only once something is looked up, since they import Avalanche."""
+        manager = pluggy.PluginManager(hookspecs.PROJECT)
+        manager.add_hookspecs(hookspecs)
+        _register(manager, BUILT_IN_POINT.load(), BUILT_IN)
         # pluggy's own loader gives up at the first entry point that fails.
         for point in (p for p in entry_points(group=hookspecs.PROJECT) if p != BUILT_IN_POINT):
             origin = f"package {point.dist.name if point.dist else point.module} ({point.name})"
             try:
-                self._register(point.load(), origin)
+                _register(manager, point.load(), origin)
             except Exception as error:
                 log.warning("Left out the %s: %s: %s", origin, type(error).__name__, error)
-        for file in self.plugin_files:
-            self._register(import_file(file), f"file {file}")
+        for origin, module in self._modules.items():
+            _register(manager, module, origin)
+        return manager
 
     def entries(self, kind: str) -> dict[str, Entry]:
         if kind not in KINDS:
@@ -90,6 +101,15 @@ class Registry:
         values = getattr(self._manager.get_plugin(BUILT_IN), f"lreid_{kind}")()
         return next((value for value in values if value.name == name), None)
 
+    def from_plugin(self, kind: str, name: str, files: Iterable[str] = ()) -> Any:
+        """A third party's, which a stored model needs. `files` are those that it came from."""
+        entry = self.entries(kind).get(name)
+        if entry is None or entry.origin == BUILT_IN:
+            flags = " ".join(f"--plugin {file}" for file in files)
+            how = f"If you trust it, pass {flags}." if flags else "Install it, or pass --plugin."
+            raise UserError(f"This model needs {name!r}, from a plugin that is not loaded. {how}")
+        return entry.value
+
     def get(self, kind: str, name: str) -> Any:
         entries, key = self.entries(kind), name.strip()
         entry = entries.get(key) or entries.get(key.lower())
@@ -100,24 +120,19 @@ class Registry:
     def values(self, kind: str) -> list[Any]:
         return [entry.value for entry in self.entries(kind).values()]
 
-    def _register(self, plugin: object, origin: str) -> None:
-        marked = [name for name in dir(plugin) if self._manager.parse_hookimpl_opts(plugin, name)]
-        for name in marked:
-            if name not in HOOKS:
-                raise UserError(f"In the {origin}: {unknown('hook', name, HOOKS)}")
-        for name in HOOKS:
-            if hasattr(plugin, name) and name not in marked:
-                raise UserError(f"In the {origin}: write @hookimpl above `def {name}`.")
-        if not marked:
-            raise UserError(
-                f"The {origin} registers nothing. Add:\n"
-                "  @hookimpl\n  def lreid_strategies():\n      return [YourMethod]"
-            )
-        try:
-            self._manager.register(plugin, origin)
-        except pluggy.PluginValidationError as error:
-            self._manager.unregister(name=origin)
-            raise UserError(f"In the {origin}: hooks take no arguments. {error}") from error
+    def source_digests(self, methods: Iterable[str], backbone: str) -> dict[str, str | None]:
+        """Of the third-party code that a run trains with."""
+        used = {name: self.entries("strategies").get(name) for name in methods}
+        used[f"backbone {backbone}"] = self.entries("backbones").get(backbone)
+        return {name: e.source_digest() for name, e in used.items() if e and e.origin != BUILT_IN}
+
+    def check_options_apply(self, settings: Iterable[str], used: set[str]) -> None:
+        for name in settings:
+            owner = name.partition(".")[0]
+            if owner not in (*used, *SECTIONS) and owner in self.entries("strategies"):
+                raise UserError(
+                    f"{name} is an option of {owner}, which is not among the strategies."
+                )
 
     def _collect(self, kind: str) -> dict[str, Entry]:
         hooks = getattr(self._manager.hook, f"lreid_{kind}").get_hookimpls()
@@ -156,3 +171,23 @@ def _check_returned(kind: str, values: Any, origin: str) -> None:
         fine = listed and all(isinstance(value, _SPEC_TYPES[kind]) for value in values)
     if not fine:
         raise UserError(f"In the {origin}: lreid_{kind} must return a list of {wanted}.")
+
+
+def _register(manager: pluggy.PluginManager, plugin: object, origin: str) -> None:
+    marked = [name for name in dir(plugin) if manager.parse_hookimpl_opts(plugin, name)]
+    for name in marked:
+        if name not in HOOKS:
+            raise UserError(f"In the {origin}: {unknown('hook', name, HOOKS)}")
+    for name in HOOKS:
+        if hasattr(plugin, name) and name not in marked:
+            raise UserError(f"In the {origin}: write @hookimpl above `def {name}`.")
+    if not marked:
+        raise UserError(
+            f"The {origin} registers nothing. Add:\n"
+            "  @hookimpl\n  def lreid_strategies():\n      return [YourMethod]"
+        )
+    try:
+        manager.register(plugin, origin)
+    except pluggy.PluginValidationError as error:
+        manager.unregister(name=origin)
+        raise UserError(f"In the {origin}: hooks take no arguments. {error}") from error

@@ -31,7 +31,7 @@ class BenchmarkSpec:
     description: str
     seen: Sequence[str | DatasetSpec]
     unseen: Sequence[str | DatasetSpec] = ()
-    recipe: str = "cpu"
+    recipe: str = "compact"
     settings: Mapping[str, Any] = field(default_factory=dict)
 
 

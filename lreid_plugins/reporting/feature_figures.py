@@ -15,7 +15,7 @@ from sklearn.metrics import pairwise_distances
 from lreid_plugins.reporting.study import Group
 from lreid_plugins.reporting.style import MARKERS, panels
 from lreid_plugins.reporting.tables import row_label
-from lreid_plugins.store.features import read_arrays
+from lreid_plugins.store.arrays import read_arrays
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.result import Result
 

@@ -66,7 +66,9 @@ class PaperTable:
         def cell(row: int, mean: Measure) -> str:
             text = f"{mean.value:.1f}"
             if mark := marks.get(printed.get(row, -1)):
-                text = rf"\{mark}{{{text}}}" + "$^{*}$" * (mark == "textbf" and leads(row))
+                text = rf"\{mark}{{{text}}}"
+                if mark == "textbf" and leads(row):
+                    text += "$^{*}$"
             return text if mean.spread is None else rf"{text}{{\scriptsize$\pm${mean.spread:.1f}}}"
 
         return [cell(row, mean) if mean else "--" for row, mean in enumerate(means)]

@@ -192,7 +192,9 @@ class SectionTables:
         title = (
             "mAP and rank-1 (%) after the last step. s̄, ū: mean over the seen, the unseen domains."
         )
-        notes = [title, spread, *self.notes, *[published.FINAL_NOTE] * bool(printed)]
+        notes = [title, spread, *self.notes]
+        if printed:
+            notes.append(published.FINAL_NOTE)
         headings = [*self.first.seen, *(_heading(name, self.first) for name in names)]
         return PaperTable(" ".join(notes), headings, rows, printed)
 

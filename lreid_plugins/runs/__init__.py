@@ -1,1 +1,1 @@
-"""Planning one run and carrying it out: run, resume and extend."""
+"""Planning one run and carrying it out: run, resume, extend, eval and purge."""

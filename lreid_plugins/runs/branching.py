@@ -6,11 +6,11 @@ from typing import Any
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.evaluation.matrix import Row
-from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.store.checkpoint import read_checkpoint
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import RunRecord
 from lreid_plugins.store.result import Result
-from lreid_plugins.training.checkpoint import read_checkpoint
+from lreid_plugins.store.run import StoredRun
 from lreid_plugins.training.plugin import state_attributes
 
 

@@ -8,7 +8,7 @@ import psutil
 import torch
 
 import lreid_plugins
-from lreid_plugins.training.devices import device_name
+from lreid_plugins.compute.devices import device_name
 
 LIBRARIES = ("torch", "torchvision", "torchreid", "avalanche-lib", "numpy", "pillow")
 

@@ -10,13 +10,14 @@ from avalanche.core import SupervisedPlugin
 
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.images import ImageCache
-from lreid_plugins.data.loading.streams import build_scenario
 from lreid_plugins.data.readers.standard.locate import only
 from lreid_plugins.data.record import identities
 from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.plan import Plan
-from lreid_plugins.training.checkpoint import size_in_bytes
+from lreid_plugins.store.checkpoint import size_in_bytes
 from lreid_plugins.training.plugin import learns_at_once, trains_network
+from lreid_plugins.training.route import ReIDStrategy
+from lreid_plugins.training.streams import build_scenario
 from lreid_plugins.training.trainer import ReIDTrainer
 
 WARM_UP, TIMED = 1, 3
@@ -42,10 +43,10 @@ class _Stopwatch(SupervisedPlugin):
         super().__init__()
         self.laps: list[float] = []
 
-    def before_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_iteration(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         self._began = time.perf_counter()
 
-    def after_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_iteration(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         strategy.loss.item()  # Waits for a GPU.
         self.laps.append(time.perf_counter() - self._began)
 

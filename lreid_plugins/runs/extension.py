@@ -10,9 +10,11 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from lreid_plugins._utils import PathLike, UserError, expanded, refuse
+from lreid_plugins.compute.devices import resolve_device
+from lreid_plugins.compute.passes import check_can_share
 from lreid_plugins.config.layers import flatten
 from lreid_plugins.config.options import describe_options
-from lreid_plugins.config.settings import Settings
+from lreid_plugins.config.settings import SWITCHES, Settings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLike, DomainLoader
 from lreid_plugins.plugins.registry import PluginLike
@@ -24,22 +26,21 @@ from lreid_plugins.runs.process import Launch
 from lreid_plugins.runs.request import make_request
 from lreid_plugins.runs.revisits import as_revisit, check_is_same_site
 from lreid_plugins.runs.runner import carry_on
-from lreid_plugins.runs.stored import StoredDomains, StoredRun
+from lreid_plugins.store.checkpoint import write_checkpoint
+from lreid_plugins.store.domains import StoredDomains
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import RunRecord
 from lreid_plugins.store.result import Result, load_result
+from lreid_plugins.store.run import StoredRun
 from lreid_plugins.store.seen import seen_by
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.staging import check_free, staged
-from lreid_plugins.training.checkpoint import write_checkpoint
-from lreid_plugins.training.compute import check_can_share
-from lreid_plugins.training.devices import resolve_device
 from lreid_plugins.training.plugin import check_takes_more_steps
 from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)
 
-FIXED = ("model.", "eval.", "data.image_size", "train.optimizer", "train.restart", "train.winograd")
+FIXED = ("model.", "eval.distance", "data.image_size", "train.optimizer", "train.restart")
 
 
 def extend(
@@ -78,7 +79,10 @@ def extend(
         loggers: wandb, mlflow, text, interactive or MODULE:NAME, or any of Avalanche's loggers.
         distributed: every process of a torchrun launch makes this call, and they share the work.
     """
-    launch, output = Launch.of(locals()), output and expanded(output)
+    asked, output = flatten(settings or {}), output and expanded(output)
+    switches = {name: asked.pop(name) for name in SWITCHES if name in asked}
+    launch = Launch.checked(device, max_time, reuse_edited, loggers, distributed)
+    launch = replace(launch, data_root=data_root, moved=moved, switches=switches)
     registry, added = registry_for(plugins, []), make_request(domains=domains).domains
     if not launch.ranks.is_first:
         return follow(registry, launch, [*moved, *added])
@@ -89,8 +93,8 @@ def extend(
     _check_step(steps, len(finished.seen), output)
     stored.check_sources(reuse_edited)
     before, state = results_until(finished, steps), state_after(stored, steps)
-    changes = _checked_changes(stored, flatten(settings or {}), state)
-    chosen = stored.changed_by(changes).settings
+    changes = _checked_changes(stored, asked, state)
+    chosen = stored.changed_by(changes | switches).settings
     check_can_share(chosen.train, launch.ranks)
     resolve_device(device, distributed)
     if not added:

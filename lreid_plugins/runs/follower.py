@@ -8,8 +8,8 @@ from typing import Any
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.runs.process import Launch, RunProcess, explained_stops
-from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store.result import Result, load_result
+from lreid_plugins.store.run import StoredRun
 
 
 def follow(registry: Registry, launch: Launch, sources: Sequence[Any]) -> Result:
@@ -19,8 +19,10 @@ def follow(registry: Registry, launch: Launch, sources: Sequence[Any]) -> Result
         run = StoredRun(brief["run"], registry)
         places = [Domain(name, root=Path(root)) for name, root in brief["places"].items()]
         places += [source for source in sources if isinstance(source, Domain)]
-        launch = replace(launch, data_root=brief["data_root"], moved=places)
-        with explained_stops(run):
+        launch = replace(
+            launch, data_root=brief["data_root"], moved=places, switches=brief["switches"]
+        )
+        with explained_stops(run, launch):
             Follower(run, launch, brief["scored"]).finish()
     return load_result(brief["run"])
 

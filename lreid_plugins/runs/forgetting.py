@@ -8,18 +8,18 @@ from typing import Any
 
 from lreid_plugins._utils import UserError
 from lreid_plugins._utils.files import NewerFormatError
-from lreid_plugins.data.loading.streams import build_scenario
+from lreid_plugins.compute.devices import resolve_device
 from lreid_plugins.evaluation.matrix import Row
-from lreid_plugins.models.factory import weights_digest
+from lreid_plugins.galleries.maps import CPU
 from lreid_plugins.runs.scorer import Scorer
-from lreid_plugins.runs.stored import StoredDomains, StoredRun
-from lreid_plugins.runs.upgrades import CPU
+from lreid_plugins.store.checkpoint import read_checkpoint, write_checkpoint
 from lreid_plugins.store.domain_states import DomainStates
+from lreid_plugins.store.domains import StoredDomains
 from lreid_plugins.store.result import Result
-from lreid_plugins.training.checkpoint import read_checkpoint, write_checkpoint
-from lreid_plugins.training.devices import resolve_device
+from lreid_plugins.store.run import StoredRun
 from lreid_plugins.training.evaluating import KeptDescriptors
 from lreid_plugins.training.plugin import StrategyPlugin
+from lreid_plugins.training.streams import build_scenario
 
 
 class Forgetting:
@@ -101,10 +101,9 @@ class Forgetting:
             if row.before_purge and (is_repeat or row.model is None):
                 continue
             earlier = [*row.before_purge, replace(row, before_purge=[])]
-            if self.record.purged and not row.before_purge:  # Format 1's purge kept no digest.
+            if self.record.purged and not row.before_purge:  # The row may be older than its model.
                 with suppress(UserError):
-                    model = weights_digest(self.run.trainer_at(step, CPU).reid.embedder())
-                    earlier.append(Row(row.trained_on, model=model))
+                    earlier.append(Row(row.trained_on, model=self.run.encoder(step, CPU).weights))
             rows[step] = Row(row.trained_on, dict.fromkeys(row.scores), before_purge=earlier)
 
     def score_again(self, result: Result) -> None:

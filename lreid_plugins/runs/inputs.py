@@ -8,8 +8,7 @@ from pathlib import Path
 from lreid_plugins._utils import UserError, refuse
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.loading.sampler import check_batch_fits
-from lreid_plugins.data.loading.streams import check_names
+from lreid_plugins.data.loading.sampler import check_has_negatives
 from lreid_plugins.data.readers.listing import HIDDEN, NO_IMAGES
 from lreid_plugins.data.record import identities
 from lreid_plugins.data.seen import Seen
@@ -21,6 +20,7 @@ from lreid_plugins.data.verify import (
     shared_names_problem,
 )
 from lreid_plugins.store.records import DomainFacts
+from lreid_plugins.training.streams import check_names
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def facts_of(checked: CheckedDomain) -> DomainFacts:
     domain, chosen = checked.domain, identities(checked.domain.train)
     return DomainFacts(
         fingerprint=checked.fingerprint,
-        variant=domain.variant or "tracks" * domain.is_track_site,
+        variant=domain.variant or ("tracks" if domain.is_track_site else ""),
         generated=domain.generated,
         camera_rule=domain.has_cameras,
         protocol="tracklet" if domain.by_tracklet else "image",
@@ -88,7 +88,7 @@ def settle(
         site = sites.get(checked.domain.name, checked.domain.name)
         settled.append(kept := history.keep_sides(checked, site, settings.data))
         history.add(kept, site)
-        if problem := _training_problem(kept.domain, checked.domain, settings, in_batches):
+        if problem := _training_problem(kept.domain, checked.domain, in_batches):
             problems.append(problem)
     for checked in unseen:
         domain, known = history.without_trained(checked, None)
@@ -104,14 +104,14 @@ def settle(
     return settled, problems
 
 
-def _training_problem(domain: Domain, given: Domain, settings: Settings, in_batches: bool) -> str:
+def _training_problem(domain: Domain, given: Domain, in_batches: bool) -> str:
     if given.train and not domain.train:
         return f"{domain.name}: the run tests on all of its people, so none can be trained on."
     if not domain.train:
         return f"{domain.name!r} has no training images. Use it as unseen."
     try:
         if in_batches:
-            check_batch_fits(domain.name, len(identities(domain.train)), settings.train)
+            check_has_negatives(domain.name, len(identities(domain.train)))
     except UserError as error:
         return str(error)
     return ""

@@ -20,10 +20,10 @@ from lreid_plugins._utils import UserError, digest, unknown
 from lreid_plugins._utils.files import cache_folder, writing
 from lreid_plugins.config.layers import flatten
 from lreid_plugins.evaluation.matrix import NOT_METRICS
-from lreid_plugins.evaluation.plugin import check_loggers
-from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store.records import LoggersRecord
 from lreid_plugins.store.result import Result
+from lreid_plugins.store.run import StoredRun
+from lreid_plugins.training.evaluation_plugin import check_loggers
 
 log = logging.getLogger(__name__)
 

@@ -3,36 +3,39 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from pydantic_core import to_jsonable_python
 
 from lreid_plugins._utils import UserError, digest, expanded, unknown
-from lreid_plugins.config.layers import build_settings, over_recipe
-from lreid_plugins.config.options import describe_options, instantiate, option_values
+from lreid_plugins.compute.onnx_engine import runtime
+from lreid_plugins.config.layers import build_settings, merge, over_recipe
+from lreid_plugins.config.options import Option, describe_options, instantiate, option_values
+from lreid_plugins.config.recipes import DEFAULT_RECIPE
 from lreid_plugins.config.request import Request
 from lreid_plugins.config.settings import SECTIONS, Settings, declared
+from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
 from lreid_plugins.models.factory import build_model, find_backbone, weights_digest
 from lreid_plugins.models.network import ReIDModel
-from lreid_plugins.models.onnx_engine import runtime
 from lreid_plugins.models.weights import check_built_alike
-from lreid_plugins.plugins.registry import BUILT_IN, Registry
+from lreid_plugins.plugins.registry import Registry
+from lreid_plugins.plugins.specs import BenchmarkSpec
 from lreid_plugins.runs.environment import environment
 from lreid_plugins.runs.inputs import Data, check_data, facts_of
+from lreid_plugins.store.checkpoint import write_checkpoint
 from lreid_plugins.store.folder import RunFolder
-from lreid_plugins.store.records import RunRecord, Setup, StartedFrom
+from lreid_plugins.store.records import RunRecord, Setup, StartedFrom, Terms
 from lreid_plugins.store.result import last_good_step
+from lreid_plugins.store.run import StoredRun
 from lreid_plugins.store.seen import inherited, started_from
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.staging import staged
-from lreid_plugins.training.checkpoint import write_checkpoint
 from lreid_plugins.training.plugin import (
     StrategyPlugin,
     check_stack,
     learns_at_once,
-    revision_of,
     trains_network,
 )
 from lreid_plugins.training.trainer import ReIDTrainer
@@ -52,6 +55,8 @@ class Outline:
     recipe: str
     benchmark: str | None
     label: str
+    chose_weights: bool
+    """False if `model.weights` is the recipe's."""
 
     @property
     def strategy(self) -> str:
@@ -64,9 +69,9 @@ class Outline:
             recipe=self.recipe,
             settings=self.settings.model_dump(mode="json"),
             options={m.name: to_jsonable_python(option_values(m)) for m in methods},
-            terms={f"{m.name}.{o.name}": o.terms for m in methods for o in describe_options(m)},
-            revisions={method.name: revision_of(method) for method in methods},
-            sources=source_digests(self.registry, [method.name for method in methods], backbone),
+            terms={f"{m.name}.{o.name}": _terms(o) for m in methods for o in describe_options(m)},
+            revisions={method.name: method.revision for method in methods},
+            sources=self.registry.source_digests([method.name for method in methods], backbone),
         )
 
     def model(self, with_weights: bool = True) -> ReIDModel:
@@ -122,6 +127,11 @@ class Plan(Outline):
         folder.write_record(record)
 
 
+def _terms(option: Option) -> Terms:
+    absent = to_jsonable_python(option.absent, fallback=lambda _: None)
+    return Terms(affects_scores=option.affects_scores, absent=absent)
+
+
 def source_run(settings: Settings) -> tuple[RunFolder, int] | None:
     """The run and the step, if `model.weights` is a run or one of its `step-N.pt`."""
     path = expanded(settings.model.weights)
@@ -148,13 +158,6 @@ def with_weights_file(settings: Settings) -> Settings:
     check_built_alike(settings.model.weights, structure, settings.model)
     model = settings.model.model_copy(update={"weights": str(run.model(step))})
     return settings.model_copy(update={"model": model})
-
-
-def source_digests(registry: Registry, methods: Sequence[str], backbone: str) -> dict[str, Any]:
-    """Of the third-party code that a run trains with."""
-    used = {name: registry.entries("strategies").get(name) for name in methods}
-    used[f"backbone {backbone}"] = registry.entries("backbones").get(backbone)
-    return {name: e.source_digest() for name, e in used.items() if e and e.origin != BUILT_IN}
 
 
 def named_method(name: str, options: Mapping[str, Any]) -> StrategyPlugin:
@@ -192,11 +195,17 @@ def registry_for(plugins: Sequence[Any], strategies: Sequence[Any]) -> Registry:
     return Registry(type(part) if isinstance(part, StrategyPlugin) else part for part in given)
 
 
-def check_options_apply(settings: Mapping[str, Any], used: set[str], registry: Registry) -> None:
-    for name in settings:
-        owner = name.partition(".")[0]
-        if owner in registry.entries("strategies") and owner not in used:
-            raise UserError(f"{name} is an option of {owner}, which is not among the strategies.")
+@dataclass(frozen=True)
+class Earlier:
+    """What a stored run was set up with. All that a request leaves unstated comes from here."""
+
+    recipe: str
+    settings: Settings
+    options: Mapping[str, Mapping[str, Any]]
+
+    @classmethod
+    def of(cls, run: StoredRun, methods: Sequence[StrategyPlugin]) -> Self:
+        return cls(run.setup.recipe, run.settings, {m.name: option_values(m) for m in methods})
 
 
 class Planner:
@@ -207,34 +216,44 @@ class Planner:
         self._data: dict[str, Data] = {}
         self._weights: dict[str, str | None] = {}
 
-    def plan(self, request: Request, label: str | None = None) -> Plan:
-        outline = self.outline(request, label)
+    def plan(self, request: Request, label: str = "", earlier: Earlier | None = None) -> Plan:
+        outline = self.outline(request, label, earlier)
         settings = outline.settings
         trains = trains_network(outline.methods)
         if settings.eval.engine == "onnx":
             runtime()
         origin = origin_of(settings)
-        batch = settings.train.identities_per_batch
-        key = digest(settings.data.model_dump(), batch, trains, origin and origin.model_dump())
+        key = digest(settings.data.model_dump(), trains, origin and origin.model_dump())
         if key not in self._data:
             seen, unseen, missing = outline.loader.load_all(*outline.sources)
-            self._weights_digest(outline)  # Reading every image can take minutes; this cannot.
+            # Reading every image can take minutes, so the quick checks come first.
+            _check_starting_weights(outline, seen)
+            self._weights_digest(outline)
             checked = check_data(seen, unseen, inherited(origin), settings, trains)
             self._data[key] = Data(*checked, missing, outline.loader.root)
-        return Plan(**vars(outline), data=self._data[key], weights=self._weights_digest(outline))
+        data = self._data[key]
+        _check_starting_weights(outline, [checked.domain for checked in data.seen])
+        return Plan(**vars(outline), data=data, weights=self._weights_digest(outline))
 
-    def outline(self, request: Request, label: str | None = None) -> Outline:
-        if request.benchmark and request.domains:
-            raise UserError("Give either --benchmark or --domain, not both.")
-        spec = None
-        if not request.domains:
-            spec = self.registry.get("benchmarks", request.benchmark or "demo")
-        recipe = self.registry.get("recipes", request.recipe or (spec.recipe if spec else "cpu"))
-        layers = spec and spec.settings, request.file_settings, request.settings
-        flat = over_recipe(recipe.settings, *layers)
+    def outline(self, request: Request, label: str = "", earlier: Earlier | None = None) -> Outline:
+        spec = self.benchmark(request)
+        stated: list[Mapping[str, Any]] = [request.file_settings, request.settings]
+        if earlier and (request.recipe or earlier.recipe).lower() == earlier.recipe:
+            # The stored values stand for the recipe, which may have changed or gone since.
+            recipe, kept_options = earlier.recipe, earlier.options
+            flat = over_recipe(earlier.settings.dotted(), *stated)
+            chose_weights = True
+        else:
+            name = request.recipe or (spec.recipe if spec else DEFAULT_RECIPE)
+            found = self.registry.get("recipes", name)
+            recipe, kept_options = found.name, {}
+            stated.insert(0, spec.settings if spec else {})
+            flat = over_recipe(found.settings, *stated)
+            chose_weights = "model.weights" in merge(*stated)
         options = self._take_options(flat)
         settings = build_settings(flat)
-        methods = [self._method(part, options) for part in strategy_parts(request.strategy)]
+        parts = strategy_parts(request.strategy)
+        methods = [self._method(part, kept_options, options) for part in parts]
         check_stack(methods)
         backbone = find_backbone(self.registry, settings.model)
         settings = build_settings(flat, {"model.backbone": backbone.name})
@@ -249,10 +268,18 @@ class Planner:
                 [*(spec.unseen if spec else ()), *request.unseen],
             ),
             request.seed or 0,
-            recipe.name,
+            recipe,
             spec.name if spec else None,
             label or "+".join(method.name for method in methods),
+            chose_weights,
         )
+
+    def benchmark(self, request: Request) -> BenchmarkSpec | None:
+        if request.benchmark and request.domains:
+            raise UserError("Give either --benchmark or --domain, not both.")
+        if request.domains:
+            return None
+        return self.registry.get("benchmarks", request.benchmark or "demo")
 
     def _take_options(self, flat: dict[str, Any]) -> dict[str, dict[str, Any]]:
         """Move `<strategy>.<option>` out of the settings."""
@@ -272,10 +299,13 @@ class Planner:
             options.setdefault(owner, {})[option] = flat.pop(name)
         return options
 
-    def _method(self, part: Any, options: dict[str, dict[str, Any]]) -> StrategyPlugin:
+    def _method(
+        self, part: Any, kept: Mapping[str, Mapping[str, Any]], stated: dict[str, dict[str, Any]]
+    ) -> StrategyPlugin:
         method_class = self.registry.get("strategies", part if isinstance(part, str) else part.name)
-        own = option_values(part) if isinstance(part, StrategyPlugin) else {}
-        return instantiate(method_class, own | options.get(method_class.name, {}))
+        name = method_class.name
+        given = option_values(part) if isinstance(part, StrategyPlugin) else {}
+        return instantiate(method_class, {**kept.get(name, {}), **given, **stated.get(name, {})})
 
     def _weights_digest(self, outline: Outline) -> str | None:
         settings = outline.settings.model
@@ -285,3 +315,13 @@ class Planner:
             random_start = settings.weights.lower() == "none"
             self._weights[key] = None if random_start else weights_digest(backbone)
         return self._weights[key]
+
+
+def _check_starting_weights(outline: Outline, seen: Sequence[Domain]) -> None:
+    real = [domain.name for domain in seen if not domain.generated]
+    if real and outline.settings.model.weights.lower() == "none" and not outline.chose_weights:
+        raise UserError(
+            f"The recipe {outline.recipe!r} starts from random weights, which learn little from "
+            f"data such as {real[0]!r}. Use --recipe {DEFAULT_RECIPE}, or ask for a random start "
+            "with --set model.weights=none."
+        )

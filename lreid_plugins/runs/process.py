@@ -5,25 +5,28 @@ import shlex
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 from avalanche.benchmarks import CLScenario
 
 from lreid_plugins._utils import Interrupted, PathLike, TrainingError
+from lreid_plugins.compute.devices import resolve_device
+from lreid_plugins.compute.passes import check_can_share
+from lreid_plugins.compute.ranks import ALONE, Ranks
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.loading.streams import build_scenario
 from lreid_plugins.evaluation.matrix import Row
 from lreid_plugins.runs.loggers import find_logger
+from lreid_plugins.runs.map_fitter import MapFitter
 from lreid_plugins.runs.memory import memory_advice
-from lreid_plugins.runs.stored import StoredDomains, StoredRun
-from lreid_plugins.runs.upgrades import MapFitter, Upgrades
+from lreid_plugins.store.checkpoint import read_checkpoint
 from lreid_plugins.store.domain_states import DomainStates
+from lreid_plugins.store.domains import StoredDomains
+from lreid_plugins.store.run import StoredRun
 from lreid_plugins.store.splits import StoredSplit
-from lreid_plugins.training.checkpoint import read_checkpoint
-from lreid_plugins.training.devices import resolve_device
+from lreid_plugins.training.evaluation_plugin import ReIDEvaluationPlugin
 from lreid_plugins.training.plugin import in_steps
-from lreid_plugins.training.ranks import ALONE, Ranks
+from lreid_plugins.training.streams import build_scenario
 from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)
@@ -57,35 +60,47 @@ class Launch:
     sharing: Callable[[StoredRun, ReIDTrainer], SharedWork] | None = None
     ranks: Ranks = ALONE
     loggers: Sequence[Any] = ()
+    switches: Mapping[str, Any] = field(default_factory=dict)
+    """Settings of `SWITCHES`, over the run's."""
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> Self:
-        """From the arguments of `run`, `resume`, `extend` or `compare`."""
-        given = {k: v for k, v in arguments.items() if k in cls.__dataclass_fields__}
-        if not isinstance(given.setdefault("loggers", ()), list | tuple):
-            given["loggers"] = [given["loggers"]]
-        for logger in given["loggers"]:
+    def checked(
+        cls,
+        device: str | None,
+        max_time: float | None,
+        reuse_edited: bool,
+        loggers: Any,
+        distributed: bool = False,
+    ) -> Self:
+        """From the arguments that `run`, `resume`, `extend` and `compare` have in common."""
+        if not isinstance(loggers, list | tuple):
+            loggers = [loggers]
+        for logger in loggers:
             find_logger(logger)
-        if arguments["max_time"] is not None:
-            given["deadline"] = time.time() + arguments["max_time"]
-        if arguments.get("distributed"):
-            given["ranks"] = Ranks.join(resolve_device(arguments["device"], True))
-        return cls(**given)
+        return cls(
+            device=device,
+            deadline=None if max_time is None else time.time() + max_time,
+            reuse_edited=reuse_edited,
+            ranks=Ranks.join(resolve_device(device, True)) if distributed else ALONE,
+            loggers=loggers,
+        )
 
 
 @contextmanager
-def explained_stops(run: StoredRun, loggers: Sequence[Any] = ()) -> Iterator[None]:
+def explained_stops(run: StoredRun, launch: Launch) -> Iterator[None]:
     """Say how to go on, after a stop on request or for lack of memory."""
     words = ["lreid-bench", "resume", str(run.folder.path)]
     words += [word for file in run.registry.plugin_files for word in ("--plugin", str(file))]
-    words += [f"--logger={name}" for name in loggers if isinstance(name, str)]
+    words += [f"--logger={name}" for name in launch.loggers if isinstance(name, str)]
+    settings, stored = run.changed_by(launch.switches).settings, run.settings.switches()
+    words += [f"--set={k}={v}" for k, v in settings.switches().items() if v != stored[k]]
     command = shlex.join(words)
     try:
         yield
     except (KeyboardInterrupt, Interrupted) as error:
         raise Interrupted(f"Stopped, unfinished. To go on: {command}") from error
     except (RuntimeError, MemoryError) as error:
-        if advice := memory_advice(error, run.settings):
+        if advice := memory_advice(error, settings):
             raise TrainingError(
                 f"{advice}\nThe checkpoints are whole. To go on: {command}"
             ) from error
@@ -98,12 +113,12 @@ class RunProcess:
     scenario: CLScenario
 
     def __init__(self, run: StoredRun, launch: Launch) -> None:
-        self.run, self.launch = run, launch
+        self.run, self.launch = run.changed_by(launch.switches), launch
         self.folder, self.record = run.folder, run.record
         self.device = resolve_device(launch.device, launch.ranks.count > 1)
         run.check_sources(launch.reuse_edited)
         self.trainer = self._restore_trainer()
-        self.trainer.plugins.append(MapFitter(Upgrades(run), writes=launch.ranks.is_first))
+        self.trainer.plugins.append(MapFitter(self.run, writes=launch.ranks.is_first))
 
     def save(self) -> None:
         """After each epoch and each domain. Only the first process writes."""
@@ -152,11 +167,12 @@ class RunProcess:
         state, model = self.folder.newest_state(), self.run.blank_model()
         if state is None:
             model.load_state_dict(read_checkpoint(self.folder.start)["model"])
-        run = self.run.for_training()
+        run = self.run.for_training().changed_by(self.launch.switches)
+        check_can_share(run.settings.train, self.launch.ranks)
         trainer = ReIDTrainer(
             model=model,
             plugins=run.methods(),
-            evaluator=run.evaluator(),
+            evaluator=ReIDEvaluationPlugin(scores=run.registry.values("metrics")),
             settings=run.settings,
             seed=self.record.seed,
             device=self.device,

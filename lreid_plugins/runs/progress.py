@@ -9,6 +9,8 @@ from avalanche.core import SupervisedPlugin
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from lreid_plugins.training.route import ReIDStrategy
+
 log = logging.getLogger(__name__)
 
 
@@ -37,7 +39,7 @@ class ProgressDisplay(SupervisedPlugin):
         self._left, self._began = iterations_left, time.monotonic()
         self.bars.reset(self._whole, total=iterations_left, visible=True)
 
-    def before_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_epoch(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         self.bars.update(
             self._part,
             description=f"training on {strategy.experience.name}",
@@ -46,15 +48,15 @@ class ProgressDisplay(SupervisedPlugin):
             visible=True,
         )
 
-    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         self.bars.reset(self._part)
 
-    def after_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_iteration(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         self._done, self._left = self._done + 1, max(0, self._left - 1)
         self.bars.advance(self._whole)
         self.bars.advance(self._part)
 
-    def after_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_epoch(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         if self.bars.disable and self._done:
             left = (time.monotonic() - self._began) * self._left / self._done
             log.info(
@@ -67,11 +69,11 @@ class ProgressDisplay(SupervisedPlugin):
                 timedelta(seconds=round(left)),
             )
 
-    def before_eval_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def before_eval_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         description = f"scoring {strategy.experience.name}"
         self.bars.reset(
             self._part, description=description, total=len(strategy.dataloader), visible=True
         )
 
-    def after_eval_iteration(self, strategy: Any, **kwargs: Any) -> None:
+    def after_eval_iteration(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         self.bars.advance(self._part)

@@ -15,15 +15,15 @@ from lreid_plugins._utils import PathLike, UserError, unknown
 from lreid_plugins._utils.files import NewerFormatError, cache_folder, writing
 from lreid_plugins.plugins.registry import PluginLike, Registry
 from lreid_plugins.runs.forgetting import Forgetting
-from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.store.checkpoint import read_checkpoint, size_in_bytes, without_images
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.outputs import ReportsRecord, files_of_people
 from lreid_plugins.store.result import Result, read_result
+from lreid_plugins.store.run import StoredRun
 from lreid_plugins.store.seen import sharing_images
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.study_folder import StudyFolder
 from lreid_plugins.tracks.site import sheets_of
-from lreid_plugins.training.checkpoint import read_checkpoint, size_in_bytes, without_images
 
 
 @dataclass

@@ -43,8 +43,9 @@ def _relative_to(folder: Path, request: Request) -> Request:
 
     def domain(text: str) -> str:
         name, target = (None, text) if path(text).exists() else split_name(text)
-        is_dataset = target in [spec.name for spec in DATASETS]
-        return f"{name}=" * (name is not None) + (target if is_dataset else if_there(target))
+        if target not in [spec.name for spec in DATASETS]:
+            target = if_there(target)
+        return target if name is None else f"{name}={target}"
 
     return request.but(
         domains=[domain(text) for text in request.domains],

@@ -8,17 +8,10 @@ from itertools import count
 from lreid_plugins._utils import UserError
 from lreid_plugins.data.seen import Seen
 from lreid_plugins.data.verify import CheckedDomain
-from lreid_plugins.runs.stored import StoredRun
-from lreid_plugins.store.seen import lies_at
+from lreid_plugins.store.run import StoredRun
+from lreid_plugins.store.seen import lies_at, same_name_error
 
 log = logging.getLogger(__name__)
-
-
-def same_name_error(name: str, place: object) -> UserError:
-    return UserError(
-        f"The run has a site named {name!r}, from another place and with other images. If this is "
-        f"the same site, write {name}={place}. If not, give it another name, as in NAME={place}."
-    )
 
 
 def check_is_same_site(run: StoredRun, checked: CheckedDomain, source: object) -> None:

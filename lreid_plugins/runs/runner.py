@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lreid_plugins._utils import absolute
+from lreid_plugins.compute.devices import device_name
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.runs.environment import environment
 from lreid_plugins.runs.loggers import Tracker, started
@@ -13,13 +14,12 @@ from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.process import Launch, RunProcess, explained_stops
 from lreid_plugins.runs.progress import ProgressDisplay
 from lreid_plugins.runs.scorer import Scorer
-from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.runs.tensorboard import EventLogger
+from lreid_plugins.store.checkpoint import size_in_bytes, without_images, write_checkpoint
 from lreid_plugins.store.domain_states import DomainStates
 from lreid_plugins.store.records import Cost
 from lreid_plugins.store.result import Result, load_result
-from lreid_plugins.store.tensorboard import EventLogger
-from lreid_plugins.training.checkpoint import size_in_bytes, without_images, write_checkpoint
-from lreid_plugins.training.devices import device_name
+from lreid_plugins.store.run import StoredRun
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def finish(run: StoredRun, launch: Launch, checked: Sequence[Domain] = ()) -> Re
 
 def carry_on(run: StoredRun, launch: Launch, checked: Sequence[Domain] = ()) -> Result:
     """The caller holds the lock. `checked` are all the run's domains, if they were just read."""
-    with explained_stops(run, launch.loggers):
+    with explained_stops(run, launch):
         runner = Runner(run, launch, checked)
         with started(launch.loggers, run) as runner.loggers:
             return runner.finish()
@@ -70,7 +70,7 @@ class Runner(RunProcess):
         domains = {domain.name: domain for domain in checked} or self.find_domains(self.matrix.rows)
         self.scenario = self.build_scenario(domains)
         self._brief_followers(domains)
-        self.scorer = Scorer(run, self.scenario, self.matrix, self.sharing)
+        self.scorer = Scorer(self.run, self.scenario, self.matrix, self.sharing)
         self.scorer.connect(self.trainer)
         title = f"{self.record.label}, seed {self.record.seed}"
         if any(facts.generated for facts in run.setup.domains.values()):
@@ -103,8 +103,9 @@ class Runner(RunProcess):
         """Nothing is written until they have read the same checkpoint."""
         root = self.launch.data_root
         places = {name: str(d.root) for name, d in domains.items() if d.reader is None}
-        run = {"run": str(self.folder.path.absolute()), "finished": False}
+        run: dict[str, Any] = {"run": str(self.folder.path.absolute()), "finished": False}
         data = {"data_root": root and str(absolute(root)), "places": places}
+        run["switches"] = dict(self.launch.switches)
         self.launch.ranks.from_first({**run, **data, "scored": list(self.matrix.rows)})
         self.launch.ranks.wait_for_all()
 

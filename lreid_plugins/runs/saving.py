@@ -18,19 +18,21 @@ from lreid_plugins.runs.inputs import Data
 from lreid_plugins.runs.plan import Plan, registry_for
 from lreid_plugins.runs.process import Launch
 from lreid_plugins.runs.runner import Runner
-from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.store.checkpoint import snapshot, write_checkpoint
 from lreid_plugins.store.domain_states import DomainStates
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.result import Result, load_result
+from lreid_plugins.store.run import StoredRun
 from lreid_plugins.store.staging import staged
 from lreid_plugins.training.avalanche_plugins import plugin_state
-from lreid_plugins.training.checkpoint import snapshot, write_checkpoint
+from lreid_plugins.training.coordinator import Coordinator
 from lreid_plugins.training.plugin import learns_at_once
+from lreid_plugins.training.route import ReIDStrategy
 from lreid_plugins.training.trainer import ReIDTrainer
 
 
 def save_run(
-    strategy: Any,
+    strategy: ReIDStrategy,
     benchmark: CLScenario,
     output: PathLike,
     *,
@@ -57,7 +59,9 @@ def save_run(
     return load_result(path)
 
 
-def _plan(reid: Any, benchmark: CLScenario, label: str | None, plugins: Sequence[Any]) -> Plan:
+def _plan(
+    reid: Coordinator, benchmark: CLScenario, label: str | None, plugins: Sequence[Any]
+) -> Plan:
     own = [m for m in reid.methods if not type(m).__module__.startswith("lreid_plugins.")]
     registry = registry_for(plugins, own)
     methods = [m.fresh() for m in reid.methods] or [registry.built_in("strategies", "sft")()]
@@ -86,21 +90,22 @@ def _plan(reid: Any, benchmark: CLScenario, label: str | None, plugins: Sequence
     seen = [checked(experiences[name].domain) for name in learned]
     unseen = [checked(replace(e.domain, train=())) for e in benchmark.unseen_stream]
     return Plan(
-        registry,
-        methods,
-        settings,
-        DomainLoader(registry, None, settings.data),
-        ((), ()),
-        reid.seed,
-        "own loop",
-        None,
-        label or f"{'+'.join(method.name for method in methods)} (own loop)",
-        Data(seen, unseen, [], None),
-        None,
+        registry=registry,
+        methods=methods,
+        settings=settings,
+        loader=DomainLoader(registry, None, settings.data),
+        sources=((), ()),
+        seed=reid.seed,
+        recipe="own loop",
+        benchmark=None,
+        label=label or f"{'+'.join(method.name for method in methods)} (own loop)",
+        chose_weights=True,
+        data=Data(seen, unseen, [], None),
+        weights=None,
     )
 
 
-def _fill(run: StoredRun, strategy: Any, plan: Plan) -> None:
+def _fill(run: StoredRun, strategy: ReIDStrategy, plan: Plan) -> None:
     """The scores of earlier steps are the loop's. The last step's bring features for reports."""
     reid, device = strategy.reid, str(strategy.device)
     state = ReIDTrainer(

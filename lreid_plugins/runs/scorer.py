@@ -1,21 +1,28 @@
 """Filling a run's score matrix, and keeping the features that it needs later."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from avalanche.benchmarks import CLScenario
 
-from lreid_plugins._utils import UserError
+from lreid_plugins._utils import UserError, digest
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.evaluation.matrix import Row, ScoreMatrix
 from lreid_plugins.evaluation.scoring import Retrieval, domain_retrieval, score_cell
+from lreid_plugins.galleries.maps import Upgrades
 from lreid_plugins.models.factory import weights_digest
+from lreid_plugins.models.parts import TwoParts
 from lreid_plugins.runs.process import SharedWork, evaluate_streams
-from lreid_plugins.runs.stored import StoredRun
-from lreid_plugins.runs.upgrades import Upgrades
 from lreid_plugins.store import features
+from lreid_plugins.store.checkpoint import read_checkpoint
+from lreid_plugins.store.run import StoredRun
 from lreid_plugins.training.evaluating import KeptDescriptors
+from lreid_plugins.training.evaluation_plugin import ReIDEvaluationPlugin
 from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)
@@ -40,10 +47,33 @@ class Scorer:
         if self.sharing and (row := self.sharing.take_scores(step, model)):
             self.matrix.rows[step] = row
         else:
-            evaluate_streams(trainer, self.scenario)
+            with self._stored_descriptors(trainer):
+                evaluate_streams(trainer, self.scenario)
         self._label_row(trainer, model)
         for earlier in range(step):
             self.complete_row(earlier, trainer.device, trainer.reid.evaluation.kept)
+
+    @contextmanager
+    def _stored_descriptors(self, trainer: ReIDTrainer) -> Iterator[None]:
+        """A network that is never trained embeds each test image once in the run's life."""
+        feature, kept = trainer.reid.embedder(), trainer.reid.evaluation.kept
+        # Several processes share each pass, so one of them cannot leave it out.
+        if self.run.record.trains or trainer.ranks.count > 1 or not isinstance(feature, TwoParts):
+            yield
+            return
+        kept.drop_unless_from(feature[0])
+        unstored = []
+        for experience in (*self.scenario.test_stream, *self.scenario.unseen_stream):
+            images, file = experience.parts[0], self.run.folder.descriptors(experience.name)
+            key = digest(kept.weights, images.records)
+            if (stored := features.read_descriptors(file, key)) is None:
+                unstored.append((images, file, key))
+            elif images not in kept.of:
+                kept.keep(images, torch.from_numpy(stored), trainer.settings.data.cache_mb)
+        yield
+        for images, file, key in unstored:
+            if images in kept.of:
+                features.write_descriptors(file, key, kept.of[images].numpy())
 
     def _label_row(self, trainer: ReIDTrainer, model: str) -> None:
         row = self.matrix.rows.setdefault(trainer.finished_steps, Row())
@@ -65,7 +95,7 @@ class Scorer:
         if not tested:
             return
         try:
-            trainer = self.run.trainer_at(step, device)
+            trainer = self._trainer_at(step, device)
         except UserError as error:
             log.warning("%s What it has not scored is null at step %d.", error, step)
             row.scores |= dict.fromkeys(experience.name for experience in tested)
@@ -74,6 +104,19 @@ class Scorer:
         trainer.reid.evaluation.kept = kept
         trainer.eval([*tested, *held_out])
         self._label_row(trainer, row.model or weights_digest(trainer.reid.embedder()))
+
+    def _trainer_at(self, step: int, device: torch.device) -> ReIDTrainer:
+        """It has only the methods that shape the test feature."""
+        run, state = self.run, read_checkpoint(self.run.folder.model(step))
+        trainer = ReIDTrainer(
+            model=run.blank_model(),
+            plugins=run.at(step).methods(run.record.own_network),
+            evaluator=ReIDEvaluationPlugin(scores=run.registry.values("metrics")),
+            settings=run.settings,
+            device=device,
+        )
+        trainer.load_state_dict(state)
+        return trainer
 
     def _keep_features(
         self, trainer: ReIDTrainer, step: int, stream: str, domain: Domain, retrieval: Retrieval
@@ -87,10 +130,14 @@ class Scorer:
             described = None if rows is None else domain_retrieval(domain, rows.numpy(), "")
             features.write_gallery(self.run.folder.gallery(domain.name), retrieval, described)
         elif domain.name in self.matrix.learned_by(step):
+            feature = trainer.reid.embedder()
+            metric = feature[1] if isinstance(feature, TwoParts) else None
             try:
-                stored = self.upgrades.scored(domain.name, step, trainer.reid.embedder(), retrieval)
+                gallery = self.upgrades.gallery(domain.name, step, metric).numpy()
             except UserError as error:
                 log.warning("%s The stored gallery of %s scores null.", error, domain.name)
                 return
+            queries = retrieval.features[: retrieval.queries]
+            stored = replace(retrieval, features=np.concatenate([queries, gallery]))
             cell = score_cell(stored, self.run.registry.values("metrics"))
             self.matrix.rows.setdefault(step, Row()).stored[domain.name] = cell

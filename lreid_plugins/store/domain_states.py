@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lreid_plugins.store.features import read_arrays, write_arrays
+from lreid_plugins.store.arrays import read_arrays, write_arrays
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import RunRecord
 

@@ -1,35 +1,20 @@
 """The test features that a run keeps: a bounded sample for reports, and each step's gallery."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
 
-from lreid_plugins._utils import UserError, shuffled, write_bytes
-from lreid_plugins._utils.files import check_version
+from lreid_plugins._utils import UserError, shuffled
 from lreid_plugins.evaluation.scoring import Retrieval
+from lreid_plugins.store.arrays import read_arrays, write_arrays
+from lreid_plugins.store.table import FeatureTable
 
-FORMAT = 1
 SAMPLE_IMAGES = 400
 SAMPLE_PER_PERSON = 8
-
-
-def write_arrays(path: Path, **arrays: NDArray[Any]) -> None:
-    stored = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    write_bytes(path, save(stored | {"format": np.array([FORMAT])}))
-
-
-def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    try:
-        arrays = load_file(path)
-        version = int(arrays.pop("format")[0])
-    except (OSError, SafetensorError, KeyError) as error:
-        raise UserError(f"{path} is missing or damaged.") from error
-    check_version(path, {"format": version}, "format", FORMAT)
-    return arrays
+MAX_DESCRIPTOR_BYTES = 256 << 20
 
 
 def _compact(features: NDArray[Any]) -> NDArray[Any]:
@@ -45,21 +30,31 @@ def write_sample(path: Path, retrieval: Retrieval) -> None:
         chosen += shuffled(images, "sample")[:SAMPLE_PER_PERSON]
         if len(chosen) + SAMPLE_PER_PERSON > SAMPLE_IMAGES:
             break
-    write_arrays(
-        path,
-        features=_compact(retrieval.features[chosen]),
-        identities=retrieval.identities[chosen],
-        views=retrieval.views[chosen],
-    )
+    labels = {"identities": retrieval.identities[chosen], "views": retrieval.views[chosen]}
+    FeatureTable(_compact(retrieval.features[chosen]), labels=labels).write(path)
 
 
 def write_gallery(path: Path, retrieval: Retrieval, described: Retrieval | None) -> None:
     """In the order of the stored split's gallery, which has the labels."""
-    kinds = {"features": retrieval, "descriptors": described}
-    write_arrays(path, **{k: _compact(v.features[v.queries :]) for k, v in kinds.items() if v})
+    features = _compact(retrieval.features[retrieval.queries :])
+    descriptors = _compact(described.features[described.queries :]) if described else None
+    FeatureTable(features, descriptors).write(path)
 
 
 def write_precisions(path: Path, retrieval: Retrieval) -> None:
     """Each query's AP and person, from which intervals over identities can be drawn."""
     people = retrieval.identities[: retrieval.queries]
     write_arrays(path, precisions=retrieval.scores.average_precisions, identities=people)
+
+
+def write_descriptors(path: Path, key: str, descriptors: NDArray[Any]) -> None:
+    """Unrounded, so that they give the scores of a fresh pass."""
+    if descriptors.nbytes <= MAX_DESCRIPTOR_BYTES:
+        write_arrays(path, **{key: descriptors})
+
+
+def read_descriptors(path: Path, key: str) -> NDArray[Any] | None:
+    """None unless they were written under this key. They can always be made again."""
+    with suppress(UserError):
+        return read_arrays(path).get(key)
+    return None

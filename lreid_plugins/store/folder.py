@@ -68,9 +68,6 @@ class RunFolder:
     def search(self, gallery: Path) -> Path:
         return self.searches / f"{digest(str(gallery.resolve()))}.safetensors"
 
-    def engine(self, fingerprint: str) -> Path:
-        return self.searches / f"engine-{fingerprint}.safetensors"
-
     # A domain's name may be any text, so its files are named by a digest of it.
 
     def split(self, domain: str) -> Path:
@@ -85,6 +82,9 @@ class RunFolder:
     def gallery(self, domain: str) -> Path:
         return self.path / "features" / f"{digest(domain)}-gallery.safetensors"
 
+    def descriptors(self, domain: str) -> Path:
+        return self.path / "features" / f"{digest(domain)}-descriptors.safetensors"
+
     def domain_state(self, domain: str, method: str) -> Path:
         return self.path / "domains" / f"{digest(domain)}-{slug(method)}.safetensors"
 
@@ -94,6 +94,7 @@ class RunFolder:
         return [
             self.split(domain),
             self.gallery(domain),
+            self.descriptors(domain),
             *(kind(step, domain) for kind, step in kinds),
         ]
 
@@ -171,7 +172,7 @@ class RunFolder:
 
     def newest_state(self) -> dict[str, Any] | None:
         """The newest checkpoint that opens; None if training has not begun."""
-        from lreid_plugins.training.checkpoint import read_checkpoint  # Results need no torch.
+        from lreid_plugins.store.checkpoint import read_checkpoint  # Results need no torch.
 
         errors = []
         for path in self.resume_points():

@@ -1,5 +1,6 @@
 """The JSON files of a run and of a study, as typed records."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -9,9 +10,9 @@ from typing_extensions import TypedDict
 from lreid_plugins._utils import UserError
 from lreid_plugins._utils.files import read_json, write_json
 from lreid_plugins.config.layers import explain
-from lreid_plugins.config.settings import Settings, setting_terms
-from lreid_plugins.config.terms import Terms
+from lreid_plugins.config.settings import Settings
 from lreid_plugins.evaluation.matrix import Row, ScoreMatrix
+from lreid_plugins.store import migrate
 
 ONNX_FORMAT = 1
 """Of the metadata in an exported model."""
@@ -31,6 +32,9 @@ class StoredFile(Stored):
     def read(cls, path: Path) -> Self:
         content = read_json(path, *cls.VERSION)
         del content[cls.VERSION[0]]
+        if "setup" in cls.model_fields:
+            with suppress(LookupError, TypeError, AttributeError):  # Validation names the damage.
+                content["setup"] = migrate.setup(content["setup"])
         try:
             return cls.model_validate(content)
         except ValidationError as error:
@@ -53,6 +57,14 @@ class DomainFacts(Stored):
     """Results get passed around, so identities that may be people's names stay in the splits."""
 
 
+class Terms(BaseModel):
+    """How an option counts when runs are compared."""
+
+    affects_scores: bool = True
+    absent: Any = None
+    """What a run without it had."""
+
+
 class Setup(Stored):
     """All that decides a run's scores, apart from its seed."""
 
@@ -73,12 +85,8 @@ class Setup(Stored):
     """What an extension set for its own steps, by their domains."""
 
     def parsed_settings(self) -> Settings:
-        sections = {section: dict(values) for section, values in self.settings.items()}
-        for name, terms in setting_terms().items():
-            section, _, key = name.partition(".")
-            sections.setdefault(section, {}).setdefault(key, terms.absent)
         try:
-            return Settings.model_validate(sections)
+            return Settings.model_validate(self.settings)
         except ValidationError as error:
             cause = explain(error)[0]
             raise UserError(

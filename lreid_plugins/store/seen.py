@@ -71,6 +71,13 @@ def lies_at(folder: RunFolder, record: RunRecord, site: str, checked: CheckedDom
     return False
 
 
+def same_name_error(name: str, place: object) -> UserError:
+    return UserError(
+        f"The run has a site named {name!r}, from another place and with other images. If this is "
+        f"the same site, write {name}={place}. If not, give it another name, as in NAME={place}."
+    )
+
+
 def _split(folder: RunFolder, name: str) -> StoredSplit | None:
     with suppress(UserError):
         return StoredSplit.read(folder.split(name))

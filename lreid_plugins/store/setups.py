@@ -4,31 +4,27 @@ from collections.abc import Sequence
 from typing import Any
 
 from lreid_plugins.config.layers import flatten
-from lreid_plugins.config.settings import setting_terms
-from lreid_plugins.config.terms import Terms
-from lreid_plugins.store.records import RunRecord, Setup
+from lreid_plugins.config.settings import affects_scores
+from lreid_plugins.store.records import RunRecord, Setup, Terms
 
 
-def deciding(setup: Setup, peers: Sequence[Setup] = (), *, filing: bool = False) -> dict[str, Any]:
+def deciding(setup: Setup, peers: Sequence[Setup] = ()) -> dict[str, Any]:
     """What decides a run's scores, as flat names. Paths and names of recipes do not.
 
-    An option that only its `peers` know gets the value that they say its absence means. For
-    `filing`, what was added since format 1 is left out while it has that value, so that the names
-    of stored trials and first steps stay the same.
+    An option that only its `peers` know gets the value that they say its absence means.
     """
-    terms = setting_terms() | {k: v for each in (setup, *peers) for k, v in each.terms.items()}
-    values = setup.parsed_settings().dotted()
-    for method, options in setup.options.items():
-        values |= {k: v.absent for k, v in terms.items() if k.startswith(f"{method}.")}
-        values |= {f"{method}.{name}": value for name, value in options.items()}
+    terms = {name: own for each in (setup, *peers) for name, own in each.terms.items()}
+    values = {k: v for k, v in setup.parsed_settings().dotted().items() if affects_scores(k)}
+    for method, stored in setup.options.items():
+        options = {name: t.absent for name, t in terms.items() if name.startswith(f"{method}.")}
+        options |= {f"{method}.{name}": value for name, value in stored.items()}
+        values |= {k: v for k, v in options.items() if terms.get(k, Terms()).affects_scores}
         values[f"revision of {method}"] = setup.revisions.get(method, 1)
-        terms[f"revision of {method}"] = Terms.of(1, absent=1)
-    known = ((name, value, terms.get(name, Terms())) for name, value in values.items())
     return {
         "strategy": "+".join(setup.options),
         "starting weights": setup.weights,
         "domains": list(setup.domains),
-        **flatten({k: v for k, v, t in known if (t.is_filed(v) if filing else t.affects_scores)}),
+        **flatten(values),
         **{f"data of {name}": facts.fingerprint for name, facts in setup.domains.items()},
         **{f"settings on {name}": own for name, own in setup.step_settings.items()},
         **{f"source of {name}": source for name, source in setup.sources.items()},

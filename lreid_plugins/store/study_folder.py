@@ -1,15 +1,16 @@
 """Where a study keeps what."""
 
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from lreid_plugins._utils import PathLike, digest, expanded
+from lreid_plugins._utils import PathLike, UserError, digest, expanded
 from lreid_plugins._utils.escaping import slug
 from lreid_plugins._utils.files import PARTIAL_SUFFIX
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.outputs import FIGURES, TABLES
 from lreid_plugins.store.records import Setup, StudyRecord
-from lreid_plugins.store.setups import deciding
+from lreid_plugins.store.setups import changes, deciding
 
 SHARED = "shared"
 
@@ -30,9 +31,14 @@ class StudyFolder:
         return self.path / name / f"seed-{seed}"
 
     def trial(self, setup: Setup, seed: int) -> Path:
-        """Filed under what decides its scores."""
-        key = digest(deciding(setup.model_copy(update={"sources": {}}), filing=True))
-        return self.trials / f"{slug('+'.join(setup.options))}-{key}" / f"seed-{seed}"
+        """The stored one that was set up alike, or else a new folder."""
+        strategy = slug("+".join(setup.options))
+        for run in map(RunFolder, sorted(self.trials.glob(f"{strategy}-*/seed-{seed}"))):
+            with suppress(UserError):
+                if not changes(run.record(), setup, seed):
+                    return run.path
+        key = digest(deciding(setup.model_copy(update={"sources": {}})))
+        return self.trials / f"{strategy}-{key}" / f"seed-{seed}"
 
     def first_step(self, key: str) -> Path:
         return self.path / SHARED / f"first-step-{key}.pt"

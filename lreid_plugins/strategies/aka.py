@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import ReIDModel, StrategyPlugin, TrainStep, option
+from lreid_plugins import ReIDModel, ReIDStrategy, StrategyPlugin, TrainStep, option
 from lreid_plugins.losses import distillation, hardest_distances, triplet
 
 
@@ -137,5 +137,5 @@ class AKA(StrategyPlugin):
             losses["distillation"] = self.distillation * loss
         return losses
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         self.previous_vertices = self.graph.vertices.detach().clone()

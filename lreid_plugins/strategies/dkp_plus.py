@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from lreid_plugins import ReIDModel, TrainStep, option
+from lreid_plugins import ReIDModel, ReIDStrategy, TrainStep, option
 from lreid_plugins.losses import affinity, divergence
 from lreid_plugins.strategies.dask.restyling import Restyling
 from lreid_plugins.strategies.dkp import DKP, sample_triplet
@@ -39,7 +39,7 @@ class DKPPlus(DKP, Restyling):
         super().setup(model)
         self._set_up_style()
 
-    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         super().before_training_exp(strategy, **kwargs)
         self._new_style_network()  # Bad weights fail now, and not after the domain's training.
 
@@ -60,6 +60,6 @@ class DKPPlus(DKP, Restyling):
             "relation": self.relation_weight * divergence(new, old),
         }
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         super().after_training_exp(strategy, **kwargs)
         self._learn_style(self.style_batch, strategy.device)

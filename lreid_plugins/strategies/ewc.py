@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lreid_plugins import ReIDModel, StrategyPlugin, TrainStep, option
+from lreid_plugins import ReIDModel, ReIDStrategy, StrategyPlugin, TrainStep, option
 
 
 @dataclass(eq=False)
@@ -35,7 +35,7 @@ class EWC(StrategyPlugin):
         ]
         return {"consolidation": self.weight / 2 * torch.stack(terms).sum()}
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         """The empirical Fisher. Image by image, since a batch's gradients would cancel."""
         domain = self.current_domain
         model, labels = domain.model.eval(), domain.labels

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from lreid_plugins import StrategyPlugin, fuse, option
+from lreid_plugins import ReIDStrategy, StrategyPlugin, fuse, option
 
 
 @dataclass(eq=False)
@@ -18,7 +18,7 @@ class Fuse(StrategyPlugin):
         0.5, "of the new weights; none: 1/t at step t, a running mean", published=True, ge=0, le=1
     )
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         domain = self.current_domain
         if domain.previous_model is not None:
             share = 1 / (domain.index + 1) if self.share is None else self.share

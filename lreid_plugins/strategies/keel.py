@@ -6,7 +6,16 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import ReIDModel, StageDescriptor, StrategyPlugin, TrainStep, fuse, gem, option
+from lreid_plugins import (
+    ReIDModel,
+    ReIDStrategy,
+    StageDescriptor,
+    StrategyPlugin,
+    TrainStep,
+    fuse,
+    gem,
+    option,
+)
 from lreid_plugins.losses import triplet
 from lreid_plugins.strategies.parts import copy_of
 from lreid_plugins.strategies.scatter import Scatter
@@ -52,22 +61,16 @@ class Keel(Scatter):
     loss_names = ("centres", "head", "anchor")
     replaces = ("identity-loss", "readout")  # type: ignore[assignment]
     teacher_mode = "batch"
+    stages_used = 3
 
-    width: int = option(96, "of the test feature", published=False, ge=1)
-    shrinkage: float = option(1.0, "as scatter.shrinkage", published=False, ge=1e-3)
-    focus: float = option(
-        1.5, "as scatter.focus", published=False, absent=0.0, fixed=True, ge=0, le=8
-    )
-    diagonal: float = option(0.9, "as scatter.diagonal", published=False, absent=0.0, ge=0, le=0.9)
     scale: float = option(16.0, "of the cosines to the people's centres", published=False, gt=0)
     anchor: float = option(0.0, "weight of the drift in the earlier metric", published=False, ge=0)
     fusion: bool = option(True, "with the earlier weights, by the domains' sizes", published=False)
-    head_weight: float = option(1.0, "of the head's losses", published=False, absent=0.0, ge=0)
+    head_weight: float = option(1.0, "of the head's losses", published=False, ge=0)
     training_shrinkage: float | None = option(
         0.3,
         "of the metric that it trains through, with no diagonal part; none: shrinkage",
         published=False,
-        absent=None,
         ge=1e-3,
     )
 
@@ -81,7 +84,7 @@ class Keel(Scatter):
     def first_domain_methods(self) -> list[StrategyPlugin]:
         return [self]
 
-    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         """Training begins from the best closed-form metric, not from a random classifier."""
         domain, gatherer = self.current_domain, self._gatherer()
         people = domain.labels - domain.labels.min()
@@ -101,14 +104,16 @@ class Keel(Scatter):
         means = sums / people.bincount()[:, None]
         self.centres = nn.Parameter(F.normalize((means - own.mean) @ self.projection))
         if self.head_weight:
-            sample = copy_of(domain.model).eval().outputs(domain.images(chosen[:1]))
+            sample = (
+                copy_of(domain.model).eval().outputs(domain.images(chosen[:1]), self.stages_used)
+            )
             self.head = Head(whole_stage(sample.stages).shape[1], len(sums))
 
     def losses(self, step: TrainStep) -> dict[str, Tensor]:
         assert self.projection is not None and self.centres is not None
         descriptors = StageDescriptor.of(step.output.stages, self.focus)
         cosines = projected(descriptors, self.projection) @ F.normalize(self.centres).T
-        people = step.labels - (step.output.logits.shape[1] - len(self.centres))
+        people = step.labels - (self.current_domain.model.num_identities - len(self.centres))
         losses = {"centres": F.cross_entropy(self.scale * cosines, people)}
         if self.head is not None:
             losses["head"] = self.head_weight * self.head(whole_stage(step.output.stages), people)
@@ -118,7 +123,7 @@ class Keel(Scatter):
             losses["anchor"] = self.anchor * (now - before).square().sum(1).mean()
         return losses
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         domain = self.current_domain
         if self.fusion and domain.previous_model is not None:
             fuse(domain.model, domain.previous_model.state_dict(), self.share)

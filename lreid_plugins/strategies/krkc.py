@@ -7,7 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import ReIDModel, StrategyPlugin, TrainStep, fuse, option
+from lreid_plugins import (
+    ReIDModel,
+    ReIDStrategy,
+    StrategyPlugin,
+    TrainStep,
+    TwoNetworks,
+    fuse,
+    option,
+)
 from lreid_plugins.losses import divergence, hardest_distances, triplet
 from lreid_plugins.strategies.parts import copy_of
 
@@ -38,17 +46,6 @@ def least_typical(features: Tensor, labels: Tensor, person: Tensor) -> Tensor:
 def first_places(people: Tensor) -> list[int]:
     """A store was drawn with replacement, and may hold a person several times."""
     return (~(people[:, None] == people).tril(-1).any(1)).nonzero()[:, 0].tolist()
-
-
-class _Both(nn.Module):
-    def __init__(self, working: ReIDModel, memory: ReIDModel | None) -> None:
-        super().__init__()
-        self.working, self.memory = working, memory
-
-    def forward(self, images: Tensor) -> Tensor:
-        first = self.working.embed(images)
-        second = first if self.memory is None else self.memory.embed(images)
-        return F.normalize(torch.cat([first, second], 1))
 
 
 @dataclass(eq=False)
@@ -89,11 +86,11 @@ class KRKC(StrategyPlugin):
         return self.memory_rate * (0.1 if self.current_domain.index >= 3 else 1)
 
     def embedder(self, model: ReIDModel) -> nn.Module:
-        return _Both(
+        return TwoNetworks(
             self.unmerged if self.merged else model, self.memory if self.has_memory else None
         )
 
-    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         self.has_memory, self.merged = bool(self.stores), False
         if self.has_memory:
             self.memory.train().load_state_dict(self.current_domain.model.state_dict())
@@ -116,7 +113,7 @@ class KRKC(StrategyPlugin):
             "mutual": self.weight * mutual,
         }
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         domain = self.current_domain
         features, labels = domain.features(), domain.labels
         everyone = labels.unique()

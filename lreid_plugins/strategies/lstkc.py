@@ -7,7 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import PooledFeature, ReIDModel, StrategyPlugin, TrainStep, fuse, option
+from lreid_plugins import (
+    PooledFeature,
+    ReIDModel,
+    ReIDStrategy,
+    StrategyPlugin,
+    TrainStep,
+    fuse,
+    option,
+)
 from lreid_plugins.losses import affinity, divergence, triplet
 from lreid_plugins.strategies.parts import affinity_blocks
 
@@ -80,7 +88,7 @@ class LSTKC(StrategyPlugin):
             losses["relation"] = self.weight * divergence(target, new)
         return losses
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         self._fuse()
 
     def _fuse(self) -> float:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from lreid_plugins import (
     PooledFeature,
     ReIDModel,
+    ReIDStrategy,
     StrategyPlugin,
     TrainStep,
     evaluate_retrieval,
@@ -86,7 +87,7 @@ class LSTKCPlus(StrategyPlugin):
         relation = divergence(target, affinity(pooled, self.temperature))
         return losses | {"relation": self.weight * relation}
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         domain = self.current_domain
         if domain.previous_model is None:
             return

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lreid_plugins import ReIDModel, StrategyPlugin, option
+from lreid_plugins import ReIDModel, ReIDStrategy, StrategyPlugin, option
 
 
 @dataclass(eq=False)
@@ -23,12 +23,12 @@ class Replay(StrategyPlugin):
     def setup(self, model: ReIDModel) -> None:
         self.stores: list[tuple[Tensor, Tensor]] = []
 
-    def after_train_dataset_adaptation(self, strategy: Any, **kwargs: Any) -> None:
+    def after_train_dataset_adaptation(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         for images, labels in self.stores:
             if len(labels):
                 self.current_domain.add_images(images, labels)
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         share = self.images // (len(self.stores) + 1)
         labels = self.current_domain.labels.cpu()
         people = labels.unique()

@@ -1,11 +1,11 @@
 """A study: variants × seeds on the same data, in one folder."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from lreid_plugins._utils import Interrupted, PathLike, UserError
+from lreid_plugins.compute.devices import name_device, resolve_device
 from lreid_plugins.config.request import Request, Variant
 from lreid_plugins.data.sources import DomainLike
 from lreid_plugins.plugins.registry import PluginLike
@@ -15,19 +15,17 @@ from lreid_plugins.runs.plan import Plan
 from lreid_plugins.runs.process import Launch
 from lreid_plugins.runs.request import make_request
 from lreid_plugins.runs.runner import finished_result
-from lreid_plugins.runs.stored import StoredRun
-from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import Trial
+from lreid_plugins.store.run import StoredRun
 from lreid_plugins.store.staging import is_free
 from lreid_plugins.store.study_folder import StudyFolder
 from lreid_plugins.studies.local_workers import LocalWorkers
 from lreid_plugins.studies.pending import unfinished
 from lreid_plugins.studies.preview import Planned, preview
 from lreid_plugins.studies.ray_workers import RayWorkers
-from lreid_plugins.studies.rows import plan_rows
+from lreid_plugins.studies.rows import Rows
 from lreid_plugins.studies.tuning import trial_task, tune
 from lreid_plugins.studies.workers import Task, Workers, carry_out
-from lreid_plugins.training.devices import name_device, resolve_device
 
 
 def compare(
@@ -57,7 +55,8 @@ def compare(
 ) -> Study:
     """Run each strategy, and each variant, with each seed. Run again, it goes on where it was.
 
-    A run that fails is named in the result's `problems`.
+    What is not stated comes from the runs that `output` already holds. A run that fails is named
+    in the result's `problems`.
 
     Args:
         strategy: a list of methods, or their names joined by commas.
@@ -67,7 +66,7 @@ def compare(
         domains: in training order: names of data sets, folders, manifests or `Domain` objects.
         unseen: domains that are only tested.
         data_root: where the named data sets are. Default: LREID_DATA_ROOT.
-        recipe: its name. Default: that of the stored work, the benchmark's, or cpu for `domains`.
+        recipe: its name. Default: the benchmark's, or compact for `domains`.
         config: a TOML file. Arguments win over it.
         settings: dotted names of settings and of methods' options, as after --set.
         grid: settings with lists of values. Each row gets the best on the validation stream.
@@ -83,9 +82,25 @@ def compare(
         reuse_edited: go on with the work of a plugin that was edited since.
         loggers: wandb, mlflow, text, interactive or MODULE:NAME, or any of Avalanche's loggers.
     """
-    arguments = dict(locals())
-    request = _request(arguments)
-    launch = Launch.of(arguments | {"device": request.device, "data_root": None})
+    request = _request(
+        config=config,
+        strategy=strategy,
+        seeds=seeds,
+        variants=variants,
+        benchmark=benchmark,
+        domains=domains,
+        unseen=unseen,
+        data_root=data_root,
+        recipe=recipe,
+        settings=settings,
+        grid=grid,
+        sweep=sweep,
+        baseline=baseline,
+        device=device,
+        output=output,
+        plugins=plugins,
+    )
+    launch = Launch.checked(request.device, max_time, reuse_edited, loggers)
     workers = _workers(jobs, ray, request.device)
     if workers and not all(isinstance(logger, str | type) for logger in launch.loggers):
         raise UserError("A logger cannot move to another process. Give its name, or use jobs=0.")
@@ -116,7 +131,7 @@ def compare(
 
 def dry_run(**arguments: Any) -> list[Planned]:
     """With the arguments of `compare`. After a grid, each row's first point stands for its best."""
-    request = _request(arguments)
+    request = _request(**arguments)
     work, device = _Work(request, arguments.get("shard")), resolve_device(request.device)
     tried = (c.plan for row in work.rows if len(row) > 1 for c in row)
     tasks = [trial_task(plan, work.seeds[0], work.folder) for plan in tried]
@@ -132,13 +147,12 @@ def dry_run(**arguments: Any) -> list[Planned]:
     return preview(tasks, pending, device)
 
 
-def _request(arguments: Mapping[str, Any]) -> Request:
-    own = {
-        "seeds": tuple(arguments["seeds"]),
-        **{k: arguments[k] or None for k in ("grid", "sweep")},
-    }
-    own["variants"] = tuple(Variant(**variant) for variant in arguments.get("variants", ()))
-    return make_request(**{**arguments, **own})
+def _request(
+    seeds: Sequence[int], grid: Any, sweep: Any, variants: Sequence[Any] = (), **more: Any
+) -> Request:
+    rows = tuple(Variant(**variant) for variant in variants)
+    grid, sweep = grid or None, sweep or None  # An empty one does not replace the config file's.
+    return make_request(seeds=tuple(seeds), grid=grid, sweep=sweep, variants=rows, **more)
 
 
 class _Work:
@@ -149,14 +163,15 @@ class _Work:
         # In this order, because another shard may be starting the study at this moment.
         if not is_free(folder.path) and not folder.file.exists():
             raise UserError(f"{folder.path} already exists and is not a study. Choose another.")
-        self.request = request.but(recipe=request.recipe or _stored_recipe(folder, request))
         index, shards = shard or (0, 1)
         if not 0 <= index <= shards or shards < 1:
             raise UserError(f"There is no shard {index} of {shards}. Count them from 0 or from 1.")
         if request.grid and shards > 1:
             raise UserError("A grid is chosen from all its trials at once. Use --jobs or --ray.")
         self.share = slice(index % shards, None, shards)
-        self.rows, self.swept = plan_rows(self.request)
+        rows = Rows(request, folder)
+        self.rows, self.swept, request = rows.candidates, rows.swept, rows.request
+        self.baseline = request.baseline
         self.seeds = list(dict.fromkeys(request.seeds or [request.seed or 0]))
 
     def tasks(self, plans: Sequence[Plan]) -> list[Task]:
@@ -167,7 +182,7 @@ class _Work:
         record, tuned = self.folder.record(), {trial["label"] for trial in trials}
         runs = (task.path.relative_to(self.folder.path).as_posix() for task in tasks)
         record.runs = list(dict.fromkeys([*record.runs, *runs]))
-        record.baseline = self.request.baseline or record.baseline
+        record.baseline = self.baseline or record.baseline
         record.trials = [
             *(trial for trial in record.trials if trial["label"] not in tuned),
             *trials,
@@ -181,15 +196,3 @@ def _workers(jobs: int, ray: str | None, device: str | None) -> Workers | None:
         return RayWorkers(ray, jobs, device)
     name_device(device)
     return LocalWorkers(jobs, device) if jobs else None
-
-
-def _stored_recipe(folder: StudyFolder, request: Request) -> str | None:
-    """A study keeps the recipe that it began with, if a benchmark's default has changed since."""
-    benchmark = None if request.domains else request.benchmark or "demo"
-    own = [variant.label for variant in request.variants if variant.recipe]
-    for run in folder.record().runs:
-        with suppress(UserError):
-            record = RunFolder(folder.path / run).record()
-            if benchmark and record.setup.benchmark == benchmark and record.label not in own:
-                return record.setup.recipe
-    return None

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
+from lreid_plugins.compute.devices import name_device
 from lreid_plugins.studies.workers import Death, Job
-from lreid_plugins.training.devices import name_device
 
 
 def _end_with_parent() -> None:

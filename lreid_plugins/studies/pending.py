@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from lreid_plugins._utils import UserError, refuse
 from lreid_plugins.runs.runner import finished_result
-from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.run import StoredRun
 from lreid_plugins.store.setups import changes
 from lreid_plugins.studies.workers import Task
 

@@ -1,83 +1,98 @@
 """From a study's request to the plans of its rows."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lreid_plugins._utils import UserError, unknown
 from lreid_plugins.config.layers import flatten, merge
 from lreid_plugins.config.request import Request, Variant
-from lreid_plugins.runs.plan import Planner, check_options_apply, registry_for
+from lreid_plugins.runs.plan import Planner, registry_for, strategy_parts
 from lreid_plugins.store.records import SweptRow
+from lreid_plugins.store.study_folder import StudyFolder
+from lreid_plugins.studies.stored import StoredStudy
 from lreid_plugins.studies.tuning import MAX_POINTS, Candidate, check_can_choose, points, read_grid
 
+Values = Mapping[str, Sequence[Any]]
 
-def plan_rows(request: Request) -> tuple[list[list[Candidate]], list[SweptRow]]:
-    """For each row of the tables, a plan for each point of the grid that applies to it."""
-    listed: Any = request.strategy or ()
-    if not isinstance(listed, Sequence):
-        listed = [listed]
-    strategies = [s for s in listed.split(",") if s.strip()] if isinstance(listed, str) else listed
+
+class Rows:
+    """The rows of a study's tables, each as a plan for each point of the grid that applies."""
+
+    def __init__(self, request: Request, folder: StudyFolder) -> None:
+        variants = _variants(request)
+        self._planner = Planner(registry_for(request.plugins, [v.strategy for v in variants]))
+        self._stored = StoredStudy(folder, self._planner.registry, request)
+        self.request = self._stored.completed(request)
+        grid, sweep = read_grid(request.grid), read_grid(request.sweep, "sweep")
+        for name in grid.keys() & sweep.keys():
+            raise UserError(f"{name} is both tuned and swept. Keep one of them.")
+        if sum(map(len, sweep.values())) > MAX_POINTS:
+            raise UserError(f"The sweep has more than the limit of {MAX_POINTS} values.")
+
+        self.swept: list[SweptRow] = []
+        variants = [each for variant in variants for each in self._swept(variant, sweep)]
+        self.candidates = [self._candidates(variant, grid) for variant in variants]
+        plans = [row[0].plan for row in self.candidates]
+        used = {method.name for plan in plans for method in plan.methods}
+        self._planner.registry.check_options_apply({**request.settings, **grid, **sweep}, used)
+        check_can_choose(self.candidates)
+        labels = Counter(plan.label for plan in plans)
+        for label, count in labels.items():
+            if count > 1:
+                raise UserError(f"Two rows are labelled {label!r}. Give each variant its own.")
+        if request.baseline is not None and request.baseline not in labels:
+            raise unknown("baseline", request.baseline, labels)
+
+    def _method_names(self, variant: Variant) -> list[str]:
+        names = (getattr(part, "name", part) for part in strategy_parts(variant.strategy))
+        return [self._planner.registry.get("strategies", name).name for name in names]
+
+    def _label(self, variant: Variant) -> str:
+        return variant.label or "+".join(self._method_names(variant))
+
+    def _open_to(self, variant: Variant, values: Values) -> Values:
+        """Without other methods' options, and without what the variant sets itself."""
+        registry, names = self._planner.registry, set(self._method_names(variant))
+        fixed = flatten(variant.settings)
+        registry.check_options_apply(fixed, names)
+        others = registry.entries("strategies").keys() - names
+        return {k: v for k, v in values.items() if k not in fixed and k.split(".")[0] not in others}
+
+    def _swept(self, variant: Variant, sweep: Values) -> list[Variant]:
+        """A variant for each value, or the variant itself if no swept setting applies to it."""
+        method, variants = self._label(variant), []
+        for name, values in self._open_to(variant, sweep).items():
+            for text, value in {str(value): value for value in values}.items():
+                label, settings = (
+                    f"{method} ({name}={text})",
+                    merge(variant.settings, {name: value}),
+                )
+                self.swept.append(SweptRow(label=label, method=method, setting=name, value=text))
+                variants.append(variant.model_copy(update={"label": label, "settings": settings}))
+        return variants or [variant]
+
+    def _candidates(self, variant: Variant, grid: Values) -> list[Candidate]:
+        label, benchmark = self._label(variant), self._planner.benchmark(self.request)
+        earlier = self._stored.earlier(label, benchmark.name if benchmark else None)
+        candidates = []
+        for point in points(self._open_to(variant, grid)):
+            asked = self.request.but(
+                strategy=variant.strategy,
+                recipe=variant.recipe or self.request.recipe,
+                settings=merge(self.request.settings, variant.settings, point),
+            )
+            candidates.append(Candidate(point, self._planner.plan(asked, label, earlier)))
+        return candidates
+
+
+def _variants(request: Request) -> list[Variant]:
+    strategies: Any = request.strategy or ()
+    if isinstance(strategies, str):
+        strategies = [name for name in strategies.split(",") if name.strip()]
+    elif not isinstance(strategies, Sequence):
+        strategies = [strategies]
     variants = [*(Variant(label="", strategy=s) for s in strategies), *request.variants]
     if not variants:
         raise UserError("Name the methods, such as --strategy sft,lwf,aka, or give --config.")
-    planner = Planner(registry_for(request.plugins, [variant.strategy for variant in variants]))
-    grid, sweep = read_grid(request.grid), read_grid(request.sweep, "sweep")
-    for name in grid.keys() & sweep.keys():
-        raise UserError(f"{name} is both tuned and swept. Keep one of them.")
-    if sum(map(len, sweep.values())) > MAX_POINTS:
-        raise UserError(f"The sweep has more than the limit of {MAX_POINTS} values.")
-    expanded = [pair for variant in variants for pair in _swept(planner, request, variant, sweep)]
-    variants = [variant for variant, _ in expanded]
-    rows = [_candidates(planner, request, variant, grid) for variant in variants]
-    plans = [row[0].plan for row in rows]
-    used = {method.name for plan in plans for method in plan.methods}
-    check_options_apply({**request.settings, **grid, **sweep}, used, planner.registry)
-    check_can_choose(rows)
-    labels = Counter(plan.label for plan in plans)
-    for label, count in labels.items():
-        if count > 1:
-            raise UserError(f"Two rows are labelled {label!r}. Give each variant its own label.")
-    if request.baseline is not None and request.baseline not in labels:
-        raise unknown("baseline", request.baseline, labels)
-    return rows, [row for _, row in expanded if row]
-
-
-def _asked(request: Request, variant: Variant, point: Mapping[str, Any]) -> Request:
-    return request.but(
-        strategy=variant.strategy,
-        recipe=variant.recipe or request.recipe,
-        settings=merge(request.settings, variant.settings, point),
-    )
-
-
-def _open_to(
-    planner: Planner, request: Request, variant: Variant, values: Mapping[str, Sequence[Any]]
-) -> dict[str, Sequence[Any]]:
-    """Without other methods' options, and without what the variant sets itself."""
-    own = flatten(variant.settings)
-    names = {method.name for method in planner.outline(_asked(request, variant, {})).methods}
-    check_options_apply(own, names, planner.registry)
-    others = planner.registry.entries("strategies").keys() - names
-    return {k: v for k, v in values.items() if k not in own and k.partition(".")[0] not in others}
-
-
-def _swept(
-    planner: Planner, request: Request, variant: Variant, sweep: Mapping[str, Sequence[Any]]
-) -> Iterator[tuple[Variant, SweptRow | None]]:
-    """A variant for each value, or the variant itself if no swept setting applies to it."""
-    if not (applying := _open_to(planner, request, variant, sweep)):
-        yield variant, None
-    method = planner.outline(_asked(request, variant, {}), variant.label).label
-    for name, values in applying.items():
-        for text, value in {str(value): value for value in values}.items():
-            label, settings = f"{method} ({name}={text})", merge(variant.settings, {name: value})
-            row = SweptRow(label=label, method=method, setting=name, value=text)
-            yield variant.model_copy(update={"label": label, "settings": settings}), row
-
-
-def _candidates(
-    planner: Planner, request: Request, variant: Variant, grid: Mapping[str, Sequence[Any]]
-) -> list[Candidate]:
-    tried = points(_open_to(planner, request, variant, grid))
-    return [Candidate(p, planner.plan(_asked(request, variant, p), variant.label)) for p in tried]
+    return variants

@@ -11,13 +11,13 @@ from pydantic_core import to_jsonable_python
 from lreid_plugins._utils import UserError, digest
 from lreid_plugins.config.options import describe_options, option_values
 from lreid_plugins.evaluation.matrix import Row
-from lreid_plugins.runs.stored import StoredRun
+from lreid_plugins.store.checkpoint import read_checkpoint, write_checkpoint
 from lreid_plugins.store.records import Setup
 from lreid_plugins.store.result import load_result
+from lreid_plugins.store.run import StoredRun
 from lreid_plugins.store.setups import deciding
 from lreid_plugins.store.study_folder import StudyFolder
-from lreid_plugins.training.checkpoint import read_checkpoint, write_checkpoint
-from lreid_plugins.training.plugin import StrategyPlugin, revision_of, trains_network
+from lreid_plugins.training.plugin import StrategyPlugin, trains_network
 from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 def _without_methods(setup: Setup) -> dict[str, Any]:
     sources = {name: source for name, source in setup.sources.items() if name not in setup.options}
-    return deciding(setup.model_copy(update={"options": {}, "sources": sources}), filing=True)
+    return deciding(setup.model_copy(update={"options": {}, "sources": sources}))
 
 
 def first_step_file(
@@ -36,10 +36,8 @@ def first_step_file(
     for method in methods:
         for twin in method.first_domain_methods():
             values = to_jsonable_python(option_values(twin))
-            filed = [o.name for o in describe_options(twin) if o.terms.is_filed(values[o.name])]
-            later = [revision_of(twin)] if revision_of(twin) != 1 else []
-            options = {name: values[name] for name in filed}
-            active.append((twin.name, options, setup.sources.get(method.name), *later))
+            options = {o.name: values[o.name] for o in describe_options(twin) if o.affects_scores}
+            active.append((twin.name, twin.revision, options, setup.sources.get(method.name)))
     return study.first_step(digest(_without_methods(setup), seed, active))
 
 

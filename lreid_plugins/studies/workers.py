@@ -13,16 +13,16 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from lreid_plugins._utils import Interrupted, TrainingError, UserError
+from lreid_plugins.compute.devices import resolve_device
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.plugins.registry import PluginLike, Registry
 from lreid_plugins.runs.plan import Plan
 from lreid_plugins.runs.process import Launch
 from lreid_plugins.runs.runner import finish
-from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.run import StoredRun
 from lreid_plugins.store.study_folder import StudyFolder
 from lreid_plugins.studies.sharing import Sharing, first_step_file
-from lreid_plugins.training.devices import resolve_device
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +41,9 @@ class Task:
         return first_step_file(
             StudyFolder(self.path.parents[1]), self.plan.setup(), self.plan.seed, self.plan.methods
         )
+
+    def launched(self, launch: Launch) -> Launch:
+        return replace(launch, switches=self.plan.settings.switches())
 
     def create(self, device: str | None) -> str | None:
         """Why the folder cannot be made, if it cannot."""
@@ -114,7 +117,7 @@ def carry_out(tasks: Sequence[Task], launch: Launch, workers: Workers | None) ->
         return _Schedule(list(tasks), launch, workers).carry_out()
     outcomes = {
         task.path: task.create(launch.device)
-        or _attempt(task.path, task.plan.registry, launch, task.plan.data.domains)
+        or _attempt(task.path, task.plan.registry, task.launched(launch), task.plan.data.domains)
         for task in tasks
     }
     return {path: failure for path, failure in outcomes.items() if failure}
@@ -156,8 +159,8 @@ class _Schedule:
         named = any(d.reader and d.name in registry.entries("datasets") for d in data.domains)
         job = Job(
             task.path,
-            [*registry.plugin_files, *registry.classes],
-            replace(self.launch, data_root=data.root, bars=self.workers.jobs == 1),
+            registry.given,
+            replace(task.launched(self.launch), data_root=data.root, bars=self.workers.jobs == 1),
             [] if named else data.domains,
             log.getEffectiveLevel(),
         )

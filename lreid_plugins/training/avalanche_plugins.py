@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from avalanche.training import plugins as stock
 from avalanche.training.plugins.clock import Clock
@@ -15,6 +15,9 @@ from torch.optim import lr_scheduler
 from lreid_plugins._utils import UserError
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.training.plugin import StrategyPlugin
+
+if TYPE_CHECKING:
+    from lreid_plugins.training.route import ReIDStrategy
 
 REFUSED = {
     stock.SynapticIntelligencePlugin: "on a CPU its importances stay 0, so it does nothing. "
@@ -43,7 +46,7 @@ RESTARTABLE_SCHEDULERS = (
 )
 
 
-def adapt_plugin(plugin: Any, strategy: Any) -> Any:
+def adapt_plugin(plugin: Any, strategy: "ReIDStrategy") -> Any:
     """The plugin, mended in place, or the one that stands in for it."""
     if isinstance(plugin, type):
         raise UserError(f"Pass an object in plugins=[...], not a class: {plugin.__name__}().")
@@ -83,7 +86,7 @@ def _replay(plugin: Any) -> StrategyPlugin:
     return Registry().built_in("strategies", "replay")(images=plugin.mem_size)
 
 
-def _mas_importance(strategy: Any) -> dict[str, Any]:
+def _mas_importance(strategy: "ReIDStrategy") -> dict[str, Any]:
     """In eval mode: Avalanche's pass shifts BatchNorm's statistics, and fails on a batch of one."""
     model = strategy.model.eval()
     importance, batches = dict(zerolike_params_dict(model)), 0
@@ -100,7 +103,7 @@ def _mas_importance(strategy: Any) -> dict[str, Any]:
     return importance
 
 
-def _check_scheduler(plugin: Any, strategy: Any) -> None:
+def _check_scheduler(plugin: Any, strategy: "ReIDStrategy") -> None:
     if plugin.scheduler.optimizer is not strategy.optimizer:
         _refuse(plugin, "its scheduler steers another optimiser. Pass that one as optimizer=.")
     if plugin.metric == "val_loss":
@@ -114,7 +117,7 @@ def _check_scheduler(plugin: Any, strategy: Any) -> None:
         )
 
 
-def _check_early_stopping(plugin: Any, strategy: Any) -> None:
+def _check_early_stopping(plugin: Any, strategy: "ReIDStrategy") -> None:
     if plugin.val_stream_name not in ("validation", "validation_stream"):
         _refuse(
             plugin,
@@ -134,7 +137,7 @@ def _score_name(plugin: Any) -> str:
     return plugin.metric_name.removesuffix("_Stream").removesuffix("_Exp")
 
 
-def _watch_current_domain(plugin: Any, strategy: Any, **kwargs: Any) -> None:
+def _watch_current_domain(plugin: Any, strategy: "ReIDStrategy", **kwargs: Any) -> None:
     """Avalanche's would start from the previous domain's last score, and watch a mean over all."""
     name = strategy.experience.name
     watched = (e for stream in strategy._eval_streams for e in stream)

@@ -2,29 +2,28 @@
 
 from collections.abc import Iterator
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from lreid_plugins.data.loading.augment import draw_augmentation
-from lreid_plugins.data.loading.sampler import IdentitySampler, check_batch_fits
+from lreid_plugins.data.loading.sampler import IdentitySampler, check_has_negatives
 from lreid_plugins.evaluation.scoring import numbered
 from lreid_plugins.training.feeding import Feeder
+
+if TYPE_CHECKING:
+    from lreid_plugins.training.route import ReIDStrategy
 
 
 class IdentityBatches:
     """One epoch of P×K batches, wherever the strategy's clock stands."""
 
-    def __init__(self, strategy: Any) -> None:
+    def __init__(self, strategy: "ReIDStrategy") -> None:
         train, seed = strategy.reid.settings.train, strategy.reid.seed
         labels = list(strategy.adapted_dataset.targets)
-        if any(part.domain.is_track_site for part in strategy.experience.parts):
-            # How many people the links leave cannot be known before the run begins.
-            people = max(2, min(train.identities_per_batch, len(set(labels))))
-            train = train.model_copy(update={"identities_per_batch": people})
         if strategy.train_epochs:
-            check_batch_fits(strategy.experience.name, len(set(labels)), train)
+            check_has_negatives(strategy.experience.name, len(set(labels)))
         self.clock, self.reid = strategy.clock, strategy.reid
         self.feeder = Feeder(strategy.adapted_dataset, strategy.device, self.reid.compute.ranks)
         step = self.clock.train_exp_counter

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
@@ -11,31 +11,34 @@ from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError
 from lreid_plugins._utils.randomness import keyed
+from lreid_plugins.compute.onnx_engine import Engines
+from lreid_plugins.compute.passes import Compute
+from lreid_plugins.compute.ranks import ALONE, Ranks
 from lreid_plugins.config.settings import Settings
-from lreid_plugins.data.loading.streams import DomainExperience
 from lreid_plugins.losses import identity_loss
 from lreid_plugins.models.network import Embedding, ReIDModel, evaluating
+from lreid_plugins.models.test_features import FEATURE_PARTS, feature_owner
 from lreid_plugins.training.avalanche_plugins import adapt_plugin
 from lreid_plugins.training.batches import IdentityBatches
-from lreid_plugins.training.compute import Compute
 from lreid_plugins.training.current_domain import CurrentDomain
 from lreid_plugins.training.evaluating import EvaluationPasses
 from lreid_plugins.training.iteration import Iteration
 from lreid_plugins.training.ledger import LossLedger
 from lreid_plugins.training.optimisation import NETWORK, admit
 from lreid_plugins.training.plugin import (
-    FEATURE_PARTS,
     StrategyPlugin,
     check_stack,
     check_takes_more_steps,
-    feature_owner,
     is_readout,
+    stages_needed,
     state_attributes,
-    trains_network,
 )
-from lreid_plugins.training.ranks import ALONE, Ranks
+from lreid_plugins.training.streams import DomainExperience
 from lreid_plugins.training.teacher import Teacher
-from lreid_plugins.training.track_sites import Linker
+from lreid_plugins.training.track_sites import with_linked_people
+
+if TYPE_CHECKING:
+    from lreid_plugins.training.route import ReIDStrategy
 
 
 class Coordinator(SupervisedPlugin):
@@ -46,12 +49,15 @@ class Coordinator(SupervisedPlugin):
 
     batches: IdentityBatches
 
-    def __init__(self, strategy: Any, settings: Settings, seed: int, ranks: Ranks = ALONE) -> None:
+    def __init__(
+        self, strategy: "ReIDStrategy", settings: Settings, seed: int, ranks: Ranks = ALONE
+    ) -> None:
         super().__init__()
         if not isinstance(strategy.model, ReIDModel):
             raise UserError("Wrap your network first: lreid_plugins.create_model(network).")
         self.strategy, self.settings, self.seed = strategy, settings, seed
-        self.compute = Compute(settings.train, strategy.device, ranks, settings.eval.engine)
+        engines = Engines() if settings.eval.engine == "onnx" else None
+        self.compute = Compute(settings.train, strategy.device, ranks, engines)
         self.losses = LossLedger(settings.train.ramp)
         self.evaluation = EvaluationPasses(self)
         self.teacher: Teacher | None = None
@@ -68,6 +74,7 @@ class Coordinator(SupervisedPlugin):
             strategy.plugins[place] = method
         self.methods: list[StrategyPlugin] = in_order
         check_stack(self.methods)
+        self.depth = stages_needed(self.methods)
         self.model.image_size = settings.data.image_size
         for method in self.methods:
             method.__dict__["_coordinator"] = self
@@ -146,13 +153,12 @@ class Coordinator(SupervisedPlugin):
 
     # Avalanche's callbacks, in their order.
 
-    def before_train_dataset_adaptation(self, strategy: Any, **kwargs: Any) -> None:
+    def before_train_dataset_adaptation(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
         experience, clock = strategy.experience, strategy.clock
         self._check_is_next(experience)
         self._release_domain()
-        linker = Linker(self, keep=not trains_network(self.methods))
         if experience.follows_tracks or any(p.domain.is_track_site for p in experience.parts):
-            strategy.experience = experience = linker.labelled(experience)
+            strategy.experience = experience = with_linked_people(self, experience)
         self._caches = [part.cache for part in experience.parts]
         clock.train_exp_iterations = clock.train_exp_epochs = 0
         self.model.train()
@@ -164,7 +170,6 @@ class Coordinator(SupervisedPlugin):
             self.model,
             previous,
             strategy,
-            linker.descriptors,
         )
         from_centres = self.teacher and self.settings.train.new_rows == "centres"
         centres = self._class_centres() if from_centres else None
@@ -173,7 +178,7 @@ class Coordinator(SupervisedPlugin):
         if centres is not None:
             self.model.heads.classifiers[-1].weight.detach().copy_(centres)
 
-    def before_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_epoch(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
         if strategy.dataloader is not self.batches:
             raise UserError(
                 "A plugin replaced the P×K loader, so batches would lack positives. Add images "
@@ -183,37 +188,37 @@ class Coordinator(SupervisedPlugin):
         self.losses.begin_epoch()
         getattr(strategy, "collect_parameters", self.admit_new_parameters)()
 
-    def before_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_iteration(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
         self.iteration = Iteration(strategy)
 
-    def after_backward(self, strategy: Any, **kwargs: Any) -> None:
+    def after_backward(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
         iteration = strategy.clock.train_exp_iterations
         self.losses.end_iteration(strategy.loss, iteration, strategy.experience.name)
 
-    def after_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_epoch(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
         step, epoch = strategy.clock.train_exp_counter + 1, strategy.clock.train_exp_epochs + 1
         self.losses.end_epoch(step, epoch, strategy.experience.name)
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
         self.learned.append(strategy.experience.name)
 
-    def after_training(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
         self._release_domain()
 
-    def before_eval(self, strategy: Any, **kwargs: Any) -> None:
+    def before_eval(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
         self.evaluation.begin(module := self.embedder())
         self._evaluating = ExitStack()
         self._evaluating.enter_context(evaluating(module))
 
-    def before_eval_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def before_eval_exp(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
         self.evaluation.begin_domain(
             getattr(strategy.experience, "parts", [strategy.experience])[0]
         )
 
-    def after_eval_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_eval_exp(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
         self.evaluation.end_domain()
 
-    def after_eval(self, strategy: Any, **kwargs: Any) -> None:
+    def after_eval(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
         self._evaluating.close()
 
     def _check_is_next(self, experience: Any) -> None:

@@ -3,21 +3,23 @@
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
 from lreid_plugins._utils.transfer import upload
+from lreid_plugins.compute.ranks import ALONE
 from lreid_plugins.data.loading.augment import augment, flip_and_crop
-from lreid_plugins.data.loading.streams import avalanche_dataset
 from lreid_plugins.data.record import Record
 from lreid_plugins.evaluation.scoring import numbered
-from lreid_plugins.models.descriptor import StageDescriptor
 from lreid_plugins.models.network import Embedding, ReIDModel
 from lreid_plugins.training.feeding import Feeder, OrderedBatches, features_of
-from lreid_plugins.training.ranks import ALONE
+from lreid_plugins.training.streams import avalanche_dataset
+
+if TYPE_CHECKING:
+    from lreid_plugins.training.route import ReIDStrategy
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +32,7 @@ class CurrentDomain:
     model: ReIDModel
     previous_model: ReIDModel | None
     """Frozen as it was when this domain began; None on the first domain."""
-    _strategy: Any = field(repr=False)
-    _descriptors: Tensor | None = field(default=None, repr=False)
-    """From linking a track site, before any training."""
+    _strategy: "ReIDStrategy" = field(repr=False)
 
     @property
     def is_track_site(self) -> bool:
@@ -58,7 +58,7 @@ class CurrentDomain:
     @cached_property
     def tracklets(self) -> Tensor:
         """A number for each image's tracklet. An image without one has its own."""
-        return self._numbered(lambda record: record[1:] if record.tracklet else record)
+        return self._numbered(lambda record: record.labels if record.tracklet else record)
 
     def _numbered(self, key: Callable[[Record], Hashable]) -> Tensor:
         parts = self._strategy.experience.parts
@@ -87,10 +87,6 @@ class CurrentDomain:
         indices = (
             torch.arange(len(self._strategy.experience.dataset)) if indices is None else indices
         )
-        kept = None if self._strategy.clock.train_exp_iterations else self._descriptors
-        is_linkers = type(embedder) is StageDescriptor and not embedder.focus
-        if kept is not None and is_linkers and embedder.model is self.model:
-            return kept[indices]
         dataset = self._strategy.experience.dataset
         return features_of(self._strategy.reid, embedder, dataset, indices.tolist())
 

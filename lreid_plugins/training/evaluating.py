@@ -1,38 +1,43 @@
 """Test features in evaluation. A readout's descriptors are kept while its network stands still."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
+from lreid_plugins._utils import digest
 from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.models.descriptor import StageDescriptor
 from lreid_plugins.models.factory import weights_digest
 from lreid_plugins.models.parts import TwoParts
 
+if TYPE_CHECKING:
+    from lreid_plugins.training.coordinator import Coordinator
+
 
 class KeptDescriptors:
-    """Each test set's batches of descriptors, all from the same weights."""
+    """Each test set's descriptors, all from the same weights."""
 
     def __init__(self) -> None:
-        self.batches: WeakKeyDictionary[Any, list[Tensor]] = WeakKeyDictionary()
-        self._weights = ""
+        self.of: WeakKeyDictionary[Any, Tensor] = WeakKeyDictionary()
+        self.weights = ""
 
     def drop_unless_from(self, descriptor: nn.Module) -> None:
-        # The heads grow with every domain, and the stages do not depend on them.
-        deciding = descriptor.model.backbone if type(descriptor) is StageDescriptor else descriptor
-        if (weights := weights_digest(deciding)) != self._weights:
-            self.batches, self._weights = WeakKeyDictionary(), weights
+        if type(descriptor) is StageDescriptor:  # It does not depend on the heads, which grow.
+            weights = digest(weights_digest(descriptor.model.backbone), descriptor.focus)
+        else:
+            weights = weights_digest(descriptor)
+        if weights != self.weights:
+            self.of, self.weights = WeakKeyDictionary(), weights
 
-    def keep(self, images: Any, batches: list[Tensor], megabytes: int) -> None:
-        held = sum(batch.nbytes for own in (*self.batches.values(), batches) for batch in own)
-        if batches and held <= megabytes << 20:
-            self.batches[images] = batches
+    def keep(self, images: Any, descriptors: Tensor, megabytes: int) -> None:
+        if sum(held.nbytes for held in (*self.of.values(), descriptors)) <= megabytes << 20:
+            self.of[images] = descriptors
 
 
 class EvaluationPasses:
-    def __init__(self, reid: Any) -> None:
+    def __init__(self, reid: "Coordinator") -> None:
         self.reid, self.kept = reid, KeptDescriptors()
         self._batches: list[Tensor] = []
 
@@ -42,19 +47,24 @@ class EvaluationPasses:
             self.kept.drop_unless_from(module[0])
 
     def begin_domain(self, images: Any) -> None:
-        self._images, self._batches = images, []
+        self._images, self._batches, self._done = images, [], 0
 
     def __call__(self, images: Tensor) -> Tensor:
         module, embed = self.module, self.reid.compute.embed
         if not isinstance(module, TwoParts):
             return embed(module, normalise(images))
-        kept, place = self.kept.batches.get(self._images), len(self._batches)
-        self._batches.append(kept[place] if kept else embed(module[0], normalise(images)).cpu())
+        if self._images in self.kept.of:
+            descriptors = self.kept.of[self._images][self._done : self._done + len(images)]
+        else:
+            descriptors = embed(module[0], normalise(images)).cpu()
+        self._batches.append(descriptors)
+        self._done += len(images)
         with torch.no_grad():
-            return module[1](self._batches[-1].to(images.device))
+            return module[1](descriptors.to(images.device))
 
     def end_domain(self) -> None:
-        self.kept.keep(self._images, self._batches, self.reid.settings.data.cache_mb)
+        if self._images not in self.kept.of and (found := self.descriptors()) is not None:
+            self.kept.keep(self._images, found, self.reid.settings.data.cache_mb)
 
     def descriptors(self) -> Tensor | None:
         """Of the domain that was embedded last, if the test feature has two parts."""

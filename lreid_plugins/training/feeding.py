@@ -1,17 +1,20 @@
 """From a data set's indices to a batch on the device."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from lreid_plugins._utils.threads import in_threads
 from lreid_plugins._utils.transfer import upload_together
+from lreid_plugins.compute.ranks import Ranks
 from lreid_plugins.data.loading.augment import normalise
-from lreid_plugins.data.loading.streams import RAW
 from lreid_plugins.models.network import evaluating
-from lreid_plugins.training.ranks import Ranks
+from lreid_plugins.training.streams import RAW
+
+if TYPE_CHECKING:
+    from lreid_plugins.training.coordinator import Coordinator
 
 
 class Feeder:
@@ -48,7 +51,9 @@ class Feeder:
 class OrderedBatches:
     """Images in a given order. Unlike a DataLoader, it draws no random number."""
 
-    def __init__(self, reid: Any, dataset: Any, indices: Sequence[int] | None = None) -> None:
+    def __init__(
+        self, reid: "Coordinator", dataset: Any, indices: Sequence[int] | None = None
+    ) -> None:
         self.feeder = Feeder(dataset, reid.compute.device, reid.compute.ranks)
         self.indices = range(len(dataset)) if indices is None else indices
         self.batch_size = reid.strategy.eval_mb_size
@@ -61,7 +66,9 @@ class OrderedBatches:
             yield self.feeder.batch(self.indices[start : start + self.batch_size])
 
 
-def features_of(reid: Any, module: nn.Module, dataset: Any, indices: Sequence[int]) -> Tensor:
+def features_of(
+    reid: "Coordinator", module: nn.Module, dataset: Any, indices: Sequence[int]
+) -> Tensor:
     batches = OrderedBatches(reid, dataset, indices)
     with evaluating(module):
         return torch.cat([reid.compute.embed(module, normalise(batch[0])) for batch in batches])

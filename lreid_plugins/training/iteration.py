@@ -3,13 +3,17 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from lreid_plugins.data.loading.augment import augment
 from lreid_plugins.models.network import ModelOutput, ReIDModel
 from lreid_plugins.training.teacher import TeacherMode
+
+if TYPE_CHECKING:
+    from lreid_plugins.training.coordinator import Coordinator
+    from lreid_plugins.training.route import ReIDStrategy
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +32,7 @@ class TrainStep:
     forward_teacher: Callable[[Tensor], ModelOutput | None] = field(repr=False)
     """A further pass of the teacher, in the method's `teacher_mode`."""
     _teacher: Callable[[], ModelOutput | None] = field(repr=False)
-    _reid: Any = field(default=None, repr=False)
+    _reid: "Coordinator" = field(repr=False)
 
     @cached_property
     def indices(self) -> Tensor:
@@ -57,7 +61,7 @@ class TrainStep:
 class Iteration:
     """Made from the strategy's raw batch, which it augments in place."""
 
-    def __init__(self, strategy: Any) -> None:
+    def __init__(self, strategy: "ReIDStrategy") -> None:
         self.strategy, self.reid = strategy, strategy.reid
         self.raw_images, self._views = strategy.mb_x, 0
         pipeline: Callable[[Tensor], Tensor] = self._standard_augmentation
@@ -103,8 +107,9 @@ class Iteration:
 
     def _outputs(self, images: Tensor, model: ReIDModel | None = None) -> ModelOutput:
         with self.reid.compute.training():
-            return (model or self.reid.model).outputs(images)
+            return (model or self.reid.model).outputs(images, self.reid.depth)
 
     def _teacher_outputs(self, images: Tensor, mode: TeacherMode) -> ModelOutput | None:
         with self.reid.compute.training():
-            return self.reid.teacher.outputs(images, mode) if self.reid.teacher else None
+            teacher = self.reid.teacher
+            return teacher.outputs(images, mode, self.reid.depth) if teacher else None

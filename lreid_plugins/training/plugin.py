@@ -5,7 +5,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Self, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
 
 from avalanche.benchmarks import EagerCLStream
 from avalanche.core import SupervisedPlugin
@@ -14,23 +14,24 @@ from torch import Tensor, nn
 from lreid_plugins._utils import UserError, unknown
 from lreid_plugins.config.options import option_values
 from lreid_plugins.config.settings import SECTIONS
-from lreid_plugins.data.loading.streams import DomainExperience
 from lreid_plugins.models.network import ReIDModel
-from lreid_plugins.training.checkpoint import to_device
+from lreid_plugins.store.checkpoint import to_device
 from lreid_plugins.training.current_domain import CurrentDomain
 from lreid_plugins.training.iteration import TrainStep
+from lreid_plugins.training.streams import DomainExperience
 from lreid_plugins.training.teacher import TeacherMode
+
+if TYPE_CHECKING:
+    from lreid_plugins.training.route import ReIDStrategy
 
 CALLBACKS = [name for name in dir(SupervisedPlugin) if name.startswith(("before_", "after_"))]
 PARTS = ("identity-loss", "network", "test-feature", "readout")
-FEATURE_PARTS = ("readout", "test-feature")
-"""The parts that give the test feature. The first wins."""
 NEAR_MISSES = {"loss": "losses", "loses": "losses", "get_losses": "losses", "set_up": "setup"}
 
 
 def _keyed_callback(callback: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(callback)
-    def wrapper(self: "StrategyPlugin", strategy: Any, *args: Any, **kwargs: Any) -> Any:
+    def wrapper(self: "StrategyPlugin", strategy: "ReIDStrategy", *args: Any, **kwargs: Any) -> Any:
         if self not in getattr(getattr(strategy, "reid", None), "methods", ()):
             raise UserError(
                 f"To use {self.name} in a stock strategy, pass it in plugins=[...] and then call "
@@ -71,6 +72,9 @@ class StrategyPlugin(SupervisedPlugin):
     """
     trained_with_network: ClassVar[Sequence[str]] = ()
     """Its modules, by attribute name, that follow the network's rate and schedule."""
+    stages_used: ClassVar[int | None] = None
+    """If its losses need only the backbone's first so many stages. Where it replaces the identity
+    loss and no other method needs more, the later stages are not run, and there are no logits."""
     idle_on_first_domain: ClassVar[bool] = False
     """True if it does nothing in the first domain's epochs, so that a study can share them."""
     stores_images: ClassVar[bool] = False
@@ -108,6 +112,10 @@ class StrategyPlugin(SupervisedPlugin):
         It is called on the state after a step. Without it, a run fits a map itself.
         """
         raise NotImplementedError
+
+    @classmethod
+    def has_own_map(cls) -> bool:
+        return cls.upgrade_map is not StrategyPlugin.upgrade_map
 
     def forget_domain(self, name: str) -> None:
         """With `per_domain_state`: drop what is about a domain's people, and what came of it.
@@ -162,18 +170,13 @@ class StrategyPlugin(SupervisedPlugin):
         check_class(cls)
 
     @_keyed_callback
-    def before_training(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
+    def before_training(self, strategy: "ReIDStrategy", *args: Any, **kwargs: Any) -> None:
         """Does nothing but meet the wrapper's check that the strategy was adapted."""
 
 
 def state_attributes(method: StrategyPlugin) -> dict[str, Any]:
     options = option_values(method)
     return {k: v for k, v in vars(method).items() if k not in options and k != "_coordinator"}
-
-
-def revision_of(method: StrategyPlugin) -> int:
-    """A method may have an option of this name, which is then nothing but an option."""
-    return 1 if "revision" in option_values(method) else method.revision
 
 
 def check_class(method: type[StrategyPlugin]) -> None:
@@ -191,7 +194,7 @@ def check_class(method: type[StrategyPlugin]) -> None:
     options = [key for key, hint in annotations.items() if "ClassVar" not in str(hint)]
     if "__dataclass_fields__" not in vars(method) and any(hasattr(method, o) for o in options):
         fail("write @dataclass(eq=False) above the class, so that its fields become options.")
-    for taken in set(options) & {"name", *dir(StrategyPlugin)} - {"revision", "upgrade_map"}:
+    for taken in set(options) & {"name", *dir(StrategyPlugin)}:
         fail(f"`{taken}` is not an option. Write `{taken} = ...` without a type annotation.")
     if method.teacher_mode not in get_args(TeacherMode):
         fail(str(unknown("teacher_mode", method.teacher_mode, get_args(TeacherMode))))
@@ -225,15 +228,16 @@ def is_readout(plugin: Any) -> bool:
     return isinstance(plugin, StrategyPlugin) and "readout" in plugin.replaces
 
 
-def feature_owner(
-    methods: Sequence[StrategyPlugin], parts: Sequence[str] = FEATURE_PARTS
-) -> StrategyPlugin | None:
-    """The method that gives the test feature, if any does."""
-    return next((m for part in parts for m in methods if part in m.replaces), None)
-
-
 def trains_network(methods: Sequence[StrategyPlugin]) -> bool:
     return not methods or any(method.loss_names or not is_readout(method) for method in methods)
+
+
+def stages_needed(methods: Sequence[StrategyPlugin]) -> int | None:
+    """None for all of them, and the heads."""
+    if not any("identity-loss" in method.replaces for method in methods):
+        return None
+    depths = [method.stages_used for method in methods]
+    return None if None in depths else max(filter(None, depths))
 
 
 def learns_at_once(methods: Sequence[StrategyPlugin]) -> bool:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from avalanche.training.templates import SupervisedTemplate
@@ -11,6 +11,7 @@ from torch.nn import CrossEntropyLoss
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.config.layers import build_settings, over_recipe
+from lreid_plugins.config.recipes import DEFAULT_RECIPE
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.training.batches import IdentityBatches
@@ -23,8 +24,11 @@ LOOPS = ("train", "training_epoch")
 """Avalanche's own variants of these leave out the callbacks that begin a domain or a batch."""
 
 
-class ReIDRoute(SupervisedTemplate):
-    """The template methods that re-identification needs otherwise. The rest is in callbacks."""
+class ReIDStrategy(SupervisedTemplate):
+    """What a callback gets as its `strategy`: a `ReIDTrainer`, or an adapted stock strategy.
+
+    It has the template methods that re-identification needs otherwise. The rest is in callbacks.
+    """
 
     reid: Coordinator
     dataloader: Any
@@ -59,7 +63,7 @@ def resolve_settings(recipe: str, settings: Settings | Mapping[str, Any] | None)
 def adapt_strategy(
     strategy: StrategyT,
     *,
-    recipe: str = "cpu",
+    recipe: str = DEFAULT_RECIPE,
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
 ) -> StrategyT:
@@ -77,15 +81,16 @@ def adapt_strategy(
     if hasattr(strategy, "reid"):
         raise UserError("This strategy is already adapted.")
     _check_can_adapt(strategy)
-    asked = strategy.train_mb_size  # type: ignore[attr-defined]
-    size = Coordinator(strategy, resolve_settings(recipe, settings), seed).settings.train.batch_size
+    adapted = cast(ReIDStrategy, strategy)
+    asked = adapted.train_mb_size
+    size = Coordinator(adapted, resolve_settings(recipe, settings), seed).settings.train.batch_size
     if asked != size:
         warnings.warn(
             f"train_mb_size is now {size}, not {asked}: batches are P×K. Choose their size with "
             "the settings train.identities_per_batch and train.images_per_identity.",
             stacklevel=2,
         )
-    strategy.__class__ = type(type(strategy).__name__, (ReIDRoute, type(strategy)), {})
+    strategy.__class__ = type(type(strategy).__name__, (ReIDStrategy, type(strategy)), {})
     return strategy
 
 

@@ -10,21 +10,23 @@ import torch
 from torch.optim import Optimizer
 
 from lreid_plugins._utils import PathLike, UserError
+from lreid_plugins.compute.devices import resolve_device
+from lreid_plugins.compute.ranks import ALONE, Ranks
+from lreid_plugins.config.recipes import DEFAULT_RECIPE
 from lreid_plugins.config.settings import Settings
-from lreid_plugins.evaluation.plugin import ReIDEvaluationPlugin
 from lreid_plugins.models.network import ReIDModel
+from lreid_plugins.models.test_features import load_network
+from lreid_plugins.store.checkpoint import read_checkpoint, snapshot, write_checkpoint
 from lreid_plugins.training import optimisation
 from lreid_plugins.training.avalanche_plugins import load_plugin_state, plugin_state
-from lreid_plugins.training.checkpoint import read_checkpoint, snapshot, write_checkpoint
 from lreid_plugins.training.coordinator import Coordinator
-from lreid_plugins.training.devices import resolve_device
+from lreid_plugins.training.evaluation_plugin import ReIDEvaluationPlugin
 from lreid_plugins.training.plugin import in_steps, trains_network
-from lreid_plugins.training.ranks import ALONE, Ranks
-from lreid_plugins.training.route import ReIDRoute, resolve_settings
+from lreid_plugins.training.route import ReIDStrategy, resolve_settings
 from lreid_plugins.training.schedule import rate_and_momentum
 
 
-class ReIDTrainer(ReIDRoute):
+class ReIDTrainer(ReIDStrategy):
     """An Avalanche template that trains one domain at a time, by a recipe.
 
     Args:
@@ -50,7 +52,7 @@ class ReIDTrainer(ReIDRoute):
         model: ReIDModel,
         plugins: Sequence[Any] = (),
         evaluator: Any = None,
-        recipe: str = "cpu",
+        recipe: str = DEFAULT_RECIPE,
         settings: Settings | Mapping[str, Any] | None = None,
         seed: int = 0,
         device: str | torch.device = "auto",
@@ -248,12 +250,7 @@ class ReIDTrainer(ReIDRoute):
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        try:
-            self.model.load_state_dict(state["model"])
-        except RuntimeError as error:
-            raise UserError(
-                "The checkpoint is of another network. Build the model with the same settings."
-            ) from error
+        load_network(self.model, state["model"])
         for name, saved in state["plugins"].items():
             load_plugin_state(self._saved_plugins[name], saved, self.device)
         self.clock.__dict__.update(state["clock"])

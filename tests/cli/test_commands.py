@@ -82,7 +82,7 @@ def test_the_run_folder(finished):
         (["--strategy=aka", "--set=lwf.weight=2"], "not among the strategies"),
         (["--strategy=aka", "--set=data.image_size=big"], "256x128"),
         (["--strategy=aka", "--set=model.backbone=resnet19"], "resnet18"),
-        (["--strategy=aka", "--set=train.identities_per_batch=6"], "train.identities_per_batch=5"),
+        (["--strategy=aka", "--set=data.train_identities=1"], "a batch needs 2"),
         (["--strategy=aka", "--device=cuda:99"], "not available"),
         (["--strategy=aka", "--benchmark=demo"], "not both"),
         (["--strategy=aka", "--domain=viperr"], "Did you mean viper"),

@@ -29,12 +29,14 @@ def test_configs_as_people_save_them(tmp_path, encoding, line_end, case, table, 
 
 def test_a_recipe_then_the_file_then_set(tmp_path):
     (tmp_path / "c.toml").write_text(
-        "seed = 3\nbenchmark = 'classic'\n[train]\nlr = 0.5\nweight_decay = 0.25"
+        "seed = 3\nbenchmark = 'compact'\n[train]\nlr = 0.5\nweight_decay = 0.25"
     )
     request = make_request(
         tmp_path / "c.toml", seed=0, domains=["a"], settings={"train.lr": "0.125"}
     )
-    train = build_settings(RECIPES["cpu"].settings, request.file_settings, request.settings).train
+    train = build_settings(
+        RECIPES["compact"].settings, request.file_settings, request.settings
+    ).train
     assert (train.first_epochs, train.weight_decay, train.lr) == (12, 0.25, 0.125)
     assert (request.seed, request.benchmark) == (0, None)
 
@@ -48,7 +50,7 @@ def test_domains_in_a_file_start_from_it_unless_they_are_data_sets(tmp_path):
 
 
 def test_setting_epochs_holds_for_every_domain():
-    train = build_settings(RECIPES["cpu"].settings, {"train.epochs": 2}).train
+    train = build_settings(RECIPES["compact"].settings, {"train.epochs": 2}).train
     assert (train.epochs_at(0), train.epochs_at(1)) == (2, 2)
 
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import lreid_plugins as lp
-from lreid_plugins.inference import engines
+from lreid_plugins.compute import onnx_engine
 from tests.helpers import TINY_FLAGS, bench
 
 
@@ -17,7 +17,7 @@ def test_onnx_gives_the_same_features_and_int8_nearly(run_copy, sites, monkeypat
     assert plain.fingerprint == onnx.fingerprint != int8.fingerprint
     assert 0.95 < F.cosine_similarity(int8(paths), expected).min() < 1 - 1e-6
 
-    monkeypatch.setattr(engines, "graph_of", None)  # The run has kept the graph.
+    monkeypatch.setattr(onnx_engine, "graph_of", None)  # The run has kept the graph.
     flags = ["embed", run_copy, paths[0], "--output=f.npz"]
     assert [bench(*flags, f"--engine={e}").exit_code for e in ("onnx", "onnx-int8", "x")] == [
         0,

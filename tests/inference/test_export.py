@@ -58,7 +58,7 @@ def test_plain_torchreid_gives_the_runs_features(backbone, tiny):
     assert bench("export", run, "--torchreid=backbone.pth").exit_code == 0
     theirs = models.build_model(backbone, 9, pretrained=False).eval()
     utils.load_pretrained_weights(theirs, "backbone.pth")
-    ours = lp.Embedder(run).module.model.outputs(images).pooled
+    ours = lp.Embedder(run).module.network.outputs(images).pooled
     padded = F.pad(ours, (0, 512 - ours.shape[1]))
     torch.testing.assert_close(theirs(images), padded, atol=1e-4, rtol=1e-3)
 

@@ -9,9 +9,9 @@ from PIL import Image
 from torchvision.transforms.functional import pil_to_tensor, to_tensor
 
 import lreid_plugins as lp
-from lreid_plugins.inference.assessment import difference
 from lreid_plugins.inference.ranking import ranked_matches
-from lreid_plugins.store.features import read_arrays
+from lreid_plugins.runs.assessment import difference
+from lreid_plugins.store.arrays import read_arrays
 from lreid_plugins.store.folder import RunFolder
 from tests.helpers import bench, contents
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import lreid_plugins as lp
-from lreid_plugins.inference import nearest
+from lreid_plugins.galleries import nearest
 from tests.helpers import bench
 
 

@@ -12,6 +12,7 @@ from torchreid import models as torchreid_models
 import lreid_plugins as lp
 from lreid_plugins.models import hub
 from lreid_plugins.models.factory import weights_digest
+from tests.helpers import tiny_model
 
 IMAGES = torch.randn(2, 3, 64, 32, generator=torch.manual_seed(0))
 
@@ -32,7 +33,7 @@ def test_every_listed_backbone_trains(name):
 
 @pytest.mark.parametrize(("heads", "necks"), [("per-domain", 2), ("growing", 1)])
 def test_heads_grow_and_a_fresh_model_loads_them(heads, necks):
-    model, fresh = (lp.create_model(recipe="demo", heads=heads, seed=seed) for seed in (0, 1))
+    model, fresh = (tiny_model(heads=heads, seed=seed) for seed in (0, 1))
     model.heads.grow(3)
     model.heads.grow(4)
     assert model(IMAGES).shape == model.eval()(IMAGES).shape == (2, 7)
@@ -132,7 +133,7 @@ def test_cached_weights_need_no_network_and_a_silent_hub_gives_advice(monkeypatc
 
 
 def test_the_start_depends_on_the_seed_alone():
-    first, again, other = (lp.create_model(recipe="demo", seed=seed) for seed in (1, 1, 2))
+    first, again, other = (tiny_model(seed=seed) for seed in (1, 1, 2))
     assert weights_digest(first) == weights_digest(again) != weights_digest(other)
 
 
@@ -168,11 +169,9 @@ def test_a_checkpoint_from_python_2_loads(tmp_path):
 
 def test_a_run_or_one_of_its_steps_gives_the_starting_weights(finished, tiny):
     for step, source in ((2, finished.folder), (1, finished.folder / "checkpoints/step-1.pt")):
-        wanted = weights_digest(lp.Embedder(finished.folder, step).trainer.model.backbone)
-        assert (
-            weights_digest(lp.create_model(recipe="demo", weights=str(source)).backbone) == wanted
-        )
+        wanted = weights_digest(lp.Embedder(finished.folder, step).module.network.backbone)
+        assert weights_digest(tiny_model(weights=str(source)).backbone) == wanted
     settings = tiny["settings"] | {"model.weights": str(finished.folder)}
     untrained = lp.Embedder(lp.run("sft", **tiny | {"settings": settings}).folder, 0)
     trained = lp.Embedder(finished.folder)
-    assert len({weights_digest(e.trainer.model.backbone) for e in (untrained, trained)}) == 1
+    assert len({weights_digest(e.module.network.backbone) for e in (untrained, trained)}) == 1

@@ -164,8 +164,9 @@ def lreid_metrics():
     return [lp.MetricSpec("width", "", lambda retrieval: retrieval.features.shape[1])]
 """
     )
+    short = {name: value for name, value in TINY.items() if name != "model.backbone"}
     with pytest.raises(lp.Interrupted):
-        lp.run("sft", benchmark="mine", plugins=[file], settings=TINY, output="run", max_time=0)
+        lp.run("sft", benchmark="mine", plugins=[file], settings=short, output="run", max_time=0)
     assert lp.resume("run", plugins=[file]).summary["width"]["seen"] == 7
     listed = json.loads(bench("list", "--json", "--plugin", file).stdout)
     assert sum(entries[-1]["origin"].endswith(file) for entries in listed.values()) == 5

@@ -32,7 +32,7 @@ def test_purge_removes_stored_images(tiny, sites):
     run = lp.run("replay", **tiny).folder
     assert "cannot be extended" in bench("purge", run, "--domain=plaza").stdout
     assert not list(run.glob("checkpoints/resume*"))
-    assert lp.Embedder(run).trainer.reid.methods == []
+    assert lp.Embedder(run).step == 2
     assert bench("extend", run, "--domain", sites / "night").exit_code == 2
 
 

@@ -17,8 +17,8 @@ import lreid_plugins as lp
 from lreid_plugins._utils import files
 from lreid_plugins.cli import main
 from lreid_plugins.data import verify
+from lreid_plugins.runs.tensorboard import EventLogger
 from lreid_plugins.store.folder import RunFolder
-from lreid_plugins.store.tensorboard import EventLogger
 from tests.helpers import TINY, TINY_FLAGS, bench, contents, picture, scores
 
 

@@ -3,7 +3,7 @@ import torch
 from avalanche.training import Naive
 
 import lreid_plugins as lp
-from tests.helpers import TINY, bench, tiny_trainer
+from tests.helpers import TINY, bench, tiny_model, tiny_trainer
 
 
 def test_a_saved_loop_has_its_scores_and_goes_on_like_any_run(sites, finished, no_figures):
@@ -37,7 +37,7 @@ def test_a_stock_strategy_is_saved_and_an_unnamed_backbone_refused(sites):
         lp.adapt_strategy(naive, recipe="demo", settings=TINY).train(benchmark.train_stream)
         return naive
 
-    naive = trained(lp.create_model(recipe="demo", pooling="gem"))
+    naive = trained(tiny_model(pooling="gem"))
     lp.save_run(naive, benchmark, "run")
     images = torch.randint(256, (3, 3, 32, 16), dtype=torch.uint8)
     torch.testing.assert_close(lp.Embedder("run")(images), naive.model.eval().embed(images))

@@ -14,12 +14,9 @@ from lreid_plugins import strategies
 from lreid_plugins._utils.hashing import digest, seed_for
 from lreid_plugins.config import layers, settings
 from lreid_plugins.plugins.registry import Registry
-from lreid_plugins.runs.stored import StoredRun
 from lreid_plugins.store import records
-from lreid_plugins.store.setups import deciding
-from lreid_plugins.store.study_folder import StudyFolder
+from lreid_plugins.store.run import StoredRun
 from lreid_plugins.strategies.aka import AKA
-from lreid_plugins.studies.sharing import first_step_file
 from tests.helpers import REPOSITORY, bench, contents, picture
 
 
@@ -47,11 +44,6 @@ def test_each_steps_model_and_stored_gallery_give_the_stored_score(stored):
 def test_a_stored_model_keeps_its_fingerprint(stored):
     embedder = lp.Embedder(stored / "study/aka/seed-0", plugins=[stored / "plugin.py"])
     assert embedder.fingerprint == "70c0d7af541a1ffa"
-
-
-def test_a_stored_setup_keeps_the_digest_that_its_trials_are_filed_under(stored):
-    setup = lp.load_result(stored / "study/aka/seed-0").setup_record
-    assert digest(deciding(setup, filing=True)) == "6b1b1addc16b8ba1"
 
 
 def test_a_finished_run_extends_and_a_stopped_one_resumes(stored):
@@ -83,11 +75,14 @@ def add_an_option_and_a_setting(monkeypatch, **terms):
         "AKA", [("spice", float, lp.option(0.5, "", **terms))], bases=(AKA,), eq=False
     )
     monkeypatch.setattr(strategies, "STRATEGIES", [more, *set(strategies.STRATEGIES) - {AKA}])
-    salt = settings._setting(3, "", absent=3)
+    salt = settings._setting(3, "")
     section = pydantic.create_model("Eval", __base__=settings.EvalSettings, salt=(int, salt))
     grown = pydantic.create_model("Settings", __base__=settings.Settings, eval=(section, section()))
     for module in (settings, layers, records):
         monkeypatch.setattr(module, "Settings", grown)
+    uncached = settings.declared.__wrapped__
+    for module in (settings, layers):
+        monkeypatch.setattr(module, "declared", uncached)
 
 
 def go_on_with_the_study(stored, **more):
@@ -121,11 +116,10 @@ def test_an_added_option_counts_as_it_declares(stored, monkeypatch):
     run = StoredRun(stored / "stopped", Registry([stored / "plugin.py"]))
     assert run.methods()[0].spice == 0
     with pytest.raises(lp.UserError, match=r"aka.spice: 0.0 in the run, 0.5 now"):
-        go_on_with_the_study(stored)
+        go_on_with_the_study(stored, **{"aka.spice": 0.5})
     with pytest.raises(lp.UserError, match=r"eval.salt: 3 in the run, 4 now"):
         go_on_with_the_study(stored, **{"aka.spice": 0, "eval.salt": 4})
-    shared = first_step_file(StudyFolder(stored / "study"), run.setup, 0, run.methods())
-    assert shared.name == "first-step-5fce500bf3574e60.pt"  # As format 1's release files it.
+    assert go_on_with_the_study(stored).results[1].setup["options"]["aka"]["spice"] == 0
 
 
 def test_the_command_that_began_a_run_goes_on_with_it_after_defaults_change(tiny, monkeypatch):
@@ -135,8 +129,7 @@ def test_the_command_that_began_a_run_goes_on_with_it_after_defaults_change(tiny
     later = make_dataclass("AKA", fields, bases=(AKA,), eq=False)
     monkeypatch.setattr(strategies, "STRATEGIES", [later, *set(strategies.STRATEGIES) - {AKA}])
     assert lp.run("aka", **tiny, output="run", resume=True).steps == began.steps
-    with pytest.raises(lp.UserError, match=r"aka.vertices: 5 in the run, 7 now"):
-        lp.run("aka", **tiny, output="own", resume=True)
+    assert lp.run("aka", **tiny, output="own", resume=True).finished
     asking = tiny | {"settings": tiny["settings"] | {"aka.spice": 0.5}}
     with pytest.raises(lp.UserError, match=r"aka.spice: 0.0 in the run, 0.5 now"):
         lp.run("aka", **asking, output="run", resume=True)

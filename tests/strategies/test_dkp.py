@@ -6,7 +6,7 @@ import torch
 
 import lreid_plugins as lp
 from lreid_plugins.strategies import dkp
-from lreid_plugins.strategies.dkp.network import Mean, Spread, draw
+from lreid_plugins.strategies.dkp.network import Spread, draw
 from tests.helpers import tiny_trainer
 from tests.strategies.helpers import (
     aff,
@@ -26,7 +26,7 @@ from tests.strategies.helpers import (
 
 def test_the_mean_and_the_spread_by_hand():
     feature_map = torch.tensor([1.0, 2.0]).view(1, 1, 2, 1)
-    average, spread = Mean(1, 2), Spread(1, 2, kernel=1)
+    average, spread = lp.ProjectedPool(1, 2), Spread(1, 2, kernel=1)
     for layer in (average, spread.linear):
         layer.load_state_dict({"weight": torch.tensor([[3.0], [-4.0]]), "bias": torch.zeros(2)})
     spread.convolution.weight.data.fill_(2)

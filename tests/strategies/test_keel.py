@@ -6,7 +6,15 @@ import torch
 from avalanche.training import Naive
 
 import lreid_plugins as lp
-from tests.helpers import TINY, scores, tiny_benchmark, tiny_domains, tiny_trainer, trained_digest
+from tests.helpers import (
+    TINY,
+    scores,
+    tiny_benchmark,
+    tiny_domains,
+    tiny_model,
+    tiny_trainer,
+    trained_digest,
+)
 from tests.strategies.helpers import Witness, assert_mixed, cross_entropy, weights, witnessed
 
 
@@ -68,7 +76,7 @@ def test_a_run_stored_without_the_later_options_goes_on_without_them(tiny, sites
 
 def test_it_reaches_the_same_weights_in_a_stock_strategy():
     def parts():
-        model = lp.create_model(recipe="demo")
+        model = tiny_model()
         return {"model": model, "optimizer": torch.optim.SGD(model.parameters(), 0.01)}
 
     naive = Naive(**parts(), train_epochs=2, train_mb_size=8, plugins=[lp.create_strategy("keel")])

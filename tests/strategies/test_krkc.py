@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import lreid_plugins as lp
+from lreid_plugins.store.checkpoint import read_checkpoint, tensors_in
 from lreid_plugins.strategies.krkc import KRKC, first_places, least_typical, mutual_loss
-from lreid_plugins.training.checkpoint import read_checkpoint, tensors_in
 from tests.strategies.helpers import (
     assert_mixed,
     cross_entropy,

@@ -10,15 +10,16 @@ from PIL import Image
 
 import lreid_plugins as lp
 from lreid_plugins.models.descriptor import describe
+from lreid_plugins.store.checkpoint import read_checkpoint, size_in_bytes
 from lreid_plugins.strategies.scatter import gathering
 from lreid_plugins.testing import check_strategy
-from lreid_plugins.training.checkpoint import read_checkpoint, size_in_bytes
 from tests.helpers import (
     TINY,
     bench,
     scores,
     tiny_benchmark,
     tiny_domains,
+    tiny_model,
     tiny_trainer,
     trained_digest,
 )
@@ -27,7 +28,7 @@ PROBES = torch.randint(256, (6, 3, 32, 16), dtype=torch.uint8, generator=torch.m
 
 
 @torch.no_grad()
-def descriptors(model, images, focus=0):
+def descriptors(model, images, focus=1.5):
     parts = []
     for stage, stripes in zip(model.eval().outputs(images).stages, (8, 8, 4), strict=True):
         window = np.sin(np.linspace(0, np.pi, 2 * stage.shape[3] + 1)[1::2]) ** focus
@@ -43,7 +44,7 @@ def data_of(experience):
     return torch.stack(images), np.array(labels)
 
 
-def likeness(domains, probes, width, diagonal=0):
+def likeness(domains, probes, width, diagonal=0.9):
     """The formula in one go: the cosines among the probes."""
     weights, means, totals, withins = [], [], [], []
     for rows, labels in domains:
@@ -55,7 +56,7 @@ def likeness(domains, probes, width, diagonal=0):
         withins.append(around.T @ around / freedom)
     mean, total, within = (np.average(part, 0, weights) for part in (means, totals, withins))
     added = diagonal * np.diag(within) + (1 - diagonal) * np.trace(within) / len(within)
-    values, vectors = np.linalg.eigh(within + 0.3 * np.diag(added))
+    values, vectors = np.linalg.eigh(within + np.diag(added))
     whiten = vectors / np.sqrt(values)
     spreads, directions = np.linalg.eigh(whiten.T @ total @ whiten)
     features = (probes - mean) @ whiten @ directions[:, -width:] * spreads[-width:] ** 0.25
@@ -83,7 +84,7 @@ def test_the_metric_by_its_formula_in_any_order_and_with_no_gradient_step(
         trainer.train(benchmark.train_stream)
         found.append(features_of(trainer, probes := data_of(tiny_benchmark().test_stream[0])[0]))
     assert torch.equal(*found)
-    untrained = lp.create_model(recipe="demo")
+    untrained = tiny_model()
     torch.testing.assert_close(trainer.model.backbone.state_dict(), untrained.backbone.state_dict())
     data = [(descriptors(untrained, x, focus), y) for x, y in map(data_of, benchmark.train_stream)]
     expected = likeness(data, descriptors(untrained, probes, focus), 10, diagonal)
@@ -139,7 +140,7 @@ def test_a_frozen_network_sees_each_image_once(tiny, sites, described):
     assert sum(described) == images("train", "plaza", "depot") + tested("plaza", "depot", "campus")
     described.clear()
     lp.extend(run, sites / "night")
-    assert sum(described) == images("train", "night") + tested("plaza", "depot", "night", "campus")
+    assert sum(described) == images("train", "night") + tested("night")
 
 
 def test_a_stack_resumes_stores_each_site_once_and_says_that_the_weights_remain(tiny):
@@ -172,13 +173,13 @@ def test_export_includes_the_metric(tiny):
     images = torch.cat([PROBES, PROBES[:, :, :16]], 2)
     runtime = onnxruntime.InferenceSession("model.onnx")
     (found,) = runtime.run(None, {"images": lp.normalise(images).numpy()})
-    assert found.shape == (6, 64)
+    assert found.shape == (6, 96)
     np.testing.assert_allclose(found, lp.Embedder(run)(images), atol=1e-3)
 
 
 def test_it_works_in_a_stock_strategy_and_on_a_vit():
     model, ours, benchmark = (
-        lp.create_model(recipe="demo"),
+        tiny_model(),
         tiny_trainer("scatter"),
         tiny_benchmark(2),
     )

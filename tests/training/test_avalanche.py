@@ -18,13 +18,14 @@ from tests.helpers import (
     TINY,
     tiny_benchmark,
     tiny_domains,
+    tiny_model,
     tiny_trainer,
     trained_digest,
 )
 
 
 def naive(*plugins):
-    model = lp.create_model(recipe="demo")
+    model = tiny_model()
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     evaluator = lp.ReIDEvaluationPlugin()
     return Naive(
@@ -33,7 +34,7 @@ def naive(*plugins):
 
 
 def with_own_optimizer(*plugins, scheduler=None, **arguments):
-    model = lp.create_model(recipe="demo")
+    model = tiny_model()
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     scheduled = [stock.LRSchedulerPlugin(scheduler(optimizer))] if scheduler else []
     return tiny_trainer(*plugins, *scheduled, model=model, optimizer=optimizer, **arguments)
@@ -192,7 +193,7 @@ def test_adapting_says_that_it_changes_the_batch_size():
     ],
 )
 def test_a_stock_strategy_that_would_fail_in_training_is_refused_by_name(name, arguments):
-    parts = {"model": (model := lp.create_model(recipe="demo")), "criterion": CrossEntropyLoss()}
+    parts = {"model": (model := tiny_model()), "criterion": CrossEntropyLoss()}
     strategy = getattr(training, name)(
         **parts, optimizer=torch.optim.SGD(model.parameters()), **arguments
     )

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import lreid_plugins as lp
-from lreid_plugins.training.compute import check_can_share
-from lreid_plugins.training.ranks import Ranks
+from lreid_plugins.compute.passes import check_can_share
+from lreid_plugins.compute.ranks import Ranks
 from tests import distributed_worker as worker
 from tests.helpers import REPOSITORY, bench, scores, tiny_benchmark, tiny_trainer
 

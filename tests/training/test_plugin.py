@@ -7,7 +7,7 @@ from torch import nn
 import lreid_plugins as lp
 from lreid_plugins.models.factory import weights_digest
 from lreid_plugins.training.teacher import Teacher
-from tests.helpers import tiny_benchmark, tiny_trainer, trained_digest
+from tests.helpers import tiny_benchmark, tiny_model, tiny_trainer, trained_digest
 
 
 def method(losses, **attributes):
@@ -38,7 +38,7 @@ def test_a_plugin_at_weight_zero_that_draws_random_numbers_changes_nothing():
 def test_stacked_methods_share_one_teacher_pass_for_each_mode(monkeypatch):
     modes, outputs = [], Teacher.outputs
     monkeypatch.setattr(
-        Teacher, "outputs", lambda self, x, mode: modes.append(mode) or outputs(self, x, mode)
+        Teacher, "outputs", lambda *given: modes.append(given[2]) or outputs(*given)
     )
     in_eval = method(lambda self, step: (step.teacher, step.teacher, {})[-1])
     trained_digest(tiny_trainer("lwf", "spd", in_eval), tiny_benchmark(2))
@@ -49,7 +49,7 @@ def test_stacked_methods_share_one_teacher_pass_for_each_mode(monkeypatch):
 
 
 def test_teacher_modes_use_the_right_statistics_and_update_none():
-    model, images = lp.create_model(recipe="demo"), torch.randn(6, 3, 32, 16)
+    model, images = tiny_model(), torch.randn(6, 3, 32, 16)
     model.heads.grow(3)
     teacher, before = Teacher(model), weights_digest(model)
     batch, necks, frozen = (teacher.outputs(images, m) for m in ("batch", "batch-necks", "eval"))

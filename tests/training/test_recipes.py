@@ -13,7 +13,7 @@ from lreid_plugins.data.loading.sampler import IdentitySampler
 from lreid_plugins.runs.plan import Planner, registry_for
 from lreid_plugins.runs.request import make_request
 from lreid_plugins.training.route import resolve_settings
-from tests.helpers import REPOSITORY, tiny_benchmark, tiny_trainer
+from tests.helpers import REPOSITORY, tiny_benchmark, tiny_model, tiny_trainer
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=7), min_size=2, max_size=4))
@@ -49,7 +49,7 @@ def test_the_trainer_gives_the_sampler_the_domains_cameras():
 @pytest.mark.parametrize("method", ["sft", "lstkc"])
 def test_new_rows_start_at_the_centres_of_the_test_feature(method):
     model, watcher, started = (
-        lp.create_model(recipe="demo", heads="growing"),
+        tiny_model(heads="growing"),
         SupervisedPlugin(),
         [],
     )
@@ -84,7 +84,7 @@ def test_a_domain_may_have_its_own_milestones_and_the_first_its_own_epoch():
 
 
 def test_set_epochs_hold_for_every_domain():
-    train = resolve_settings("lstkc-cpu", {"train.epochs": 2, "train.steps_per_epoch": 3}).train
+    train = resolve_settings("lstkc", {"train.epochs": 2, "train.steps_per_epoch": 3}).train
     assert [(train.epochs_at(i), train.epoch_length(999, i)) for i in (0, 1)] == [(2, 3)] * 2
 
 

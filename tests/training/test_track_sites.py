@@ -66,24 +66,11 @@ def test_a_run_learns_a_track_site_and_then_a_labelled_one(strategy, tiny, site,
     result = lp.run(strategy, **tiny | data)
     assert result.steps[-1]["scores"]["site"] is None
     assert result.steps[-1]["scores"]["depot"]["mAP"] > 0
-    assert 16 + 5 < lp.Embedder(result.folder).trainer.model.num_identities < 32 + 5
+    assert 16 + 5 < lp.Embedder(result.folder).module.network.num_identities < 32 + 5
     with pytest.raises(lp.Interrupted):
         lp.run(strategy, **tiny | data, output="run", max_time=0)
     assert scores(lp.resume("run")) == scores(result)
     assert "Results" in bench("resume", "run").stdout
-
-
-@pytest.mark.parametrize(("focus", "passes"), [(0, 1), (1.5, 2)])
-def test_the_linkings_descriptors_serve_only_a_scatter_of_their_focus(
-    focus, passes, site, described
-):
-    (experience,) = lp.make_benchmark([site], image_size="32x16").train_stream
-    method = lp.create_strategy("scatter", focus=focus)
-    (trainer := tiny_trainer(method)).train(experience)
-    images = torch.stack([sample[0] for sample in experience.dataset.eval()])
-    assert sum(described) == passes * len(images)
-    expected = lp.StageDescriptor(trainer.model, focus).eval()(images).mean(0)
-    torch.testing.assert_close(method.domains["site"]["mean"], expected, atol=1e-4, rtol=0)
 
 
 def test_a_hand_written_loop_trains_on_the_links_in_order(site):

@@ -10,7 +10,7 @@ import lreid_plugins as lp
 from lreid_plugins.models.factory import weights_digest
 from lreid_plugins.training.route import resolve_settings
 from lreid_plugins.training.schedule import one_cycle, ramp_weight, rate_and_momentum
-from tests.helpers import tiny_benchmark, tiny_domains, tiny_trainer, trained_digest
+from tests.helpers import tiny_benchmark, tiny_domains, tiny_model, tiny_trainer, trained_digest
 
 
 def test_the_aka_recipes_schedule():
@@ -76,7 +76,9 @@ def test_a_domain_is_trained_as_a_plain_pytorch_loop_would():
 def test_ramp_and_warm_up():
     weights = [ramp_weight((0.4, 0.7), progress) for progress in (0, 0.4, 0.55, 0.7, 1)]
     assert weights == pytest.approx([0, 0, 0.5, 1, 1])
-    train = resolve_settings("cpu", {"train.schedule": "step", "train.warmup_epochs": 10}).train
+    train = resolve_settings(
+        "demo", {"train.lr": 1e-3, "train.schedule": "step", "train.warmup_epochs": 10}
+    ).train
     rates = [rate_and_momentum(train, "model", 3, epoch, 0, 1)[0] for epoch in (0, 5, 10)]
     assert rates == pytest.approx([1e-5, 5.05e-4, 1e-3])
 
@@ -115,7 +117,7 @@ def test_each_new_head_is_trained_and_the_teacher_stays_fixed(heads, optimizer):
             if self.current_domain.previous_model is not None:
                 teachers.append(weights_digest(self.current_domain.previous_model))
 
-    model = lp.create_model(recipe="demo", heads=heads)
+    model = tiny_model(heads=heads)
     settings = {"train.optimizer": optimizer, "train.restart": False}
     trainer, ends = tiny_trainer("lwf", Watch(), model=model, settings=settings), []
     for experience in tiny_benchmark().train_stream:
@@ -197,9 +199,7 @@ def test_save_and_load_at_every_epochs_end(settings):
     )
     assert len(files) == 2 * 3
     for file in files:
-        resumed = tiny_trainer(
-            "aka", settings=settings, model=lp.create_model(recipe="demo", seed=9)
-        )
+        resumed = tiny_trainer("aka", settings=settings, model=tiny_model(seed=9))
         resumed.load(file)
         assert trained_digest(resumed, tiny_benchmark(2)) == unbroken
     with pytest.raises(lp.UserError, match="same ones"):

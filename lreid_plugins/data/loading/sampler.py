@@ -2,7 +2,6 @@
 
 from bisect import bisect
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,19 +9,24 @@ from numpy.typing import NDArray
 from lreid_plugins._utils import UserError, seed_for
 from lreid_plugins.config.settings import TrainSettings
 
-T = TypeVar("T")
+Indices = NDArray[np.intp]
 
 
-def check_batch_fits(name: str, identities: int, settings: TrainSettings) -> None:
-    if identities < settings.identities_per_batch:
-        fix = f"train.identities_per_batch={identities}" if identities > 1 else "it as unseen"
+def check_has_negatives(name: str, identities: int) -> None:
+    if identities < 2:
         raise UserError(
-            f"The domain {name!r} has {identities} training identities, and a batch needs "
-            f"{settings.identities_per_batch}. Add people to it, or use {fix}."
+            f"The domain {name!r} has {identities} training identities, and a batch needs 2. "
+            "Add people to it, or use it as unseen."
         )
 
 
-def _merge_small(pools: list[list[T]], least: int) -> list[list[T]]:
+def _images_by_person(labels: Sequence[int]) -> list[Indices]:
+    order = np.argsort(labels, kind="stable")
+    starts = np.flatnonzero(np.diff(np.asarray(labels)[order])) + 1
+    return np.split(order, starts)
+
+
+def _merge_small(pools: list[list[Indices]], least: int) -> list[list[Indices]]:
     """Domains that cannot fill a batch share a pool; if it still cannot, they join the smallest."""
     large = [pool for pool in pools if len(pool) >= least]
     rest = [person for pool in pools if len(pool) < least for person in pool]
@@ -33,9 +37,17 @@ def _merge_small(pools: list[list[T]], least: int) -> list[list[T]]:
 
 
 class IdentitySampler:
-    """Goes round the shuffled identities, P at a time, and drops each round's short last batch.
+    """Goes round the shuffled people, P at a time, and drops each round's short last batch.
 
-    It holds no state, unlike torchreid's, so training can go on from any iteration.
+    Where there are fewer than P people, every batch has them all. The sampler holds no state,
+    unlike torchreid's, so training can go on from any iteration.
+
+    Args:
+        labels: each image's person.
+        settings: they give P, K and how a person's images are chosen.
+        key: the batches are a function of it and of the iteration.
+        cameras: each image's camera. Images beyond the end of it count as of one camera.
+        first_labels: the labels at which a new domain begins, in rising order.
     """
 
     def __init__(
@@ -46,32 +58,35 @@ class IdentitySampler:
         cameras: Sequence[int] = (),
         first_labels: Sequence[int] = (),
     ) -> None:
-        """`first_labels` are those at which a new domain begins, in rising order."""
-        order = np.argsort(labels, kind="stable")
-        members = np.split(order, np.flatnonzero(np.diff(np.asarray(labels)[order])) + 1)
-        pools: dict[int, list[NDArray[np.intp]]] = {}
-        for images in members:
+        people = _images_by_person(labels)
+        self._settings, self._key = settings, key
+        self._people_per_batch = min(settings.identities_per_batch, len(people))
+
+        # A batch is drawn from one pool of people: all of them, or those of one domain.
+        pools: dict[int, list[Indices]] = {}
+        for images in people:
             domain = 0 if settings.mix_domains else bisect(first_labels, labels[images[0]])
             pools.setdefault(domain, []).append(images)
-        self._pools = _merge_small(list(pools.values()), settings.identities_per_batch)
+        self._pools = _merge_small(list(pools.values()), self._people_per_batch)
         # By the root, so that a small domain is neither drowned nor learned by heart.
-        self._shares = np.sqrt([sum(map(len, pool)) for pool in self._pools])
-        self._even_repeats = settings.even_repeats
-        self._people, self._images = settings.identities_per_batch, settings.images_per_identity
-        self._key = key
-        self._cameras = None
-        if settings.sampler == "cameras":  # Images beyond `cameras` count as of one camera.
-            self._cameras = np.array([*cameras, *[-1] * len(labels)][: len(labels)])
+        shares = np.sqrt([sum(map(len, pool)) for pool in self._pools])
+        self._rates = shares / shares.sum()
+
+        self._cameras = np.full(len(labels), -1)
+        self._cameras[: len(cameras)] = cameras
 
     def batch(self, iteration: int) -> list[int]:
-        pool, turn = self._turn(iteration)
-        members = self._pools[pool]
-        round_, place = divmod(turn, len(members) // self._people)
-        order = self._generator("round", round_, *[pool][:pool]).permutation(len(members))
+        """The places of its P×K images among `labels`."""
+        pool_number, turn = self._turn(iteration)
+        pool, size = self._pools[pool_number], self._people_per_batch
+        round_number, place = divmod(turn, len(pool) // size)
+        # The first pool's key has no number, so one domain is drawn alike whether mixed or not.
+        pool_key = (pool_number,) if pool_number else ()
+        order = self._generator("round", round_number, *pool_key).permutation(len(pool))
         generator = self._generator("images", iteration)
         indices: list[int] = []
-        for person in order[place * self._people : (place + 1) * self._people]:
-            indices += self._images_of(members[person], generator)
+        for person in order[place * size : (place + 1) * size]:
+            indices += self._draw_images(pool[person], generator)
         return indices
 
     def _turn(self, iteration: int) -> tuple[int, int]:
@@ -79,24 +94,31 @@ class IdentitySampler:
 
         Each pool's turns are evenly spaced in time, at a rate in proportion to its share.
         """
-        rates = self._shares / self._shares.sum()
-        turns = np.floor(max(0, iteration - len(rates)) * rates).astype(int)
+        turns = np.floor(max(0, iteration - len(self._rates)) * self._rates).astype(int)
         while True:
-            pool = int(np.argmin((turns + 1) / rates))
+            pool = int(np.argmin((turns + 1) / self._rates))
             if turns.sum() == iteration:
                 return pool, int(turns[pool])
             turns[pool] += 1
 
-    def _images_of(self, members: NDArray[np.intp], generator: np.random.Generator) -> list[int]:
+    def _draw_images(self, images: Indices, generator: np.random.Generator) -> list[int]:
+        """K of one person's images."""
         chosen = []
-        if self._cameras is not None:
-            chosen = [first := int(generator.choice(members))]
-            elsewhere = members[self._cameras[members] != self._cameras[first]]
-            members = next(m for m in (elsewhere, members[members != first], members) if len(m))
-        count = self._images - len(chosen)
-        if self._even_repeats and len(members) < count:
-            return chosen + np.resize(generator.permutation(members), count).tolist()
-        return chosen + generator.choice(members, count, replace=len(members) < count).tolist()
+        if self._settings.sampler == "cameras":
+            first = int(generator.choice(images))
+            chosen, images = [first], self._partners_of(first, images)
+        count = self._settings.images_per_identity - len(chosen)
+        too_few = len(images) < count
+        if too_few and self._settings.even_repeats:
+            return chosen + np.resize(generator.permutation(images), count).tolist()
+        return chosen + generator.choice(images, count, replace=too_few).tolist()
+
+    def _partners_of(self, first: int, images: Indices) -> Indices:
+        """The person's images from other cameras; else their other images; else that one."""
+        elsewhere = images[self._cameras[images] != self._cameras[first]]
+        if len(elsewhere):
+            return elsewhere
+        return images[images != first] if len(images) > 1 else images
 
     def _generator(self, *purpose: object) -> np.random.Generator:
         return np.random.default_rng(seed_for(*self._key, *purpose))

@@ -187,9 +187,9 @@ class _Listing:
         if any(record.camera is not None for record in everything):
             lacking = [record for record in everything if record.camera is None]
             self._note(lacking, "no camera, though other rows have one")
-        trained = {record[1:] for record in parts.get("train", ()) if record.tracklet}
+        trained = {record.labels for record in parts.get("train", ()) if record.tracklet}
         tested = (r for split, records in parts.items() if split != "train" for r in records)
-        divided = [record for record in tested if trained and record[1:] in trained]
+        divided = [record for record in tested if trained and record.labels in trained]
         fix = "fill in the persons" if self.of_tracks else "keep it in one split"
         self._note(divided, f"its tracklet is in the training split too; {fix}")
         if self._problems:  # Images are otherwise looked at later; tell everything in one go.

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import ReIDModel, StrategyPlugin, TrainStep, option
+from lreid_plugins import ReIDModel, ReIDStrategy, StrategyPlugin, TrainStep, option
 from lreid_plugins.losses import distillation, divergence
 from lreid_plugins.strategies.bi_c2r.transfer import Blend, Transfer
 from lreid_plugins.strategies.lstkc import LSTKC
@@ -77,5 +77,5 @@ class BiC2R(LSTKC):
             "direction": self.direction * (2 - cosines.mean()),
         }
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         self.share = self._fuse()

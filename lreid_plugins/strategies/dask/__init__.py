@@ -9,6 +9,7 @@ from lreid_plugins import (
     ModelOutput,
     PooledFeature,
     ReIDModel,
+    ReIDStrategy,
     StrategyPlugin,
     TrainStep,
     fuse,
@@ -56,7 +57,7 @@ class DASK(Restyling):
     def embedder(self, model: ReIDModel) -> nn.Module:
         return PooledFeature(model)
 
-    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         self._new_style_network()  # Bad weights fail now, and not after the domain's training.
 
     def losses(self, step: TrainStep) -> dict[str, Tensor]:
@@ -70,7 +71,7 @@ class DASK(Restyling):
         more["restyled-identity"] = domain.identity_loss(output.logits, step.labels)
         return {name: losses.get(name, 0) + self.restyled_weight * more[name] for name in more}
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         domain = self.current_domain
         if domain.previous_model is not None:
             fuse(domain.model, domain.previous_model.state_dict(), self.share)

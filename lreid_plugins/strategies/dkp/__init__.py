@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from lreid_plugins import (
     ModelOutput,
     PooledFeature,
+    ProjectedPool,
     ReIDModel,
+    ReIDStrategy,
     StrategyPlugin,
     TrainStep,
     UserError,
@@ -19,7 +21,7 @@ from lreid_plugins import (
     option,
 )
 from lreid_plugins.losses import affinity, divergence
-from lreid_plugins.strategies.dkp.network import Mean, Spread, draw
+from lreid_plugins.strategies.dkp.network import Spread, draw
 
 PUBLISHED_KERNEL = 8
 
@@ -80,12 +82,8 @@ class DKP(StrategyPlugin):
     )
 
     def setup(self, model: ReIDModel) -> None:
-        network = getattr(model.backbone, "network", model.backbone)  # timm's lies one deeper.
-        if self.cut and hasattr(network, "layer4"):
-            network.layer4 = nn.Identity()
+        ProjectedPool.install(model, self.cut)
         channels, *sides = model.feature_map_shape()
-        if not isinstance(model.pool, Mean):  # Another trainer may have trained this model.
-            model.pool = Mean(channels, model.width)
         kernel = self.kernel or min(PUBLISHED_KERNEL, *sides)
         if kernel > min(sides):
             raise UserError(
@@ -99,7 +97,7 @@ class DKP(StrategyPlugin):
     def embedder(self, model: ReIDModel) -> nn.Module:
         return PooledFeature(model)
 
-    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         if self.current_domain.previous_model is not None:
             self.previous_spread = deepcopy(dict(self.spread.state_dict()))
 
@@ -123,7 +121,7 @@ class DKP(StrategyPlugin):
         points = draw(*self.prototypes, 1)
         return {"prototype": self.weight * prototype_loss(means, points, self.temperature)}
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         domain = self.current_domain
         if domain.previous_model is not None:
             fuse(domain.model, domain.previous_model.state_dict(), self.share)

@@ -1,4 +1,4 @@
-"""DKP's two branches, which give each image a mean and a spread."""
+"""DKP's second branch, which gives each image's mean a spread."""
 
 import torch
 import torch.nn.functional as F
@@ -17,11 +17,6 @@ def draw(means: Tensor, spreads: Tensor, count: int) -> Tensor:
     """Unit vectors from each row's Gaussian: all rows' first, then their second, and so on."""
     noise = torch.randn(count, *means.shape, dtype=means.dtype, device=means.device)
     return unit(means + spreads * noise).flatten(0, 1)
-
-
-class Mean(nn.Linear):
-    def forward(self, feature_map: Tensor) -> Tensor:
-        return unit(super().forward(gem(feature_map)))
 
 
 class Spread(nn.Module):

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from lreid_plugins import ReIDModel, StrategyPlugin, TrainStep, UserError, option
+from lreid_plugins import ReIDModel, ReIDStrategy, StrategyPlugin, TrainStep, UserError, option
 from lreid_plugins.losses import distillation, triplet
 from lreid_plugins.strategies.patchkd.patches import (
     PatchSampler,
@@ -61,7 +61,7 @@ class PatchKD(StrategyPlugin):
     def first_domain_methods(self) -> list[StrategyPlugin]:
         return [SFTTriplet(self.triplet_weight, self.margin)]
 
-    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def before_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         heads = self.patch_heads
         heads.grow(self.current_domain.model.num_identities - heads.num_identities)
 

@@ -5,41 +5,24 @@ from functools import cached_property
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins import ReIDModel, StageDescriptor, StrategyPlugin, TwoParts, UserError, option
+from lreid_plugins import (
+    AffineMap,
+    Metric,
+    ReIDModel,
+    ReIDStrategy,
+    StageDescriptor,
+    StrategyPlugin,
+    TwoParts,
+    UserError,
+    option,
+)
 from lreid_plugins.strategies.scatter.gathering import Gatherer, Moments, TrackGatherer, fit_drift
 from lreid_plugins.strategies.scatter.statistics import Carrier, Entry, Statistics, pooled
 
 LEAST_VARIANCE = 1e-8
 """Within people, summed over a descriptor whose stages have unit length."""
-
-
-class Metric(nn.Module):
-    mean: Tensor
-    projection: Tensor
-
-    def __init__(self, mean: Tensor, projection: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("mean", mean)
-        self.register_buffer("projection", projection)
-
-    def forward(self, descriptors: Tensor) -> Tensor:
-        return F.normalize((descriptors - self.mean) @ self.projection)
-
-
-class Drift(nn.Module):
-    change: Tensor
-    shift: Tensor
-
-    def __init__(self, change: Tensor, shift: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("change", change.float())
-        self.register_buffer("shift", shift)
-
-    def forward(self, descriptors: Tensor) -> Tensor:
-        return descriptors + descriptors @ self.change + self.shift
 
 
 @dataclass(eq=False)
@@ -51,9 +34,9 @@ class Scatter(StrategyPlugin):
     replaces = ("readout",)
     per_domain_state = "domains"
 
-    width: int = option(64, "of the test feature", published=False, ge=1)
+    width: int = option(96, "of the test feature", published=False, ge=1)
     shrinkage: float = option(
-        0.3,
+        1.0,
         "added to the within-person variances, as a share of their mean",
         published=False,
         ge=1e-3,
@@ -68,19 +51,17 @@ class Scatter(StrategyPlugin):
         gt=0,
     )
     focus: float = option(
-        0.0,
+        1.5,
         "on the middle columns of each stripe; 0: all count alike",
         published=False,
-        absent=0.0,
         fixed=True,
         ge=0,
         le=8,
     )
     diagonal: float = option(
-        0.0,
+        0.9,
         "the part of the shrinkage that follows each variance, not their mean",
         published=False,
-        absent=0.0,
         ge=0,
         le=0.9,
     )
@@ -104,9 +85,12 @@ class Scatter(StrategyPlugin):
 
     def upgrade_map(self) -> nn.Module:
         newest = next(reversed(self.domains.values()))
-        return Drift(newest["change"], newest["shift"]) if "change" in newest else nn.Identity()
+        if "change" not in newest:
+            return nn.Identity()
+        change = newest["change"].float()
+        return AffineMap(change + torch.eye(len(change), device=change.device), newest["shift"])
 
-    def before_train_dataset_adaptation(self, strategy: Any, **kwargs: Any) -> None:
+    def before_train_dataset_adaptation(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         labels = self.current_domain.labels
         if (people := len(labels.unique())) in (1, len(labels)):
             lack = "only one person" if people == 1 else "only one image of each person"
@@ -116,7 +100,7 @@ class Scatter(StrategyPlugin):
                 "unseen."
             )
 
-    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         domain = self.current_domain
         previous = domain.previous_model
         drifted = previous is not None and not _alike(previous.backbone, domain.model.backbone)

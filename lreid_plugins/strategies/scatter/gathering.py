@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lreid_plugins import AffineMap
 from lreid_plugins.strategies.scatter.statistics import Statistics
 
 CHUNK = 512
@@ -149,10 +150,6 @@ class TrackGatherer(Gatherer):
 
 def fit_drift(old: Moments, across: Moments, stiffness: float) -> dict[str, Tensor]:
     """Ridge regression from old descriptors to new ones, towards the identity."""
-    scatter = old.scatter()
-    ridge = (
-        stiffness * scatter.diagonal().mean().clamp(min=1e-12) * torch.eye(len(scatter)).to(scatter)
-    )
-    change = torch.linalg.solve(scatter + ridge, across.scatter() - scatter).half()
+    change = AffineMap.change_by_ridge(old.scatter(), across.scatter(), stiffness).half()
     shift = across.right_mean - old.left_mean - old.left_mean @ change.float()
     return {"change": change, "shift": shift}

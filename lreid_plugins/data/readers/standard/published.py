@@ -44,7 +44,7 @@ def load_and_compare(
         SPLITS, published_counts(domain.name, domain.variant) or (), strict=False
     ):
         records = getattr(domain, split)
-        count = len({record[1:] for record in records}) if domain.by_tracklet else len(records)
+        count = len({record.labels for record in records}) if domain.by_tracklet else len(records)
         if wanted and wanted != (count, people := len(identities(records))):
             mismatches.append(
                 f"{split} has {count:,} {unit} of {people:,} people; published: {wanted[0]:,} of "

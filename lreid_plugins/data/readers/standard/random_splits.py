@@ -114,13 +114,6 @@ def load_ward(root: Path | None, settings: DataSettings) -> Domain:
     return halved("ward", *ward_records(root), settings)
 
 
-def load_ward_cut(root: Path | None, settings: DataSettings) -> Domain:
-    """Every sixth file, all for testing."""
-    folder, records = ward_records(root)
-    domain = _first_camera_queries("ward", folder, records[::6], trained=set())
-    return Domain("ward", (), domain.query, domain.gallery, root=folder, variant="cut")
-
-
 def load_ward_all_cameras(root: Path | None, settings: DataSettings) -> Domain:
     """Every sixth file is a query, and a gallery image for the other two cameras."""
     folder, records = ward_records(root)

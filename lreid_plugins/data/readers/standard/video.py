@@ -53,7 +53,7 @@ def load_mars(root: Path | None, settings: DataSettings) -> Domain:
         thin_tracklets(_mars_records(folder, part), settings.frames_per_tracklet)
         for part in ("bbox_train", "bbox_test")
     )
-    query = [record for record in gallery if record[1:] in asking]
+    query = [record for record in gallery if record.labels in asking]
     return Domain("mars", train, query, gallery, root=folder, by_tracklet=True)
 
 

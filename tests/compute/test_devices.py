@@ -6,14 +6,15 @@ import torch
 from avalanche.core import SupervisedPlugin
 
 import lreid_plugins as lp
+from lreid_plugins.compute import devices
+from lreid_plugins.compute import passes as compute
+from lreid_plugins.compute.ranks import Ranks
 from lreid_plugins.config.layers import build_settings
 from lreid_plugins.data.loading import augment
 from lreid_plugins.runs import runner
 from lreid_plugins.studies.compare import _workers
-from lreid_plugins.training import compute, devices
 from lreid_plugins.training.feeding import Feeder
 from lreid_plugins.training.optimisation import build_optimizer
-from lreid_plugins.training.ranks import Ranks
 from tests.helpers import TINY, bench, scores, tiny_benchmark, tiny_trainer
 from tests.second_device import DEVICE, SecondDevice
 
@@ -93,7 +94,7 @@ def test_sgd_is_left_its_foreach_path_and_scoring_has_no_tf32():
         return cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
 
     with SecondDevice():
-        passes = compute.Compute(build_settings().train, DEVICE, Ranks())
+        passes = compute.Compute(build_settings().train, DEVICE, Ranks(), None)
         passes.embed(lambda images: seen.append(uses_tf32()), torch.zeros(1, device=DEVICE))
     assert (seen, uses_tf32()) == ([False], True)
 

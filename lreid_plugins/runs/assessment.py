@@ -13,7 +13,6 @@ from lreid_plugins._utils import PathLike, UserError, refuse
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.seen import LATER_RECORDING
 from lreid_plugins.data.sources import DomainLoader, named_place
-from lreid_plugins.data.verify import CheckedDomain, check_domain
 from lreid_plugins.evaluation.reranking import reranked_rows
 from lreid_plugins.evaluation.retrieval import RetrievalScores, as_features, score_rows
 from lreid_plugins.evaluation.scoring import (
@@ -23,97 +22,17 @@ from lreid_plugins.evaluation.scoring import (
     score_cell,
     scored_items,
 )
+from lreid_plugins.galleries.maps import CPU, Upgrades
 from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
-from lreid_plugins.runs.revisits import same_name_error
-from lreid_plugins.runs.stored import StoredDomains, StoredRun
-from lreid_plugins.runs.upgrades import Upgrades
-from lreid_plugins.store.features import read_arrays
-from lreid_plugins.store.seen import lies_at
+from lreid_plugins.inference.test_sets import Tested, find_test_set
+from lreid_plugins.store.domains import StoredDomains
+from lreid_plugins.store.run import StoredRun
 from lreid_plugins.store.splits import StoredSplit
+from lreid_plugins.store.table import FeatureTable
 
 log = logging.getLogger(__name__)
 
 RESAMPLES = 2000
-
-
-class Tested(NamedTuple):
-    domain: Domain
-    """Without anyone whom the models were trained on."""
-    trained_people: int
-    """How many were left out for that."""
-    unknown: list[str]
-    """Sites that the weights have learned, and that it could not be checked against."""
-
-
-def find_test_set(
-    embedders: Sequence[Embedder], source: Any, data_root: PathLike | None, moved: Any = ()
-) -> Tested:
-    """A domain of the first one's run keeps its stored split. Any other is read as --domain is."""
-    run = embedders[0].run
-    places = StoredDomains(run, data_root, moved)
-    is_stored = isinstance(source, str) and source in run.setup.domains
-    if is_stored := is_stored and source not in run.record.purged:
-        split, domain = places.restore(source)
-        changes = split.changes(domain, domain.test)
-        refuse(
-            f"The test images of {source} are gone or changed (see --data-root, --moved):", changes
-        )
-        checked = CheckedDomain(domain, split.contents)
-    else:
-        loader = DomainLoader(run.registry, places.root, run.settings.data)
-        checked, problems = check_domain(replace(loader.load(source), train=()))
-        refuse(f"{checked.domain.name} cannot be scored:", problems)
-    name = checked.domain.name
-    if not checked.domain.test:
-        raise UserError(f"{name} has no query and gallery to test on. {LATER_RECORDING}")
-
-    trained_people, unknown = 0, []
-    for embedder in embedders:
-        seen = embedder.seen
-        if is_stored:
-            domain, count = seen.without_trained(checked, None, by_name=False)
-        else:
-            site = _site_of(
-                embedder, checked, source if loader.is_named_by_its_path(source) else None
-            )
-            domain, count = seen.without_trained(checked, site)
-        checked, trained_people = CheckedDomain(domain, checked.contents), trained_people + count
-        seen.note_unknown(name)
-        unknown += [site for site in seen.unknown if site not in unknown]
-    if not checked.domain.test:
-        raise UserError(
-            f"The model was trained on {trained_people} of the people of {name}, and too few "
-            f"others are left to test on. {LATER_RECORDING}"
-        )
-    if trained_people:
-        log.info("%s: %d people were trained on, and are left out.", name, trained_people)
-    return Tested(checked.domain, trained_people, unknown)
-
-
-def _site_of(embedder: Embedder, checked: CheckedDomain, path: Any) -> str | None:
-    """The run's site whose names a domain uses. `path` is given if it has its name from that."""
-    run, name = embedder.run, checked.domain.name
-    site = run.record.site_of(name)
-    if path is None or lies_at(run.folder, run.record, site, checked):
-        return site
-    named = {record.identity for record in checked.domain.test} - checked.domain.made_names
-    if named & embedder.seen.trained.names[site]:
-        raise same_name_error(name, path)
-    return None
-
-
-def find_domain(
-    embedder: Embedder, source: Any, data_root: PathLike | None, moved: Any = ()
-) -> Domain:
-    return find_test_set([embedder], source, data_root, moved).domain
-
-
-def check_has_gallery(run: StoredRun, name: str) -> None:
-    if not run.folder.gallery(name).exists():
-        stored = [known for known in run.record.seen if run.folder.gallery(known).exists()]
-        raise UserError(
-            f"No gallery is stored for {name!r}. There are: {', '.join(stored) or 'none'}."
-        )
 
 
 def find_stored_gallery(
@@ -121,7 +40,7 @@ def find_stored_gallery(
 ) -> Domain:
     """A seen domain whose gallery is only labels. Its queries are its own, or all of `queries`."""
     name = source if source in run.setup.domains else named_place(source).name
-    check_has_gallery(run, name)
+    Upgrades(run).check_has_gallery(name)
     places = StoredDomains(run, data_root, moved if name == source else [*moved, source])
     if queries is None:
         split, domain = places.restore(name)
@@ -137,15 +56,15 @@ def find_stored_gallery(
 
 def stored_retrieval(embedder: Embedder, domain: Domain, upgraded: bool) -> Retrieval:
     """The gallery's features are those of the domain's own step."""
-    run, items = embedder.run, scored_items(domain, domain.gallery)
+    run, items = embedder.own_run("stored galleries"), scored_items(domain, domain.gallery)
+    upgrades, own_step = Upgrades(run), run.record.step_of(domain.name)
+    gallery = FeatureTable.read(run.folder.gallery(domain.name)).features
     if upgraded:
-        gallery = Upgrades(run).gallery(domain.name, embedder.step, embedder.module).numpy()
-    else:
-        stored = read_arrays(run.folder.gallery(domain.name))
-        gallery, own_step = stored["features"], run.record.step_of(domain.name)
-        if "descriptors" in stored and run.record.purged:  # That step's metric may have changed.
-            then = embedder if own_step == embedder.step else embedder.at(own_step)
-            gallery = Upgrades(run).gallery(domain.name, own_step, then.module).numpy()
+        gallery = upgrades.gallery(domain.name, embedder.step, embedder.module.metric).numpy()
+    elif run.record.purged and embedder.module.metric is not None:  # It may have changed.
+        metric = run.encoder(own_step, CPU).metric
+        gallery = upgrades.gallery(domain.name, own_step, metric).numpy()
+    assert gallery is not None
     queries = embedder.embed_records(domain, domain.query).numpy()
     if gallery.shape != (items.max() + 1, queries.shape[1]):
         raise UserError(f"The gallery stored in {run.folder.path} has another split or width.")
@@ -227,10 +146,10 @@ class Assessment:
 def _assess(embedders: Sequence[Embedder], tested: Tested, how: How) -> Assessment:
     data = tested.domain
     found = [_retrieval(embedder, data, how) for embedder in embedders]
-    metrics, first = embedders[0].run.registry.values("metrics"), found[0]
+    metrics, first = embedders[0].registry.values("metrics"), found[0]
     cells = [score_cell(retrieval, metrics) for retrieval in found]
     models = [
-        ModelScores(str(e.run.folder.path), e.step, {m.name: cell[m.name] for m in metrics})
+        ModelScores(str(e.source), e.step, {m.name: cell[m.name] for m in metrics})
         for e, cell in zip(embedders, cells, strict=True)
     ]
     asking = first.identities[: first.queries]
@@ -272,11 +191,13 @@ def evaluate(
         raise UserError("--queries goes with --stored-gallery. Otherwise name them with --domain.")
     embedders = [as_embedder(each) for each in (model, against) if each is not None]
     run = embedders[0].run
-    StoredDomains(run, data_root, moved)  # Refuses a wrong name before any site is passed over.
+    if run:
+        StoredDomains(run, data_root, moved)  # Refuses a wrong name before any site is passed over.
 
     def find(source: Any) -> Tested:
         if not stored_gallery:
             return find_test_set(embedders, source, data_root, moved)
+        run = embedders[0].own_run("stored galleries")
         domain = find_stored_gallery(run, source, queries, data_root, moved)
         split = StoredSplit.read(run.folder.split(domain.name)).checked()
         if any(each.seen.without_trained(split, None, by_name=False)[1] for each in embedders):
@@ -288,13 +209,13 @@ def evaluate(
 
     given = list(dict.fromkeys(domains)) if isinstance(domains, list | tuple) else [domains]
     data = [find(source) for source in given]
-    for name in () if given else testable_sites(run, stored_gallery):
+    for name in testable_sites(run, stored_gallery) if run and not given else ():
         try:
             data.append(find(name))
         except UserError as error:
             log.warning("%s is not checked. %s", name, " ".join(str(error).splitlines()[:2]))
     if not data:
-        raise UserError("No site of the run has test images at hand. Name one with --domain.")
+        raise UserError("No site of the model has test images at hand. Name one with --domain.")
     return [_assess(embedders, domain, How(rerank, stored_gallery, upgraded)) for domain in data]
 
 

@@ -7,7 +7,7 @@ came through the network, or directly from a head or a penalty on the weights.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -16,19 +16,23 @@ from torch import Tensor
 from torch.nn.modules._functions import SyncBatchNorm
 from torch.overrides import TorchFunctionMode
 
-from lreid_plugins.training.ranks import Ranks
+from lreid_plugins.compute.ranks import Ranks
 
+T = TypeVar("T")
 DROPOUTS = (F.dropout, F.dropout1d, F.dropout2d)
 
 
 def shared_out(ranks: Ranks, network: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    return gathered(ranks, own_share(ranks, network, images), images.shape[0])
+
+
+def own_share(ranks: Ranks, network: Callable[[Tensor], T], images: Tensor) -> T:
+    """What the network gives for this rank's rows."""
     if ranks.count == 1 or len(images) < ranks.count:
         return network(images)
     parts = images.tensor_split(ranks.count)
-    sizes = [len(part) for part in parts]
-    with _WholeBatch(sizes, ranks.index):
-        rows = network(parts[ranks.index])
-    return gathered(ranks, rows, len(images))
+    with _WholeBatch([len(part) for part in parts], ranks.index):
+        return network(parts[ranks.index])
 
 
 def gathered(ranks: Ranks, rows: Tensor, count: int) -> Tensor:

@@ -1,7 +1,8 @@
 """Running a module in ONNX Runtime on the CPU, in float32 or in 8 bits."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from lreid_plugins._utils import UserError
+from lreid_plugins._utils import TrainingError, UserError, write_bytes
 from lreid_plugins._utils.threads import in_threads, thread_count
 
 WEIGHT_BYTES_PER_PIXEL = 160
@@ -102,18 +103,35 @@ class Engine:
 
 
 class Engines:
-    """Traces a module, and again when its weights have changed. `ready` ones never change."""
+    """Traces a module, and again when its weights have changed.
 
-    def __init__(self, ready: Mapping[nn.Module, Engine] | None = None) -> None:
-        self._ready = ready or {}
+    A graph takes seconds to build, so it is kept in `folder`, if that is given and can be written
+    to. With normalised images as `calibration`, it is in 8 bits.
+    """
+
+    def __init__(self, folder: Path | None = None, calibration: Tensor | None = None) -> None:
+        runtime()
+        self.folder, self.calibration = folder, calibration
         self._known: dict[Any, Engine] = {}
 
     def __call__(self, module: nn.Module, images: Tensor) -> Tensor:
-        if module in self._ready:
-            return self._ready[module](images)
-        tensors = (*module.parameters(), *module.buffers())
-        key = type(module), images.shape[1:], tuple(tensor.sum().item() for tensor in tensors)
+        # Weights that are being trained change in place. Those of a kept graph never do.
+        tensors = () if self.folder else (*module.parameters(), *module.buffers())
+        key = type(module), images.shape[2:], tuple(tensor.sum().item() for tensor in tensors)
         if key not in self._known:
             self._known = dict(list(self._known.items())[-1:])  # A model and the one before it.
-            self._known[key] = Engine(graph_of(module, images.shape[2:]))
+            self._known[key] = self._engine(module, images.shape[2:])
         return self._known[key](images)
+
+    def _engine(self, module: nn.Module, size: Sequence[int]) -> Engine:
+        file = self.folder and self.folder / f"engine-{type(module).__name__}.onnx"
+        if file:
+            with suppress(Exception):  # It is absent or damaged. The runtime has many errors.
+                return Engine(file.read_bytes())
+        graph = graph_of(module, size)
+        if self.calibration is not None:
+            graph = quantised(graph, self.calibration)
+        if file:
+            with suppress(TrainingError):
+                write_bytes(file, graph)
+        return Engine(graph)

@@ -1,14 +1,17 @@
+import shutil
 from functools import partial
 
 import pytest
 import torch
 from avalanche.core import SupervisedPlugin
+from torch import nn
+from torch._inductor import metrics
 
 import lreid_plugins as lp
+from lreid_plugins.compute import winograd
+from lreid_plugins.compute.passes import Compute
 from lreid_plugins.config.layers import build_settings
-from lreid_plugins.models import winograd
 from lreid_plugins.runs.memory import memory_advice
-from lreid_plugins.training.compute import Compute
 from lreid_plugins.training.trainer import ReIDTrainer
 from tests.helpers import scores, tiny_benchmark, tiny_trainer, trained_digest
 
@@ -47,6 +50,23 @@ def test_a_compiled_backbone_gives_the_same_losses(monkeypatch):
     monkeypatch.setattr(torch, "compile", tracing)
     assert last_losses({"train.compile": True}) == pytest.approx(last_losses({}))
     assert len(graphs) == 2  # The model's and the teacher's, each of them whole.
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+def test_keel_trains_through_generated_code_and_never_runs_the_last_stage():
+    losses = []
+    for compiled in (False, True):
+        torch.manual_seed(0)
+        layers = [nn.Conv2d(3 if n == 0 else 8, 8, 3, 2, 1) for n in range(4)]
+        model = lp.create_model(nn.Sequential(*(nn.Sequential(c, nn.ReLU()) for c in layers)))
+        trainer = tiny_trainer("keel", model=model, settings=ONE_STEP | {"train.compile": compiled})
+        trainer.model.backbone[-1].forward = None
+        metrics.reset()
+        trainer.train(tiny_benchmark(1).train_stream)
+        losses.append(trainer.reid.losses.epoch_means)
+    assert losses[1] == pytest.approx(losses[0], rel=1e-3)
+    assert metrics.generated_kernel_count > 0
 
 
 @pytest.mark.parametrize("wanted", [True, False])

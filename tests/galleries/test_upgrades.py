@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 
 import lreid_plugins as lp
-from lreid_plugins.models.upgrade_map import STRENGTH
-from lreid_plugins.runs.upgrades import MapFitter
+from lreid_plugins.models.affine import STRENGTH
+from lreid_plugins.runs.map_fitter import MapFitter
 from tests.helpers import bench, scores
 
 
@@ -52,7 +52,8 @@ def test_the_map_by_its_formula_and_it_changes_no_other_score(finished, sites, t
 def test_a_person_is_found_in_a_site_whose_images_are_gone(strategy, tiny, own_sites):
     plaza, gentle = own_sites / "plaza", tiny["settings"] | {"train.lr": 0.003}
     data = {"domains": [plaza, own_sites / "depot"], "unseen": [], "settings": gentle}
-    data["recipe"] = "demo-gn"  # In so short a run, BatchNorm's statistics outweigh the learning.
+    # In so short a run, BatchNorm's statistics would outweigh the learning.
+    data["settings"] = data["settings"] | {"model.backbone": "resnet-mini-gn"}
     run = lp.run(strategy, **tiny | data).folder
     gallery = lp.load_domain(plaza).gallery[::5]
     queries = [shutil.copy(plaza / record.path, f"{n}.png") for n, record in enumerate(gallery)]

@@ -12,12 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError
+from lreid_plugins.compute.onnx_engine import Engines
+from lreid_plugins.compute.ranks import Ranks
+from lreid_plugins.compute.split_batch import gathered, own_share, shared_out
+from lreid_plugins.compute.winograd import Winograd
 from lreid_plugins.config.settings import TrainSettings
+from lreid_plugins.models.backbone import Maps, stages_of
 from lreid_plugins.models.network import Passes, backbone_passes
-from lreid_plugins.models.onnx_engine import Engines
-from lreid_plugins.models.winograd import Winograd
-from lreid_plugins.training.ranks import Ranks
-from lreid_plugins.training.split_batch import gathered, shared_out
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
@@ -48,10 +49,6 @@ def without_tf32() -> Iterator[None]:
             setattr(owner, name, value)
 
 
-def _call(backbone: nn.Module, images: Tensor) -> Tensor:
-    return backbone(images)
-
-
 def check_can_share(settings: TrainSettings, ranks: Ranks) -> None:
     if ranks.count > 1 and settings.compile:
         raise UserError(
@@ -67,16 +64,16 @@ def check_can_share(settings: TrainSettings, ranks: Ranks) -> None:
 
 class Compute:
     def __init__(
-        self, settings: TrainSettings, device: torch.device, ranks: Ranks, engine: str = "torch"
+        self, settings: TrainSettings, device: torch.device, ranks: Ranks, engines: Engines | None
     ) -> None:
-        self.engines = Engines() if engine == "onnx" else None
+        self.engines = engines
         check_can_share(settings, ranks)
         self.settings, self.device, self.ranks = settings, device, ranks
         native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
         self._bf16 = settings.precision == "bf16" or (settings.precision == "auto" and native_bf16)
-        self._compiled: Callable[[nn.Module, Tensor], Tensor] | None = None
+        self._compiled: Callable[..., Maps] | None = None
         if settings.compile:
-            self._compiled = torch.compile(_call, dynamic=False)
+            self._compiled = torch.compile(stages_of, dynamic=False)
         if device.type == "cpu":
             keep_freed_memory()
         if settings.deterministic:  # cuBLAS reads this once, at its first product.
@@ -88,7 +85,7 @@ class Compute:
         shared = Passes(self._shared, partial(gathered, self.ranks))
         with (
             torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16),
-            backbone_passes(Passes(self._compiled, None) if self._compiled else shared),
+            backbone_passes(Passes(self._compiled) if self._compiled else shared),
         ):
             yield
 
@@ -119,11 +116,11 @@ class Compute:
             if switch:
                 torch.use_deterministic_algorithms(False)
 
-    def _shared(self, backbone: nn.Module, images: Tensor) -> Tensor:
-        return shared_out(self.ranks, partial(self._eager, backbone), images)
+    def _shared(self, backbone: nn.Module, images: Tensor, depth: int | None) -> Maps:
+        return own_share(self.ranks, partial(self._eager, backbone, depth=depth), images)
 
-    def _eager(self, backbone: nn.Module, images: Tensor) -> Tensor:
+    def _eager(self, backbone: nn.Module, images: Tensor, depth: int | None) -> Maps:
         wanted = self.settings.winograd and images.is_cpu
         kernels: AbstractContextManager[Any] = Winograd() if wanted else nullcontext()
         with kernels:
-            return backbone(images)
+            return stages_of(backbone, images, depth)

@@ -4,21 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lreid_plugins._utils import UserError
-
 QUERY_BLOCK, GALLERY_BLOCK = 1024, 4096
 WIDEST = 4
 """Few queries take up to this many blocks of the gallery at once, which saves calls."""
 FEW_QUERIES = 256
 """Below this many, a convolution of 1×1 gives the products in about two thirds of the time."""
-
-
-def pairwise_distances(left: Tensor, right: Tensor, distance: str) -> Tensor:
-    if distance == "euclidean":
-        return torch.cdist(left, right)
-    if distance != "cosine":
-        raise UserError(f"Unknown distance {distance!r}. Use cosine or euclidean.")
-    return (1 - F.normalize(left) @ F.normalize(right).T).clamp(min=0)
 
 
 def nearest(queries: Tensor, gallery: Tensor, top: int, distance: str) -> tuple[Tensor, Tensor]:

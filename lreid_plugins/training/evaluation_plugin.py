@@ -13,11 +13,12 @@ from avalanche.training.templates.base_sgd import PeriodicEval
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.loading.streams import DomainExperience
 from lreid_plugins.evaluation.matrix import NOT_METRICS, Cell, Row, ScoreMatrix
 from lreid_plugins.evaluation.scoring import Retrieval, domain_retrieval, pool, score_cell
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.plugins.specs import MetricSpec
+from lreid_plugins.training.route import ReIDStrategy
+from lreid_plugins.training.streams import DomainExperience
 
 FeatureListener = Callable[[int, str, Domain, Retrieval], None]
 """Called with the step, the stream's name, the domain and its features."""
@@ -44,10 +45,10 @@ class RetrievalMetric(PluginMetric):
     def result(self) -> ScoreMatrix:
         return self.matrix
 
-    def before_training_exp(self, strategy: Any) -> None:
+    def before_training_exp(self, strategy: ReIDStrategy) -> None:
         self._mid_domain, self._unseen = True, {}
 
-    def after_training_exp(self, strategy: Any) -> None:
+    def after_training_exp(self, strategy: ReIDStrategy) -> None:
         # Avalanche's clock counts this experience only after its periodic evaluation.
         self._mid_domain, self._just_finished = False, strategy.clock.train_exp_counter + 1
         domains = [part.domain.name for part in strategy.experience.parts]
@@ -57,10 +58,10 @@ class RetrievalMetric(PluginMetric):
             if isinstance(plugin, PeriodicEval) and plugin.eval_every > 0:
                 plugin.do_final = True
 
-    def after_training(self, strategy: Any) -> None:
+    def after_training(self, strategy: ReIDStrategy) -> None:
         self._just_finished = 0
 
-    def before_eval(self, strategy: Any) -> None:
+    def before_eval(self, strategy: ReIDStrategy) -> None:
         self.reset()
         if hasattr(strategy.model, "num_identities") and not hasattr(strategy, "reid"):
             raise UserError(
@@ -68,7 +69,7 @@ class RetrievalMetric(PluginMetric):
                 "Call lreid_plugins.adapt_strategy(strategy) first."
             )
 
-    def before_eval_exp(self, strategy: Any) -> None:
+    def before_eval_exp(self, strategy: ReIDStrategy) -> None:
         if not isinstance(strategy.experience, DomainExperience) or not strategy.experience.is_test:
             raise UserError(
                 "Only a benchmark's test, unseen and validation streams can be scored. With "
@@ -76,10 +77,10 @@ class RetrievalMetric(PluginMetric):
             )
         self._batches = []
 
-    def after_eval_iteration(self, strategy: Any) -> None:
+    def after_eval_iteration(self, strategy: ReIDStrategy) -> None:
         self._batches.append(strategy.mb_output.detach().float().flatten(1).cpu())
 
-    def after_eval_exp(self, strategy: Any) -> list[MetricValue]:
+    def after_eval_exp(self, strategy: ReIDStrategy) -> list[MetricValue]:
         domain, stream = strategy.experience.domain, strategy.experience.origin_stream.name
         cell = None
         if self._batches:
@@ -97,7 +98,7 @@ class RetrievalMetric(PluginMetric):
         place = f"{stream}_stream/{domain.name}/Exp{strategy.experience.current_experience:03}"
         return self._values(strategy, cell, "{}_Exp", place)
 
-    def after_eval(self, strategy: Any) -> list[MetricValue]:
+    def after_eval(self, strategy: ReIDStrategy) -> list[MetricValue]:
         values = []
         for stream, cells in self._cells.items():
             if all(cells.values()):
@@ -119,7 +120,7 @@ class RetrievalMetric(PluginMetric):
         self.reset()
         return values
 
-    def _step(self, strategy: Any) -> int:
+    def _step(self, strategy: ReIDStrategy) -> int:
         return self._just_finished or strategy.clock.train_exp_counter
 
     def _learn_names(self, stream: Any) -> None:
@@ -129,7 +130,9 @@ class RetrievalMetric(PluginMetric):
             whole = stream.benchmark.streams[stream.name]
             known += [experience.name for experience in whole if experience.name not in known]
 
-    def _values(self, strategy: Any, cell: Cell, name: str, place: str) -> list[MetricValue]:
+    def _values(
+        self, strategy: ReIDStrategy, cell: Cell, name: str, place: str
+    ) -> list[MetricValue]:
         position = strategy.clock.train_iterations
         return [
             MetricValue(self, f"{name.format(key)}/eval_phase/{place}", value, position)
@@ -147,7 +150,7 @@ class NamedLosses(PluginMetric):
     def result(self) -> None:
         pass
 
-    def after_training_epoch(self, strategy: Any) -> list[MetricValue]:
+    def after_training_epoch(self, strategy: ReIDStrategy) -> list[MetricValue]:
         means = strategy.reid.losses.epoch_means if hasattr(strategy, "reid") else {}
         position = strategy.clock.train_iterations
         return [
@@ -194,7 +197,7 @@ class ReIDEvaluationPlugin(EvaluationPlugin):
     def matrix(self) -> ScoreMatrix:
         return self.retrieval.matrix
 
-    def before_eval(self, strategy: Any, **kwargs: Any) -> None:
+    def before_eval(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         # Avalanche would keep returning the scores of earlier steps.
         if self._scored_at != strategy.clock.train_iterations:
             self.forget_scores()

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError, torchreid_parts
 from lreid_plugins.config.settings import Settings
+from lreid_plugins.models.backbone import Backbone, Layers, Staged
 from lreid_plugins.models.timm_backbones import TimmBackbone
 from lreid_plugins.plugins.specs import BackboneSpec
 
@@ -25,19 +26,31 @@ OTHERS = [
 IMAGENET = {name: f"timm/{name}.a1_in1k" for name in ("resnet18", "resnet50")}
 
 
-class FeatureMaps(nn.Module):
-    """A torchreid network without its classifier. State-dict keys stay torchreid's."""
+STAGES = {
+    "osnet": ("conv2", "conv3", "conv4"),
+    "mobilenet": ("conv2", "conv3", "conv4", "conv5", "conv6", "conv7", "conv8"),
+    "shufflenet": ("stage2", "stage3", "stage4", "conv5"),
+}
+RESNET_STAGES = ("layer1", "layer2", "layer3", "layer4")
+AFTER_THE_MAP = ("global_avgpool", "avgpool", "fc", "classifier")
+
+
+class FeatureMaps(Staged):
+    """A torchreid network up to its last map. State-dict keys stay torchreid's."""
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        network = torchreid_parts.build_model(name)
-        for child, module in network.named_children():
-            if child not in ("fc", "classifier"):
-                self.add_module(child, module)
-        self._featuremaps = type(network).featuremaps
+        layers = dict(torchreid_parts.build_model(name).named_children())
+        self.layer_names = [child for child in layers if child not in AFTER_THE_MAP]
+        self.stage_names = next((STAGES[f] for f in STAGES if name.startswith(f)), RESNET_STAGES)
+        for child in self.layer_names:
+            self.add_module(child, layers[child])
+
+    def view(self) -> Backbone:
+        return Layers(self, self.layer_names, self.stage_names)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._featuremaps(self, images)
+        return self.view().forward(images).stages[-1]
 
 
 def _mini_resnet() -> nn.Module:

@@ -6,11 +6,14 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+from torch import Tensor
+
 from lreid_plugins._utils import PathLike, UserError, absolute, refuse, write_bytes
 from lreid_plugins._utils.escaping import csv_text
+from lreid_plugins._utils.threads import in_threads
 from lreid_plugins.config.settings import DataSettings
-from lreid_plugins.data.loading.images import ImageCache
-from lreid_plugins.data.loading.streams import LabelledImages
+from lreid_plugins.data.loading.images import read_image, to_tensor
 from lreid_plugins.data.readers.links import MODEL_LABELLED
 from lreid_plugins.data.readers.manifest_rows import SITE_MANIFEST
 from lreid_plugins.data.record import identities
@@ -18,9 +21,10 @@ from lreid_plugins.data.sources import DomainLoader
 from lreid_plugins.data.splitting import by_identity
 from lreid_plugins.data.verify import check_domain
 from lreid_plugins.inference.embedder import ModelLike, as_embedder
-from lreid_plugins.runs.stored import StoredDomains
+from lreid_plugins.models.descriptor import StageDescriptor
+from lreid_plugins.store.domains import StoredDomains
 from lreid_plugins.store.outputs import check_output
-from lreid_plugins.training.track_sites import Linker
+from lreid_plugins.tracks.linking import link_site
 
 COLUMNS = ("person", "camera", "tracklet", "confidence", "labelled_by", "recording", "site")
 
@@ -41,7 +45,7 @@ def propose_links(
     """Each track of a site with its model-labelled person, the least certain people first.
 
     Args:
-        model: a run's folder, or an `Embedder` for another step or device.
+        model: a run, a model's folder, a hub id, or an `Embedder` for another step or device.
         site: a track site's folder or manifest, or its name in the run.
         output: a new CSV file. Once it is corrected, it is a domain with person labels.
     """
@@ -52,15 +56,22 @@ def propose_links(
         check_output(file)
     embedder = as_embedder(model)
     run = embedder.run
-    if site in run.setup.domains and not absolute(site).exists():
+    if run and site in run.setup.domains and not absolute(site).exists():
         domain = StoredDomains(run, None, ()).restore(str(site))[1]
     else:
-        domain = DomainLoader(run.registry, None, DataSettings()).load(Path(site))
+        domain = DomainLoader(embedder.registry, None, DataSettings()).load(Path(site))
     if not domain.is_track_site or domain.root is None:
         raise UserError(f"{site} has people already. Give a track site: see `data import`.")
     refuse(f"{domain.name} cannot be linked:", check_domain(domain)[1])
-    images = LabelledImages(domain, domain.train, ImageCache(embedder.image_size, 0), 0)
-    links, records = Linker(embedder.trainer.reid).links(images), by_identity(domain.train)
+    stripes = StageDescriptor(embedder.module.network).eval()
+
+    def describe(places: Tensor) -> Tensor:
+        def pixels(place: int) -> Tensor:
+            return to_tensor(read_image(domain, domain.train[place].path), embedder.image_size)
+
+        return torch.cat(list(embedder.describe(in_threads(pixels, places.tolist()), stripes)))
+
+    links, records = link_site(domain, describe), by_identity(domain.train)
     doubt: dict[int, float] = {}
     for person, confidence in zip(*links, strict=True):
         doubt[person] = min(doubt.get(person, 2.0), 2.0 if confidence is None else confidence)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from lreid_plugins.models.winograd import Winograd
+from lreid_plugins.compute.winograd import Winograd
 
 EVEN = st.integers(1, 6).map(lambda half: 2 * half)
 

@@ -1,9 +1,10 @@
 """Ranking a gallery against queries. A folder's features are kept for next time."""
 
 import logging
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,19 +12,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lreid_plugins._utils import PathLike, TrainingError, UserError, expanded, seed_for
-from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.readers.manifest import site_manifest
-from lreid_plugins.data.readers.manifest_rows import read_rows
+from lreid_plugins.evaluation.distances import pairwise_distances
 from lreid_plugins.evaluation.scoring import numbered, scored_items
-from lreid_plugins.inference.assessment import check_has_gallery
+from lreid_plugins.galleries.maps import Upgrades
+from lreid_plugins.galleries.nearest import nearest
+from lreid_plugins.galleries.upgrading import upgraded
 from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
-from lreid_plugins.inference.embedding import Embedded, Paths, embed_readable, list_images
-from lreid_plugins.inference.nearest import nearest, pairwise_distances
-from lreid_plugins.inference.upgrading import step_of, upgraded_features
-from lreid_plugins.runs.upgrades import Upgrades
-from lreid_plugins.store.feature_files import read_feature_file
-from lreid_plugins.store.features import read_arrays, write_arrays
+from lreid_plugins.inference.embedding import (
+    Embedded,
+    Paths,
+    embed_readable,
+    labels_of,
+    list_images,
+)
 from lreid_plugins.store.splits import StoredSplit
+from lreid_plugins.store.table import FeatureTable
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +39,6 @@ class Match(NamedTuple):
     tracklet: str | None = None
     person: str | None = None
     recording: str | None = None
-
-
-Labels = Mapping[Path, tuple[str | None, ...]]
-"""Each gallery image's camera, tracklet, person and recording, where they are known."""
 
 
 def search(
@@ -55,7 +54,7 @@ def search(
     """Each query's nearest images, nearest first. A bad image is named in the log, and skipped.
 
     Args:
-        model: a run's folder, or an `Embedder` for another step or device.
+        model: a run, a model's folder, a hub id, or an `Embedder` for another step or device.
         query: images, or folders of them.
         gallery: a folder of images, a track site, a manifest, or a file that `embed` wrote. One
             of an earlier step is upgraded.
@@ -69,34 +68,30 @@ def search(
         raise UserError(f"top={top} must be at least 1.")
     if (gallery is None) == (stored is None):
         raise UserError("Give either a gallery, or --stored DOMAIN.")
-    queries, place = list_images(query), expanded(gallery or "")
-    labels = list_gallery(place, tracks) if gallery and not is_feature_file(place) else {}
+    queries, place = list(list_images(query)), expanded(gallery or "")
+    listed = list_images(place) if gallery and not is_feature_file(place) else {}
     embedder = as_embedder(model)
     asking = embed_readable(embedder, queries)
-    paths: Any
     if stored is not None:
-        features, paths, labels = _stored_gallery(embedder, stored)
+        table = _stored_gallery(embedder, stored)
     elif is_feature_file(place):
-        arrays = read_feature_file(place)
-        features = upgraded_features(embedder, arrays, step_of(embedder, arrays, from_step))
-        paths = arrays.get("paths", range(len(features)))
-        labels = {p: (None, str(p.parent)) for p in map(Path, map(str, paths))} if tracks else {}
+        table = upgraded(embedder, FeatureTable.read(place), from_step)
     else:
-        features, paths, _ = _gallery_features(
-            embedder, list(labels), embedder.run.folder.search(place)
-        )
-    if not (asking.paths and len(paths)):
+        features, paths, _ = _gallery_features(embedder, list(listed), place)
+        table = FeatureTable(features.numpy(), labels=labels_of(paths, listed))
+    if not (asking.paths and len(table)):
         raise UserError(f"No image of the {'gallery' if asking.paths else 'query'} can be read.")
-
-    def match(distance: float, row: int) -> Match:
-        path = Path(str(paths[row]))
-        return Match(path, distance, *labels.get(path, ()))
-
+    features = torch.as_tensor(table.features).float()
     if tracks:
-        keys = [own if (own := labels[Path(str(p))])[1] else p for p in paths]
-        ranked = _by_track(asking.features, features, keys, top, embedder.distance)
+        table = _with_tracks(table, place if listed else None)
+        ranked = _by_track(asking.features, features, _track_keys(table), top, embedder.distance)
     else:
         ranked = nearest(asking.features, features, top, embedder.distance)
+
+    def match(distance: float, row: int) -> Match:
+        labels = {name: table.label(f"{name}s", row) for name in Match._fields[2:]}
+        return Match(Path(table.label("paths", row) or str(row)), distance, **labels)
+
     return {
         path: list(map(match, distances.tolist(), rows.tolist()))
         for path, distances, rows in zip(asking.paths, *ranked, strict=True)
@@ -107,43 +102,45 @@ def is_feature_file(gallery: Path) -> bool:
     return gallery.suffix.lower() in (".npz", ".npy")
 
 
-def _stored_gallery(embedder: Embedder, name: str) -> tuple[Tensor, list[Path], Labels]:
+def _stored_gallery(embedder: Embedder, name: str) -> FeatureTable:
     """Its paths are those that the images had, within the site."""
-    check_has_gallery(run := embedder.run, name)
-    domain = StoredSplit.read(run.folder.split(name)).on(Domain(name, root=Path()))
+    run = embedder.own_run("--stored")
+    upgrades = Upgrades(run)
+    upgrades.check_has_gallery(name)
+    domain = StoredSplit.read(run.folder.split(name)).checked().domain
     _, firsts = np.unique(scored_items(domain, domain.gallery), return_index=True)
     records = [domain.gallery[place] for place in firsts]
-    labels = {Path(r.path): (r.camera, r.tracklet, r.identity) for r in records}
-    features = Upgrades(run).gallery(name, embedder.step, embedder.module)
-    return features, [Path(record.path) for record in records], labels
+    fields = {"paths": "path", "persons": "identity", "cameras": "camera", "tracklets": "tracklet"}
+    labels = {
+        k: np.array([getattr(r, field) or "" for r in records]) for k, field in fields.items()
+    }
+    features = upgrades.gallery(name, embedder.step, embedder.module.metric)
+    return FeatureTable(features.numpy(), labels=labels)
 
 
-def list_gallery(gallery: Path, tracks: bool = False) -> Labels:
-    is_manifest = gallery.is_file() and gallery.suffix.lower() in (".csv", ".tsv", ".txt")
-    labels: Labels
-    if manifest := gallery if is_manifest else site_manifest(gallery):
-        labels = {
-            manifest.parent / row.path.replace("\\", "/"): (
-                row.camera or None,
-                # In a labelled manifest, each person's tracklets may count from 1.
-                f"{row.person}/" * bool(row.person) + row.tracklet if row.tracklet else None,
-                None,
-                row.recording or None,
-            )
-            for row in read_rows(manifest)
-        }
-    else:
-        labels = {
-            path: (None, path.parent.relative_to(gallery).as_posix() if within else None)
-            for path in list_images(gallery)
-            for within in [tracks and gallery in path.parents[1:]]
-        }
-    if tracks and not any(own[1] for own in labels.values()):
+def _with_tracks(table: FeatureTable, folder: Path | None) -> FeatureTable:
+    """Without tracklets, each folder of images is a track, other than the gallery's own."""
+    if "tracklets" in table.labels:
+        return table
+    parents = [Path(path).parent for path in table.labels.get("paths", ())]
+    if folder:
+        parents = [p.relative_to(folder) if p.is_relative_to(folder) else Path() for p in parents]
+    names = [parent.as_posix() if parent.parts else "" for parent in parents]
+    if not any(names):
         raise UserError(
-            f"{gallery} shows no tracks. Give a track site, a manifest with a tracklet column, or "
+            "The gallery shows no tracks. Give a track site, a manifest with a tracklet column, or "
             "a folder with a subfolder for each track."
         )
-    return labels
+    return replace(table, labels=table.labels | {"tracklets": np.array(names)})
+
+
+def _track_keys(table: FeatureTable) -> list[Hashable]:
+    """Each person, camera and recording may count its tracklets anew."""
+    names = [
+        name for name in ("tracklets", "persons", "cameras", "recordings") if name in table.labels
+    ]
+    rows = zip(*(table.labels[name].tolist() for name in names), strict=True)
+    return [labels if labels[0] else place for place, labels in enumerate(rows)]
 
 
 def _by_track(
@@ -167,21 +164,24 @@ def _key(path: Path) -> int:
     return seed_for(str(path.absolute()), *((status.st_size, status.st_mtime_ns) if status else ()))
 
 
-def _gallery_features(embedder: Embedder, images: Sequence[Path], store: Path) -> Embedded:
-    """Only images that are new or changed are embedded."""
+def _gallery_features(embedder: Embedder, images: Sequence[Path], gallery: Path) -> Embedded:
+    """A run keeps them, and embeds only the images that are new or changed."""
+    if embedder.run is None:
+        return embed_readable(embedder, images)
+    store = embedder.run.folder.search(gallery)
     model, keys = seed_for(embedder.fingerprint), {path: _key(path) for path in images}
     rows: dict[int, int] = {}
     parts = []
     try:
-        stored = read_arrays(store) if store.exists() else None
+        stored = FeatureTable.read(store) if store.exists() else None
     except UserError as error:
         stored = None
         log.warning("%s Embedding the gallery again.", error)
-    if stored and stored["model"][0] != model:
+    if stored and stored.labels["model"][0] != model:
         log.info("The gallery's stored features are from another model. Embedding it again.")
     elif stored:
-        rows = {key: row for row, key in enumerate(stored["keys"].tolist())}
-        parts = [torch.from_numpy(stored["features"])]
+        rows = {key: row for row, key in enumerate(stored.labels["keys"].tolist())}
+        parts = [torch.from_numpy(stored.lasting)]
     known, unknown = len(rows), [path for path in images if keys[path] not in rows]
     new = embed_readable(embedder, unknown)
     log.info("Gallery: %d images embedded, %d reused.", len(new.paths), len(images) - len(unknown))
@@ -194,7 +194,9 @@ def _gallery_features(embedder: Embedder, images: Sequence[Path], store: Path) -
     if found:
         kept = np.array([keys[path] for path in found])
         try:
-            write_arrays(store, model=np.array([model]), keys=kept, features=features.numpy())
+            FeatureTable(features.numpy(), labels={"model": np.array([model]), "keys": kept}).write(
+                store
+            )
         except TrainingError as error:
             log.warning("The gallery's features are not kept. %s", error)
     return Embedded(features, found, new.skipped)

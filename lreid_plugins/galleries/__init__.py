@@ -1,0 +1,1 @@
+"""Stored vectors: searching them, and carrying them to a later model."""

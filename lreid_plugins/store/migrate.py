@@ -1,0 +1,36 @@
+"""All that is known of older formats. Everything else sees a stored file as it is written today."""
+
+from typing import Any
+
+SETTINGS_OF_0_1: dict[str, dict[str, Any]] = {
+    "data": {
+        "validation_cameras": "mixed",
+        "layout": None,
+        "camera_rule": True,
+        "protocol": "auto",
+        "splits_number_anew": False,
+    },
+    "model": {"unit_filters": False, "drop_path": 0.0, "test_feature": "embedding"},
+    "augment": {"colour": 0.0},
+    "train": {"even_repeats": False, "mix_domains": True, "clip": None},
+    "eval": {"engine": "torch"},
+}
+"""Settings that some files of format 1 lack, with the values by which those runs behaved."""
+OPTIONS_OF_0_1: dict[str, dict[str, Any]] = {
+    "scatter": {"focus": 0.0, "diagonal": 0.0},
+    "keel": {"focus": 0.0, "diagonal": 0.0, "head_weight": 0.0, "training_shrinkage": None},
+}
+"""The same of the built-in methods' options."""
+
+
+def setup(content: dict[str, Any]) -> dict[str, Any]:
+    """The `setup` of run.json or results.json."""
+    settings = {
+        section: SETTINGS_OF_0_1.get(section, {}) | values
+        for section, values in content["settings"].items()
+    }
+    options = {
+        method: values if method in content["sources"] else OPTIONS_OF_0_1.get(method, {}) | values
+        for method, values in content["options"].items()
+    }
+    return content | {"settings": settings, "options": options}
