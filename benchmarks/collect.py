@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import lreid_plugins as lp
-from lreid_plugins.store.features import read_arrays
+from lreid_plugins.store.arrays import read_arrays
 from lreid_plugins.store.folder import RunFolder
 
 

@@ -72,7 +72,7 @@ if __name__ == "__main__":
             "train": {"epochs": 1, "steps_per_epoch": 1, "identities_per_batch": 2},
         }
         run = lp.run("sft", domains=[site], settings=settings, output=Path(folder, "run")).folder
-        lp.export(run, onnx=run / "model.onnx")
+        lp.export(run, onnx=run / "model.onnx", consumer="torch")
         peers = {f.__name__: partial(f, run, site) for f in (torchreid, runtime)}
         seconds = in_turns(peers | {e: partial(ours, e, run, site) for e in ENGINES}, given.turns)
     for name, times in seconds.items():

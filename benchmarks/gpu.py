@@ -16,9 +16,9 @@ import numpy as np
 import torch
 
 import lreid_plugins as lp
+from lreid_plugins.compute.devices import device_name, resolve_device
+from lreid_plugins.compute.passes import without_tf32
 from lreid_plugins.data.generated import SITES, generate
-from lreid_plugins.training.compute import without_tf32
-from lreid_plugins.training.devices import device_name, resolve_device
 
 SMALL = {"train.epochs": 2, "train.steps_per_epoch": 3, "train.identities_per_batch": 4}
 SMALL |= {"train.precision": "fp32", "train.deterministic": True, "augment.colour": 1}

@@ -26,7 +26,7 @@ def crops() -> None:
         paths = [path.relative_to(site) for path in sorted(site.rglob("*.jpg"))]
         rows = [f"{path},{path.parts[1]},{path.parts[0]}\n" for path in paths]
         (site / "manifest.csv").write_text("".join(["path,camera,tracklet\n", *rows]))
-        command = [sys.executable, "-m", "lreid_plugins", "--strategy=scatter", "--recipe=compact"]
+        command = [sys.executable, "-m", "lreid_plugins", "--strategy=scatter"]
         command += ["--domain", site, "--output", Path(folder, "run")]
         _, seconds = timed(lambda: subprocess.run(command, check=True, capture_output=True))
         learning = lp.load_result(Path(folder, "run")).cost["train_seconds"]

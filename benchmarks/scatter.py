@@ -1,9 +1,9 @@
-"""How long scatter takes. The goals, on two cores: `compact` in 2 minutes, a new site in 15 s.
+"""How long scatter takes. The goals, on two cores: `compact` in 2 minutes, a new site in 30 s.
 
     python benchmarks/scatter.py DIR
 
 The run is timed as a whole command. The site has 2,007 generated images to learn from. It is added
-to that run by `extend`, which also scores every domain again.
+to that run by `extend`, which also scores every domain.
 """
 
 import subprocess

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from measuring import measured, timed
 
-from lreid_plugins.inference.nearest import nearest
+from lreid_plugins.galleries.nearest import nearest
 
 ROWS, WIDTH, TOP = 1_000_000, 512, 10
 

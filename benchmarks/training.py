@@ -26,6 +26,9 @@ from torchreid import data
 
 import lreid_plugins as lp
 from lreid_plugins._utils.transfer import upload
+from lreid_plugins.compute.devices import resolve_device
+from lreid_plugins.compute.passes import Compute
+from lreid_plugins.compute.ranks import ALONE
 from lreid_plugins.config.layers import parse_assignment
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.loading.augment import augment
@@ -35,9 +38,6 @@ from lreid_plugins.losses import distillation
 from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.progress import ProgressDisplay
 from lreid_plugins.training import optimisation
-from lreid_plugins.training.compute import Compute
-from lreid_plugins.training.devices import resolve_device
-from lreid_plugins.training.ranks import ALONE
 from lreid_plugins.training.route import resolve_settings
 from lreid_plugins.training.teacher import Teacher
 
@@ -118,7 +118,7 @@ def bare(bench: Bench, end_turn: Callable[[], None]) -> None:
     cache = ImageCache(settings.data.image_size, settings.data.cache_mb)
     labels = torch.tensor([int(record.identity) for record in domain.train])
     sampler = IdentitySampler(labels.tolist(), settings.train)
-    compute = Compute(settings.train, device, ALONE)
+    compute = Compute(settings.train, device, ALONE, None)
     model = bench.model().to(memory_format=torch.channels_last)
     teacher = Teacher(model)
     model.heads.grow(PEOPLE)
@@ -155,7 +155,7 @@ def trainer(bench: Bench, method: str, end_turn: Callable[[], None]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--recipe", default="cpu")
+    parser.add_argument("--recipe", default="compact")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--turns", type=int, default=30)
     parser.add_argument("--set", action="append", default=[], type=parse_assignment)

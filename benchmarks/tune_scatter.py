@@ -13,7 +13,7 @@ import torch
 
 import lreid_plugins as lp
 from lreid_plugins.evaluation.scoring import domain_retrieval
-from lreid_plugins.strategies.scatter.statistics import Statistics, solve
+from lreid_plugins.strategies.scatter.statistics import pooled
 
 PLAIN = [(0.1, 0, 0), (0.3, 0, 0), (0.3, 0.25, 0), (0.3, 0.5, 0), (1.0, 0, 0)]
 TOWARDS_KEELS = [(0.3, 0.25, 0.9), (1.0, 0.25, 0), (1.0, 0.25, 0.9)]
@@ -27,7 +27,7 @@ def print_trials(data: str, focus: float) -> None:
     benchmark = lp.create_benchmark("compact", data, validation_identities=100)
     model, method = lp.create_model(recipe="compact"), lp.create_strategy("scatter", focus=focus)
     lp.ReIDTrainer(model=model, plugins=[method], recipe="compact").train(benchmark.train_stream)
-    known = {name: Statistics.unpacked(entry) for name, entry in method.domains.items()}
+    known = method.domains
     readout, held_out = lp.StageDescriptor(model, focus).eval(), {}
     for experience in benchmark.validation_stream:
         batches = torch.utils.data.DataLoader(experience.dataset.eval(), 64)
@@ -41,7 +41,7 @@ def print_trials(data: str, focus: float) -> None:
     for shrinkage, emphasis, diagonal in TRIALS[focus]:
         options = shrinkage, max(WIDTHS), emphasis, diagonal
         metrics = {
-            left: solve([known[name] for name in known if name != left], *options)
+            left: pooled([known[name] for name in known if name != left]).solved(*options)
             for left in (None, *known)
         }
         for width in WIDTHS:
