@@ -118,7 +118,7 @@ def leaked_identities(domain: Domain) -> list[str]:
 def shared_names_problem(domain: Domain, settings: DataSettings) -> str | None:
     """The same people on both sides would inflate the scores. The same numbers alone would not."""
     leaked = leaked_identities(domain)
-    if not leaked or settings.splits_number_anew:
+    if not leaked or settings.splits_number_anew or domain.is_track_site:  # Tracks are no names.
         return None
     return (
         f"{domain.name}: {len(leaked)} identities, such as {leaked[0]!r}, are in both train and "

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from lreid_plugins.data.generated import write_site
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.splits import StoredSplit
 from tests import scenes
-from tests.helpers import TINY, bench, contents, leaks
+from tests.helpers import TINY, bench, contents, leaks, tiny_domains
 
 
 def record(camera, name, site="site"):
@@ -162,3 +163,11 @@ def test_the_gate_does_not_pass_over_a_site_that_it_cannot_score(learned, own_si
     waivers = [["site"], ["site", "plaza"], ["typo"]]
     statuses = [bench(*flags, *(f"--waive={n}" for n in names)).exit_code for names in waivers]
     assert statuses == [4, 0, 2]
+
+
+def test_a_track_may_have_the_name_of_a_test_person():
+    (domain,) = tiny_domains(1)
+    name = domain.query[0].identity
+    tracks = [record._replace(identity=name, tracklet=name) for record in domain.train]
+    benchmark = lp.make_benchmark([replace(domain, train=tracks, tracks={})])
+    assert benchmark.train_stream[0].domain.train
