@@ -62,6 +62,7 @@ class Scorer:
             yield
             return
         kept.drop_unless_from(feature[0])
+        trainer.reid.evaluation.images_are_unused = not self.run.plugin_methods
         unstored = []
         for experience in (*self.scenario.test_stream, *self.scenario.unseen_stream):
             images, file = experience.parts[0], self.run.folder.descriptors(experience.name)

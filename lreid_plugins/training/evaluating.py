@@ -1,5 +1,6 @@
 """Test features in evaluation. A readout's descriptors are kept while its network stands still."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -11,6 +12,7 @@ from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.models.descriptor import StageDescriptor
 from lreid_plugins.models.factory import weights_digest
 from lreid_plugins.models.parts import TwoParts
+from lreid_plugins.training.feeding import OrderedBatches
 
 if TYPE_CHECKING:
     from lreid_plugins.training.coordinator import Coordinator
@@ -39,12 +41,20 @@ class KeptDescriptors:
 class EvaluationPasses:
     def __init__(self, reid: "Coordinator") -> None:
         self.reid, self.kept = reid, KeptDescriptors()
+        self.images_are_unused = False
+        """True where no plugin looks at a test image, so that kept ones need no decoding."""
         self._batches: list[Tensor] = []
 
     def begin(self, module: nn.Module) -> None:
         self.module = module
         if isinstance(module, TwoParts):
             self.kept.drop_unless_from(module[0])
+
+    def batches(self, experience: Any, dataset: Any) -> Iterable[list[Tensor]]:
+        if not (self.images_are_unused and experience.parts[0] in self.kept.of):
+            return OrderedBatches(self.reid, dataset)
+        labels = torch.tensor(experience.parts[0].labels).split(self.reid.strategy.eval_mb_size)
+        return [[torch.empty(len(own), 0), own, torch.zeros_like(own)] for own in labels]
 
     def begin_domain(self, images: Any) -> None:
         self._images, self._batches, self._done = images, [], 0

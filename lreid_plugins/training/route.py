@@ -16,7 +16,6 @@ from lreid_plugins.config.settings import Settings
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.training.batches import IdentityBatches
 from lreid_plugins.training.coordinator import Coordinator
-from lreid_plugins.training.feeding import OrderedBatches
 
 StrategyT = TypeVar("StrategyT")
 REPLACED = ("criterion", "forward", "make_train_dataloader", "make_eval_dataloader")
@@ -37,7 +36,7 @@ class ReIDStrategy(SupervisedTemplate):
         self.dataloader = self.reid.batches = IdentityBatches(self)
 
     def make_eval_dataloader(self, **kwargs: Any) -> None:
-        self.dataloader = OrderedBatches(self.reid, self.adapted_dataset)
+        self.dataloader = self.reid.evaluation.batches(self.experience, self.adapted_dataset)
 
     def forward(self) -> Tensor:
         """Logits in training, and test features in evaluation."""
