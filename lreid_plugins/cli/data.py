@@ -67,6 +67,8 @@ def check(
     is_flag=True,
     help="Delete the earlier import of these frames, or else the camera's only recording.",
 )
+@click.option("--start", metavar="TIME", help="Of the first frame, as 2026-05-04T09:00:00+02:00.")
+@click.option("--fps", type=float, help="For --start. Default: the video's own timestamps.")
 @click.option("--format", help="mot, aicity, ultralytics, cvat or coco. Default: by the path.")
 @click.option(
     "--label",

@@ -1,9 +1,11 @@
 """From one recording's tracks and frames to its crops in a track site."""
 
 import io
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,9 @@ from lreid_plugins._utils.escaping import csv_text
 from lreid_plugins._utils.hashing import content_digest
 from lreid_plugins._utils.progress import with_progress
 from lreid_plugins.data.readers.manifest_rows import clean_label
+from lreid_plugins.data.readers.times import read_moment
 from lreid_plugins.data.readers.trackers import find_reader
-from lreid_plugins.data.readers.trackers.frames import open_frames
+from lreid_plugins.data.readers.trackers.frames import Frames, open_frames
 from lreid_plugins.data.readers.trackers.source import CONVENTIONS, Boxes, Source
 from lreid_plugins.tracks.site import Recording, Site, StagedCrop
 
@@ -46,6 +49,8 @@ def import_tracks(
     output: PathLike,
     *,
     replace: bool = False,
+    start: str | datetime | None = None,
+    fps: float | None = None,
     format: str | None = None,
     label: str | Sequence[str] | None = None,
     boxes: str | None = None,
@@ -66,6 +71,8 @@ def import_tracks(
         camera: its name.
         output: the site's folder: a new one, or one that earlier imports wrote.
         replace: delete the earlier import of these frames, or else the camera's only recording.
+        start: when the first frame was taken, in ISO 8601. It gives each crop its time.
+        fps: the frames a second, for `start`. Default: the video's own timestamps.
         format: mot, aicity, ultralytics, cvat or coco. Default: by the path.
         label: the names or numbers of the classes to take. Default: people.
         boxes: what a box's four values are: ltwh, ltrb or cxcywh. Default: by the format.
@@ -102,11 +109,12 @@ def import_tracks(
         min_visibility=min_visibility,
         low_frame_rate=low_frame_rate,
     )
+    time_of = _clock(source.frames, start, fps)
     chosen = _thinned(source, _within_frames(source, _each_once(source, read(source))), per_track)
 
     with site.changing() as stage:
         content = _write_crops(source, chosen, stage)
-        crops = [StagedCrop(_name(box), int(box["track"]), int(box["frame"]) + 1) for box in chosen]
+        crops = [_staged(box, time_of) for box in chosen]
         title = expanded(frames).absolute().stem
         recording = Recording(camera, title, source.frames.digest(), content, crops)
         name, replaced = site.add(recording, stage, replace)
@@ -120,6 +128,23 @@ def import_tracks(
         dropped=dict(source.dropped),
         replaced=replaced,
     )
+
+
+def _clock(frames: Frames, start: object, fps: float | None) -> Callable[[int], str]:
+    """From a frame's place to its time."""
+    if fps is not None and (start is None or not 0 < fps < math.inf):
+        raise UserError("--fps takes a number above 0, and needs --start: when the first frame is.")
+    if start is None:
+        return lambda place: ""
+    first = read_moment(start, "--start")
+    seconds = np.arange(frames.count) / fps if fps else frames.seconds()
+    return lambda place: str(first.later(float(seconds[place])))
+
+
+def _staged(box: Any, time_of: Callable[[int], str]) -> StagedCrop:
+    left, top, right, bottom = map(int, box["corners"])
+    place, outline = int(box["frame"]), f"{left} {top} {right - left} {bottom - top}"
+    return StagedCrop(_name(box), int(box["track"]), place + 1, time_of(place), outline)
 
 
 def _width_and_height(size: str | tuple[int, int] | None) -> tuple[int, int] | None:

@@ -6,9 +6,11 @@ before it, so whatever a killed import leaves is cleared by the next.
 
 import csv
 import io
+import logging
+import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -30,6 +32,8 @@ from lreid_plugins.data.readers.manifest_rows import (
 )
 from lreid_plugins.tracks.sheet import contact_sheet
 
+log = logging.getLogger(__name__)
+
 CROPS = "crops"
 DIGITS = 6
 
@@ -42,12 +46,17 @@ class Crop(NamedTuple):
     recording: str
     tracklet: str
     frame: str
+    time: str
+    box: str
+    """Its left, top, width and height in the frame, with spaces between them."""
 
 
 class StagedCrop(NamedTuple):
     name: str
     track: int
     frame: int
+    time: str
+    box: str
 
 
 @dataclass(frozen=True)
@@ -106,13 +115,15 @@ class Site:
                 )
             return []
         columns = {squash(cell) for cell in header_cells(self.manifest) if cell}
-        if columns | {"recording"} != set(Crop._fields):
+        if columns | {"recording", "time", "box"} != set(Crop._fields):
             raise UserError(
                 f"{self.manifest} has other columns than {', '.join(Crop._fields)}, so it is left "
                 "as it is. Choose another folder."
             )
         return [
-            Crop(row.path, clean_label(row.camera), row.recording, row.tracklet, row.frame)
+            Crop(*(getattr(row, name) for name in Crop._fields))._replace(
+                camera=clean_label(row.camera)
+            )
             for row in read_rows(self.manifest)
         ]
 
@@ -145,18 +156,36 @@ class Site:
 
         gone = {crop for each in outdated for crop in earlier[each]}
         folder = f"{CROPS}/{recording.folder}"
-        new = [
-            Crop(f"{folder}/{crop.name}", recording.camera, name, str(crop.track), str(crop.frame))
-            for crop in recording.crops
-        ]
+        known_times = {crop.path: crop.time for crop in gone}
+        new = []
+        for file, track, frame, time, box in recording.crops:
+            path = f"{folder}/{file}"
+            time = time or known_times.get(path, "")
+            new.append(Crop(path, recording.camera, name, str(track), str(frame), time, box))
         write_bytes(self._in_transit, "\n".join(crop.path for crop in (*gone, *new)).encode())
         self._move_in(recording, stage)
-        rows = [*(crop for crop in listed if crop not in gone), *new]
-        rows.sort(key=lambda crop: (crop.camera, crop.recording))
+        self._list([*(crop for crop in listed if crop not in gone), *new])
+        return name, 0 if same else len(gone)
+
+    def remove(self, paths: Collection[str]) -> None:
+        """These crops, their rows, and the contact sheets that may show them."""
+        for folder in set(map(_folder_of, paths)):
+            self.sheet(str(folder)).unlink(missing_ok=True)
+        for path in paths:
+            (self.path / path).unlink(missing_ok=True)
+        try:
+            with self.changing():
+                rest = [crop for crop in self.crops() if crop.path not in paths]
+                write_bytes(self._in_transit, "\n".join(paths).encode())
+                self._list(rest)
+        except UserError:
+            log.warning("%s was edited, so it keeps the rows of the erased crops.", self.manifest)
+
+    def _list(self, crops: Sequence[Crop]) -> None:
+        rows = sorted(crops, key=lambda crop: (crop.camera, crop.recording))
         csv.writer(text := io.StringIO()).writerows([Crop._fields, *rows])
         write_bytes(self.manifest, text.getvalue().encode())
         self._clear_unlisted()
-        return name, 0 if same else len(gone)
 
     def _move_in(self, recording: Recording, stage: Path) -> None:
         tracks = defaultdict(list)
@@ -208,3 +237,11 @@ def sheets_of(root: Path, paths: Sequence[str]) -> list[Path]:
     folders = {(root / path).parent.parent for path in paths}
     of_sites = (folder for folder in sorted(folders) if folder.parent.name == CROPS)
     return [Site(folder.parent.parent).sheet(folder.name) for folder in of_sites]
+
+
+def site_of(crop: Path) -> Site | None:
+    """The site into which an import has written this crop, if one has."""
+    if len(crop.parents) < 4 or crop.parents[2].name != CROPS:
+        return None
+    is_ours = re.fullmatch(rf".+(-[0-9a-f]{{{DIGITS}}}){{2}}", crop.parents[1].name)
+    return Site(crop.parents[3]) if is_ours else None

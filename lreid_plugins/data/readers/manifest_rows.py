@@ -32,10 +32,12 @@ MANIFEST = Schema(
         "recording": ("recording",),
         "site": ("site",),
         "labelled_by": ("labelledby labeledby",),
+        "time": ("time", "timestamp datetime"),
+        "box": ("box",),
     },
     (
-        Kind({"path", "person"}, {"camera", "split", "tracklet", "recording"}),
-        Kind({"path", "camera", "tracklet"}, {"frame", "recording"}),
+        Kind({"path", "person"}, {"camera", "split", "tracklet", "recording", "time"}),
+        Kind({"path", "camera", "tracklet"}, {"frame", "recording", "time", "box"}),
         Kind({"person", "camera", "tracklet", "site"}, {"split", "labelled_by", "recording"}),
     ),
 )
@@ -56,6 +58,8 @@ class Row(NamedTuple):
     recording: str = ""
     site: str = ""
     labelled_by: str = ""
+    time: str = ""
+    box: str = ""
 
 
 def clean_label(text: str) -> str:

@@ -39,6 +39,10 @@ class Frames:
         """The places by the frames' numbers, if CVAT wrote a part of a video from `start` on."""
         return {}
 
+    def seconds(self) -> Sequence[float]:
+        """Of each frame, from the first."""
+        raise UserError(f"{self.path} does not say when its frames were taken. Add --fps.")
+
     def digest(self) -> str:
         """Tells one recording from another, from a small part of it."""
         raise NotImplementedError
@@ -108,9 +112,17 @@ class Video(Frames):
         with self._container() as container:
             # The header's count is missing in some containers, and too low in others.
             packets = container.demux(video=0)
-            self.count = sum(packet.size > 0 and not packet.is_discard for packet in packets)
+            self._stamps = [p.pts for p in packets if p.size > 0 and not p.is_discard]
+            self._tick = float(container.streams.video[0].time_base or 0)
+        self.count = len(self._stamps)
         (first,) = self.at([0])
         self.size = first.size
+
+    def seconds(self) -> Sequence[float]:
+        if None in self._stamps or not self._tick:
+            return super().seconds()
+        stamps = sorted(self._stamps)  # Frames are stored in the order of decoding.
+        return [(stamp - stamps[0]) * self._tick for stamp in stamps]
 
     def digest(self) -> str:
         size = self.path.stat().st_size
