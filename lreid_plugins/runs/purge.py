@@ -36,9 +36,10 @@ class Purge:
 
 def purge(
     path: PathLike,
-    domains: str | Sequence[str],
+    domains: str | Sequence[str] = (),
     dry_run: bool = False,
     plugins: Sequence[PluginLike] = (),
+    visits: str | Sequence[str] = (),
 ) -> Purge:
     """Remove what is held of some sites' people. If it is interrupted, call it again.
 
@@ -47,7 +48,11 @@ def purge(
         domains: one name or several. A site's later visits go with it.
         dry_run: only list what would go.
         plugins: those of the run, if a method keeps something of each domain, as `scatter` does.
+        visits: domains that go without their site's later visits.
     """
+    sites, visits = ([given] if isinstance(given, str) else given for given in (domains, visits))
+    if not (sites or visits):
+        raise UserError("Name what to remove, with --domain or --visit.")
     study, registry = StudyFolder(path), Registry(plugins)
     is_study = study.file.exists()
     run = RunFolder(path)
@@ -57,7 +62,7 @@ def purge(
             for folder in folders:
                 locks.enter_context(folder.locked())
         runs = [StoredRun(folder.path, registry, purging=True) for folder in folders]
-        names = _with_later_visits(runs, [domains] if isinstance(domains, str) else domains)
+        names = _names_to_purge(runs, sites, visits)
         parts = [_OfRun(run, names) for run in runs if run.setup.domains.keys() & names]
 
         found = _of_study(study, runs, names) if is_study else _around_run(run)
@@ -82,15 +87,17 @@ def purge(
     return found
 
 
-def _with_later_visits(runs: Sequence[StoredRun], asked: Sequence[str]) -> list[str]:
-    """And with the domains of any purge that has not finished."""
+def _names_to_purge(
+    runs: Sequence[StoredRun], sites: Sequence[str], visits: Sequence[str]
+) -> list[str]:
+    """With the sites' later visits, and the domains of any purge that has not finished."""
     known = {name for run in runs for name in run.setup.domains}
-    for name in asked:
+    for name in (*sites, *visits):
         if name not in known:
             raise unknown("domain", name, known)
-    visits = [name for run in runs for name, site in run.record.revisits.items() if site in asked]
+    later = [name for run in runs for name, site in run.record.revisits.items() if site in sites]
     unfinished = [name for run in runs for name in run.folder.half_purged()]
-    return list(dict.fromkeys([*asked, *visits, *unfinished]))
+    return list(dict.fromkeys([*sites, *visits, *later, *unfinished]))
 
 
 def _remove(files: Iterable[Path]) -> None:

@@ -109,7 +109,7 @@ class RunFolder:
 
     def check_whole(self) -> None:
         if names := self.half_purged():
-            flags = [f"--domain={name}" for name in names]
+            flags = [f"--visit={name}" for name in names]
             raise UserError(
                 f"A purge of {self.path} has not finished. Finish it: "
                 + shlex.join(["lreid-bench", "purge", str(self.path), *flags])
