@@ -1,0 +1,76 @@
+"""Tracks as the grouping sees them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Floats = NDArray[np.floating[Any]]
+Indices = NDArray[np.integer[Any]]
+
+CAMERA_PRIOR = 20
+"""A camera's mean is shrunk as if it also had so many average tracks: a few are those people."""
+
+
+class Sightings(NamedTuple):
+    """One row for each track."""
+
+    features: Floats
+    cameras: Indices
+    recordings: Indices
+    """Numbered across all cameras."""
+    times: Floats
+    """Start and end in seconds, on the camera's own clock. NaN if they are unknown."""
+    frames: Floats
+    """First and last, within the recording. NaN if they are unknown."""
+
+    def appearance(self) -> Floats:
+        """Unit vectors, less each camera's mean, with the commonest variations damped."""
+        centred = self.features - self.features.sum(0) / (len(self.features) + CAMERA_PRIOR)
+        for members in members_of(self.cameras):
+            centred[members] -= centred[members].sum(0) / (len(members) + CAMERA_PRIOR)
+        centred = unit(centred)
+        variances, directions = np.linalg.eigh(centred.T @ centred)
+        typical = (variances**2).sum() / max(variances.sum(), 1e-12)
+        return unit(centred @ (directions / np.sqrt(variances.clip(0) + typical + 1e-12)))
+
+    def overlaps(self) -> sparse.csr_array:
+        """Tracks × tracks: those that one camera shows at once, and so are different people.
+
+        One that ends in the very frame in which the next begins may have been handed over.
+        """
+        pairs = [np.empty((2, 0), int)]
+        for clocks, spans in ((self.cameras, self.times), (self.recordings, self.frames)):
+            for members in members_of(clocks):
+                timed = members[np.isfinite(spans[members, 0])]
+                timed = timed[np.lexsort(spans[timed].T[::-1])]
+                starts, ends = spans[timed].T
+                places = np.arange(len(timed))
+                later = (np.searchsorted(starts, ends) - places - 1).clip(0)
+                first = places.repeat(later)
+                pairs.append(timed[np.stack([first, first + 1 + counting_within(later)])])
+        first, second = np.concatenate(pairs, axis=1)
+        shape = len(self.cameras), len(self.cameras)
+        matrix = sparse.csr_array((np.ones(len(first)), (first, second)), shape)
+        return matrix + matrix.T
+
+
+def unit(rows: Floats) -> Floats:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
+
+
+def members_of(groups: Indices) -> list[Indices]:
+    """For each group's number, the places that have it."""
+    return np.split(groups.argsort(kind="stable"), np.bincount(groups).cumsum()[:-1])
+
+
+def counting_within(sizes: Indices) -> Indices:
+    """0, 1, ... up to each size in turn."""
+    return np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
+
+
+def membership(groups: Indices) -> sparse.csr_array:
+    """Groups × tracks, with a 1 for each member."""
+    places = np.arange(len(groups))
+    return sparse.csr_array((np.ones(len(groups), np.float32), (groups, places)))
