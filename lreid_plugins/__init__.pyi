@@ -16,6 +16,11 @@ from .data.loading.augment import normalise as normalise
 from .data.record import Record as Record
 from .evaluation.retrieval import RetrievalScores as RetrievalScores
 from .evaluation.retrieval import evaluate_retrieval as evaluate_retrieval
+from .galleries.adding import add_to_gallery as add_to_gallery
+from .galleries.adding import upgrade_gallery as upgrade_gallery
+from .galleries.drift import check_gallery as check_gallery
+from .galleries.erasing import erase_from_gallery as erase_from_gallery
+from .galleries.people import find_people as find_people
 from .galleries.search import search as search
 from .galleries.upgrading import upgrade as upgrade
 from .inference.embedder import Embedder as Embedder
@@ -42,6 +47,7 @@ from .plugins.specs import BackboneSpec as BackboneSpec
 from .plugins.specs import BenchmarkSpec as BenchmarkSpec
 from .plugins.specs import DatasetSpec as DatasetSpec
 from .plugins.specs import MetricSpec as MetricSpec
+from .reporting.review import review_gallery as review_gallery
 from .reporting.study import Study as Study
 from .reporting.study import load_study as load_study
 from .runs.assessment import evaluate as evaluate

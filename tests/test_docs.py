@@ -27,6 +27,7 @@ PUBLIC = """
     create_strategy evaluate_retrieval extend hookimpl list_names load_domain load_result load_study
     PooledFeature StageDescriptor check_data discriminant embed evaluate export find_threshold fuse
     gem import_tracks propose_links purge save_run search TwoParts fit_upgrades upgrade
+    add_to_gallery check_gallery erase_from_gallery find_people review_gallery upgrade_gallery
     AffineMap Backbone Metric ProjectedPool ReIDStrategy TwoNetworks
     load_weights make_benchmark normalise option pick_threshold report resume run
 """
@@ -44,7 +45,7 @@ def test_the_code_runs(page, no_figures, monkeypatch, tmp_path):
         generated, "write_site", lambda name, to, people: write_site(name, to, people // 2)
     )
     monkeypatch.syspath_prepend(tmp_path)
-    if page.name == "tracks.md":
+    if page.name in ("tracks.md", "people.md"):
         scenes.write_cameras(tmp_path)
         torch.save(tiny_model().backbone.state_dict(), "weights.pt")  # The hub is out of reach.
         for name, value in (TINY | {"model.weights": "weights.pt"}).items():

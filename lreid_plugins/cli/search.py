@@ -27,6 +27,9 @@ MAX_PICTURED = 20
 @click.option(
     "--from-step", type=int, help="The step that made a file's vectors, if it does not say."
 )
+@click.option("--camera", "cameras", multiple=True, help="In a gallery's file: only this camera.")
+@click.option("--after", metavar="TIME", help="In a gallery's file: only from this time on.")
+@click.option("--before", metavar="TIME", help="In a gallery's file: only before this time.")
 @options.overwrite
 @options.engine
 @options.as_json
@@ -42,20 +45,32 @@ def command(
     as_json: bool,
     **arguments: Any,
 ) -> None:
-    """Rank GALLERY, a folder, a track site or a file of `embed`, for the image or folder QUERY."""
+    """Rank GALLERY for the image or folder QUERY.
+
+    GALLERY is a file of `gallery add` or of `embed`, a folder, or a track site.
+    """
+    from lreid_plugins.galleries.database import is_gallery
     from lreid_plugins.galleries.search import is_feature_file
     from lreid_plugins.inference.embedding import list_images
     from lreid_plugins.store.outputs import MADE_BY, check_output, note_pictures
 
     if picture:
-        if not gallery or is_feature_file(gallery):
+        if not gallery or is_feature_file(gallery) or is_gallery(gallery):
             raise UserError("--picture needs a gallery of images, not stored vectors.")
         inputs = [*list_images(query), gallery, *list_images(gallery)]
         inputs += map(Path, arguments["plugins"])
         check_output(picture, inputs, overwrite=overwrite, mark=MADE_BY.encode())
+    filters = {name: arguments.pop(name) for name in ("cameras", "after", "before")}
     embedder = lp.Embedder(**arguments)
     found = lp.search(
-        embedder, query, gallery, stored=stored, top=top, tracks=tracks, from_step=from_step
+        embedder,
+        query,
+        gallery,
+        stored=stored,
+        top=top,
+        tracks=tracks,
+        from_step=from_step,
+        **filters,
     )
     if as_json:
         listed = [

@@ -31,7 +31,18 @@ def command(
     moved: tuple[str, ...],
     **arguments: Any,
 ) -> None:
-    """Carry an earlier step's FEATURES, as `embed` wrote them, to the model of --step."""
+    """Carry an earlier step's FEATURES, as `embed` wrote them, to the model of --step.
+
+    A file of `gallery add` is upgraded in place.
+    """
+    from lreid_plugins.galleries.database import is_gallery
+
+    if features and is_gallery(features):
+        if output or onnx or fit or from_step is not None:
+            raise UserError("A gallery is upgraded in place, and takes no flag but --step.")
+        count = lp.upgrade_gallery(embedder := lp.Embedder(**arguments), features)
+        click.echo(f"{features}: {count:,} features for the model of step {embedder.step}.")
+        return
     if not (features or onnx or fit) or bool(features) != bool(output):
         raise UserError("Give FEATURES with --output FILE, or --onnx FILE, or --fit.")
     embedder = lp.Embedder(**arguments)

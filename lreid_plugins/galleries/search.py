@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from torch import Tensor
 from lreid_plugins._utils import PathLike, TrainingError, UserError, expanded, seed_for
 from lreid_plugins.evaluation.distances import pairwise_distances
 from lreid_plugins.evaluation.scoring import numbered, scored_items
+from lreid_plugins.galleries.database import Crop, Track, is_gallery, opened
+from lreid_plugins.galleries.finding import Filters, find
 from lreid_plugins.galleries.maps import Upgrades
 from lreid_plugins.galleries.nearest import nearest
 from lreid_plugins.galleries.upgrading import upgraded
@@ -39,6 +42,7 @@ class Match(NamedTuple):
     tracklet: str | None = None
     person: str | None = None
     recording: str | None = None
+    time: str | None = None
 
 
 def search(
@@ -50,25 +54,36 @@ def search(
     top: int = 10,
     tracks: bool = False,
     from_step: int | None = None,
+    cameras: str | Sequence[str] = (),
+    after: object = None,
+    before: object = None,
 ) -> dict[Path, list[Match]]:
     """Each query's nearest images, nearest first. A bad image is named in the log, and skipped.
 
     Args:
         model: a run, a model's folder, a hub id, or an `Embedder` for another step or device.
         query: images, or folders of them.
-        gallery: a folder of images, a track site, a manifest, or a file that `embed` wrote. One
-            of an earlier step is upgraded.
+        gallery: a gallery's file, a folder of images, a track site, a manifest, or a file that
+            `embed` wrote. The last is upgraded if it is of an earlier step.
         stored: instead, a seen domain whose stored gallery is upgraded. It needs no images.
         top: how many matches for each query.
         tracks: one match for each track, by its mean feature. In a plain folder, each subfolder
             of images is a track.
         from_step: the step that made a file's vectors, if they carry no fingerprint.
+        cameras: in a gallery's file, search only these.
+        after: in a gallery's file, search only the tracks that last until this time or later.
+        before: in a gallery's file, search only the tracks that begin before this time.
     """
     if top < 1:
         raise UserError(f"top={top} must be at least 1.")
     if (gallery is None) == (stored is None):
         raise UserError("Give either a gallery, or --stored DOMAIN.")
     queries, place = list(list_images(query)), expanded(gallery or "")
+    filters = Filters([cameras] if isinstance(cameras, str) else cameras, after, before)
+    if is_gallery(place):
+        return _in_gallery(as_embedder(model), queries, place, filters, top, tracks)
+    if filters.cameras or after is not None or before is not None:
+        raise UserError("--camera, --after and --before need a file of `gallery add`.")
     listed = list_images(place) if gallery and not is_feature_file(place) else {}
     embedder = as_embedder(model)
     asking = embed_readable(embedder, queries)
@@ -95,6 +110,25 @@ def search(
     return {
         path: list(map(match, distances.tolist(), rows.tolist()))
         for path, distances, rows in zip(asking.paths, *ranked, strict=True)
+    }
+
+
+def _in_gallery(
+    embedder: Embedder, queries: list[Path], file: Path, filters: Filters, top: int, tracks: bool
+) -> dict[Path, list[Match]]:
+    asking = embed_readable(embedder, queries)
+    if not asking.paths:
+        raise UserError("No image of the query can be read.")
+    with opened(file) as store:
+        store.check_model(embedder)
+        ranked = find(store, asking.features, filters, top, tracks)
+
+    def match(distance: float, track: Track, crop: Crop) -> Match:
+        labels = track.camera, track.tracklet, track.person, track.recording
+        return Match(Path(crop.path), distance, *labels, track.time_text(crop.time) or None)
+
+    return {
+        path: list(starmap(match, found)) for path, found in zip(asking.paths, ranked, strict=True)
     }
 
 

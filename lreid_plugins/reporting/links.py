@@ -22,12 +22,12 @@ def write_links_page(tracks: Sequence[Any], path: Path) -> None:
     people = defaultdict(list)
     for track in linked[:MAX_TRACKS]:
         shown = dict.fromkeys(track.images[len(track.images) * n // 3] for n in (1, 2))
-        people[track.person].append((track, list(map(_thumbnail, shown))))
+        people[track.person].append((track, list(map(thumbnail, shown))))
     source = (files(__package__) / "links.html.jinja").read_text("utf-8")
     page = Environment(autoescape=True, trim_blocks=True).from_string(source)
     write_bytes(path, page.render(people=people, more=len(linked[MAX_TRACKS:])).encode())
 
 
-def _thumbnail(path: Path) -> str:
+def thumbnail(path: Path) -> str:
     open_image(path).resize(THUMBNAIL).save(content := io.BytesIO(), "JPEG", quality=85)
     return base64.b64encode(content.getvalue()).decode()
