@@ -14,10 +14,9 @@ from lreid_plugins import losses, testing
 from lreid_plugins.config.recipes import RECIPES
 from lreid_plugins.data import generated
 from lreid_plugins.plugins import hookspecs
-from tests import scenes
 from tests.helpers import REPOSITORY, TINY, bench, tiny_model
 
-PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")])
 BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 REFERENCE = (REPOSITORY / "docs/reference.md").read_text()
 PUBLIC = """
@@ -45,11 +44,9 @@ def test_the_code_runs(page, no_figures, monkeypatch, tmp_path):
         generated, "write_site", lambda name, to, people: write_site(name, to, people // 2)
     )
     monkeypatch.syspath_prepend(tmp_path)
-    if page.name in ("tracks.md", "people.md"):
-        scenes.write_cameras(tmp_path)
-        torch.save(tiny_model().backbone.state_dict(), "weights.pt")  # The hub is out of reach.
-        for name, value in (TINY | {"model.weights": "weights.pt"}).items():
-            monkeypatch.setitem(RECIPES["compact"].settings, name, value)
+    torch.save(tiny_model().backbone.state_dict(), "weights.pt")  # Tests fetch nothing.
+    for name, value in (TINY | {"model.weights": "weights.pt", "train.epochs": 1}).items():
+        monkeypatch.setitem(RECIPES["compact"].settings, name, value)
     for language, code in BLOCK.findall(page.read_text()):
         if named := re.match(r"# file: (\S+)", code):
             Path(named[1]).write_text(code)
@@ -103,3 +100,12 @@ def test_each_public_function_explains_every_parameter():
     for function in functions:
         for name in inspect.signature(function).parameters.keys() - {"self"}:
             assert re.search(rf"`{name}`|^ +{name}: ", function.__doc__, re.M), (function, name)
+
+
+def test_the_tables_are_those_of_the_stored_results(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    import tables
+
+    for page in tables.PAGES:
+        assert "<!-- table: " in page.read_text()
+        assert page.read_text() == tables.with_current_tables(page), "Run benchmarks/tables.py."

@@ -151,10 +151,18 @@ def prepare(name: str, data_root: str | None) -> None:
 @click.option(
     "--people", type=click.IntRange(2, 9999), default=120, help="At each site. Default: 120."
 )
-def generate(folder: Path, people: int) -> None:
+@click.option("--videos", is_flag=True, help="Write two cameras' videos and tracks instead.")
+def generate(folder: Path, people: int, videos: bool) -> None:
     """Write the demo's generated sites as folders, to try the tools on."""
     from lreid_plugins.data.generated import SITES, write_site
+    from lreid_plugins.data.generated_videos import write_videos
 
+    if videos:
+        if folder.is_file() or any(folder.glob("*")):
+            raise UserError(f"{folder} exists, and is never overwritten. Choose a new folder.")
+        write_videos(folder, people)
+        click.echo(f"{folder}: door.mp4, hall.mp4, their tracks, and truth.csv of {people} people")
+        return
     targets = {name: folder / name.removeprefix("demo-") for name in SITES}
     refuse(
         "These exist, and are never overwritten:", [str(t) for t in targets.values() if t.exists()]

@@ -100,7 +100,7 @@ def _what_remains(paths: list[Path], imported: list[Path], present: list[Path]) 
     if absent := sorted(set(imported) - set(present)):
         yield f"{len(absent):,} crops were deleted or moved before, such as {absent[0]}."
     if paths:
-        yield "The footage stays, as do your CSV files, files of `embed`, and any copy."
+        yield "The footage stays, as do your CSV files, pictures of `search`, and any copy."
 
 
 def _what_models_hold(store: Gallery, digests: set[str]) -> Iterator[str]:

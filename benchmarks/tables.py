@@ -1,0 +1,120 @@
+"""Write the docs' tables again from the stored results.
+
+    python benchmarks/tables.py
+
+A table stands between `<!-- table: NAME -->` and `<!-- end -->`.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+from findings import PAPERS_PAIRS, difference
+
+import lreid_plugins as lp
+from lreid_plugins.reporting.study import Group
+from lreid_plugins.reporting.table import Cell, Table, measure
+from lreid_plugins.reporting.tables import row_label
+
+HOME = Path(__file__).parent
+PAGES = [HOME.parent / "README.md", HOME.parent / "docs/results.md"]
+BLOCK = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+NAMES = {
+    "market1501": "Market",
+    "viper": "VIPeR",
+    "cuhk01": "CUHK01",
+    "prid": "PRID",
+    "ward": "WARD",
+}
+HEADLINE = {
+    "keel": "the best scores",
+    "scatter": "a site in minutes, without training",
+    "dkp": "the best published method on seen cameras",
+    "sft-t": "a fine-tuning baseline",
+}
+RIVALS = ("dkp", "dkp-plus", "scatter", "dkp+scatter", "dkp-plus+scatter", "keel-once")
+
+
+@cache
+def groups(study: str) -> dict[str, Group]:
+    """The best on the seen domains first."""
+    found = [group for section in lp.load_study(HOME / study).sections() for group in section]
+    return {g.label: g for g in sorted(found, key=lambda group: -summary(group, "seen").value)}
+
+
+def over_seeds(group: Group, value: Callable[[lp.Result], float | None]) -> Cell:
+    return measure(group.by_seed(value).values())
+
+
+def summary(group: Group, name: str) -> Cell:
+    return over_seeds(group, lambda result: result.summary["mAP"][name])
+
+
+def markdown(columns: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
+    return Table("", "", columns, rows).markdown().partition("\n\n")[2]
+
+
+def final(study: str) -> str:
+    rows = []
+    for group in groups(study).values():
+        domains = [*group.first.seen, *group.first.unseen]
+        cells = [
+            over_seeds(group, lambda r, d=d: r.matrix.score(r.matrix.steps, d)) for d in domains
+        ]
+        means = [summary(group, name) for name in ("seen", "unseen", "delta")]
+        minutes = over_seeds(group, lambda result: result.cost["train_cpu_seconds"] / 6000)
+        rows.append([row_label(group), len(group.results), *means, *cells, round(minutes.value)])
+    return markdown(
+        ["Method", "Seeds", "s̄", "ū", "δ", *map(NAMES.get, domains), "CPU minutes"], rows
+    )
+
+
+def headline() -> str:
+    rows = [
+        [name, *(summary(groups("compact")[name], kind) for kind in ("seen", "unseen")), use]
+        for name, use in HEADLINE.items()
+    ]
+    return markdown(["Method", "Seen domains", "Unseen domains", "Pick it for"], rows)
+
+
+def differences(study: str, pairs: Sequence[tuple[str, str]], measures: dict[str, str]) -> str:
+    rows = []
+    for pair in pairs:
+        sides = [groups(study)[name] for name in pair]
+        by_seed = ({result.seed: result for result in side.results} for side in sides)
+        rows.append([" − ".join(map(row_label, sides)), *difference(*by_seed, tuple(measures))])
+    columns = [f"{sign}, {how}" for sign in measures.values() for how in ("seeds", "people")]
+    return markdown(["Pair", "Seeds", *columns], rows)
+
+
+def stored_galleries() -> str:
+    rows = []
+    for name in ("keel", "scatter", "dkp-plus", "lstkc", "bi-c2r", "sft-t"):
+        group = groups("compact")[name]
+        upgraded = over_seeds(group, lambda result: result.matrix.seen_stored("mAP"))
+        rows.append([row_label(group), summary(group, "seen"), upgraded])
+    return markdown(["Method", "Indexed again", "Upgraded"], rows)
+
+
+KEELS = [("keel", rival) for rival in RIVALS], {"seen": "s̄", "unseen": "ū"}
+TABLES = {
+    "headline": headline,
+    "stored-galleries": stored_galleries,
+    "aka": partial(differences, "compact", PAPERS_PAIRS, {"delta": "δ", "unseen": "ū"}),
+    "keel": partial(differences, "compact", *KEELS),
+    "keel-reversed": partial(
+        differences, "compact-reversed", [p for p in KEELS[0] if p[1] != "scatter"], KEELS[1]
+    ),
+    **{name: partial(final, name) for name in ("compact", "compact-reversed", "compact-backbones")},
+}
+
+
+def with_current_tables(page: Path) -> str:
+    text = page.read_text("utf-8")
+    return BLOCK.sub(lambda block: f"{block[1]}\n{TABLES[block[2]]()}\n{block[3]}", text)
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(with_current_tables(page), "utf-8")
