@@ -110,6 +110,9 @@ class DataSettings(Section):
         None, "own folders' levels, such as camera/person; data.layout.NAME is for one domain"
     )
     camera_rule: bool = _setting(True, "false: in own data, a match from the query's camera counts")
+    clothes_rule: bool = _setting(
+        False, "true: where a manifest has `clothes`, a match in the query's clothes is dropped"
+    )
     splits_number_anew: bool = _no_effect(
         False, "true: in own data, one name in train and in test is two people"
     )
@@ -144,6 +147,9 @@ class ModelSettings(Section):
         "scale a ResNet's starting filters to a mean length of 1, which SGD may need",
     )
     drop_path: float = _setting(0.0, "stochastic depth of a timm backbone", ge=0, lt=1)
+    normalisation: Choice[Literal["as-trained", "half"]] = _setting(
+        "as-trained", "of a timm or CLIP backbone's pixels; half: a mean and deviation of 0.5"
+    )
     pooling: Choice[Literal["average", "gem", "token"]] = _setting(
         "average", "gem has a fixed p of 3; token is a ViT's class token"
     )
@@ -165,11 +171,12 @@ class AugmentSettings(Section):
 
 
 class GroupSettings(Section):
-    """What a method's own modules change of the optimiser's schedule."""
+    """What a method's own parameters change of the optimiser's schedule."""
 
     lr: Positive | None = None
     milestones: Epochs | None = None
     gamma: Positive | None = None
+    weight_decay: Annotated[float, Field(ge=0)] | None = None
 
 
 class TrainSettings(Section):
@@ -197,6 +204,13 @@ class TrainSettings(Section):
     )
     optimizer: Choice[Literal["adam", "adamw", "sgd"]] = _setting("adam", "sgd has momentum 0.9")
     lr: Positive = _setting(1e-3, "learning rate; the peak of a one-cycle schedule")
+    blocks: Maybe[Annotated[int, Field(ge=0)]] = _setting(
+        None, "train only the backbone's last N blocks and what follows them; none: all of it"
+    )
+    layer_decay: float = _setting(
+        1.0, "each of the backbone's blocks gets this share of the next one's rate", gt=0, le=1
+    )
+    bias_factor: Positive = _setting(1.0, "multiplies the rate of the network's biases")
     weight_decay: float = _setting(
         0.0, "on every trained parameter: an L2 term or, with adamw, decoupled", ge=0
     )
@@ -207,14 +221,13 @@ class TrainSettings(Section):
     milestones: Epochs = _setting((), "step: multiply the rate by gamma after this many epochs")
     domain_milestones: dict[str, Epochs] = _setting({}, "step: domain name -> its own milestones")
     gamma: Positive = _setting(0.1, "step: factor at each milestone")
-    warmup_epochs: int = _setting(
-        0, "step and cosine: epochs of linear warm-up from 1% of the rate", ge=0
-    )
+    warmup_epochs: int = _setting(0, "step and cosine: epochs of linear warm-up", ge=0)
+    warmup_from: Fraction = _setting(0.01, "the share of the rate at which the warm-up starts")
     restart: bool = _setting(
         True, "reset the optimiser and the step schedule at each domain; false: they last the run"
     )
     groups: dict[str, GroupSettings] = _setting(
-        {}, "method name -> lr, milestones and gamma of that method's own modules"
+        {}, "method name -> lr, milestones, gamma and weight_decay of its own parameters"
     )
     softmax: Choice[Literal["own-head", "all-heads"]] = _setting(
         "own-head", "identities in the identity loss: the image's own domain's, or all so far"
@@ -262,6 +275,17 @@ class EvalSettings(Section):
     engine: Choice[Literal["torch", "onnx"]] = _no_effect(
         "torch", "onnx: on a CPU, ONNX Runtime does the passes that need no gradient"
     )
+    precision: Choice[Literal["fp32", "bf16"]] = _setting(
+        "fp32", "of the backbone in a run's passes that need no gradient"
+    )
+
+    @model_validator(mode="after")
+    def _fits_the_engine(self) -> "EvalSettings":
+        if self.engine == "onnx" and self.precision == "bf16":
+            raise ValueError(
+                "ONNX Runtime has no bf16; set eval.engine=torch or eval.precision=fp32"
+            )
+        return self
 
 
 class Settings(Section):

@@ -116,9 +116,7 @@ def _duplicates(domain: Domain, contents: dict[str, str]) -> tuple[list[str], li
             same = by_content.get(contents[query.path], [])
             near = [gallery[index] for index in np.flatnonzero(row > NEAR_DUPLICATE)]
             for found, candidates in ((copies, same), (near_copies, near)):
-                counted = (
-                    r for r in candidates if not r.is_dropped_for(query, domain.cross_camera)
-                )
+                counted = (r for r in candidates if not domain.is_dropped(r, query))
                 if twin := next(counted, None):
                     found.append(f"{query.path} and {twin.path}")
                     break

@@ -13,7 +13,7 @@ from lreid_plugins.data.readers.folder import read_folder
 from lreid_plugins.data.readers.in_memory import read_datasets
 from lreid_plugins.data.readers.labels import Reading
 from lreid_plugins.data.readers.manifest import read_manifest
-from lreid_plugins.data.record import SPLITS, Record
+from lreid_plugins.data.record import CLOTHES, SPLITS, Record
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -61,6 +61,10 @@ class Domain:
     """Set if the identities are tracks: each one's first and last frame, where they are known."""
     made_names: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
     """Identities that a model named. Another file may give the same names to other people."""
+    attributes: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
+    """A manifest's other columns: by name, and then by path. Empty cells are left out."""
+    clothes_rule: bool = False
+    """A query's own person in the same clothes drops out of its ranking."""
 
     def __post_init__(self) -> None:
         if not self.name.strip():
@@ -93,6 +97,18 @@ class Domain:
     @property
     def has_cameras(self) -> bool:
         return any(record.camera is not None for record in self.test or self.train)
+
+    def attribute(self, name: str, record: Record) -> str:
+        return self.attributes.get(name, {}).get(record.path, "")
+
+    def is_dropped(self, candidate: Record, query: Record) -> bool:
+        """Whether the camera rule or the clothes rule leaves it out of the query's ranking."""
+        same_person = candidate.identity == query.identity
+        if candidate.view == query.view:
+            return same_person or self.cross_camera
+        if self.clothes_rule and same_person:
+            return self.attribute(CLOTHES, candidate) == self.attribute(CLOTHES, query)
+        return False
 
     def parts(self) -> dict[str, Sequence[Record]]:
         """The three splits, and the validation ones if there are any."""

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 SPLITS = ("train", "query", "gallery")
+CLOTHES = "clothes"
+"""The attribute that `data.clothes_rule` reads."""
 
 
 class Record(NamedTuple):
@@ -26,10 +28,6 @@ class Record(NamedTuple):
     def labels(self) -> tuple[str, str | None, str | None]:
         """All but the path. The images of one tracklet share them."""
         return self.identity, self.camera, self.tracklet
-
-    def is_dropped_for(self, query: "Record", cross_camera: bool = False) -> bool:
-        """The camera rule: this gallery image is left out of that query's ranking."""
-        return self.view == query.view and (cross_camera or self.identity == query.identity)
 
 
 def natural_key(text: str) -> tuple[list[str | int], str]:

@@ -12,7 +12,7 @@ from lreid_plugins._utils.threads import in_threads
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.loading.images import MAX_FILE_BYTES, open_image, read_image
-from lreid_plugins.data.record import Record
+from lreid_plugins.data.record import CLOTHES, Record
 
 
 def _checked_digest(domain: Domain, known: Mapping[str, str], relative: str) -> str | UserError:
@@ -67,7 +67,17 @@ class CheckedDomain:
         images = [[(self.contents[r.path], *r.labels) for r in records] for records in parts]
         rules = {"cross camera": self.domain.cross_camera, "by tracklet": self.domain.by_tracklet}
         tracks = [dict(self.domain.tracks)] if self.domain.tracks is not None else []
-        return digest(images, *filter(rules.get, rules), *tracks)
+        clothes = [self._column(CLOTHES)] if self.domain.clothes_rule else []
+        return digest(images, *filter(rules.get, rules), *tracks, *clothes)
+
+    @property
+    def attributes_digest(self) -> str:
+        """Empty if there are none."""
+        columns = {name: self._column(name) for name in self.domain.attributes}
+        return digest(columns) if columns else ""
+
+    def _column(self, name: str) -> list[str]:
+        return [self.domain.attribute(name, record) for record in self.domain.records]
 
 
 def check_domain(domain: Domain) -> tuple[CheckedDomain, list[str]]:
@@ -82,12 +92,13 @@ def scoring_problems(domain: Domain) -> list[str]:
 
 
 def unmatched_queries(domain: Domain) -> tuple[list[Record], list[Record]]:
-    """Queries whose person is not in the gallery, and those that the camera rule leaves alone."""
-    views = defaultdict(set)
+    """Queries whose person is not in the gallery, and those whose every match is dropped."""
+    matches = defaultdict(list)
     for record in domain.gallery:
-        views[record.identity].add(record.view)
-    absent = [query for query in domain.query if query.identity not in views]
-    return absent, [query for query in domain.query if views.get(query.identity) == {query.view}]
+        matches[record.identity].append(record)
+    present = [query for query in domain.query if query.identity in matches]
+    absent = [query for query in domain.query if query.identity not in matches]
+    return absent, [q for q in present if all(domain.is_dropped(m, q) for m in matches[q.identity])]
 
 
 def scoring_problem(domain: Domain) -> str | None:
@@ -101,6 +112,11 @@ def scoring_problem(domain: Domain) -> str | None:
         return (
             f"{domain.name}: no query's identity occurs in the gallery. "
             "Check that both spell identities alike."
+        )
+    if domain.clothes_rule:
+        return (
+            f"{domain.name}: no query has a match from another camera in other clothes. Add people "
+            "who change, or set data.clothes_rule=false."
         )
     return (
         f"{domain.name}: no query has a match, because the camera rule drops matches from the "

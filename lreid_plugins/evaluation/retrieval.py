@@ -4,7 +4,7 @@ These need only the ranks of the true matches. So each row of distances is sorte
 is several times faster than sorting its indices, and the matches are looked up in it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,6 +44,7 @@ def evaluate_retrieval(
     distance: str = "cosine",
     *,
     max_rank: int = MAX_RANK,
+    clothes: tuple[Any, Any] | None = None,
 ) -> RetrievalScores:
     """Score queries against a gallery. Takes tensors or arrays; ids and cameras may be text.
 
@@ -58,9 +59,10 @@ def evaluate_retrieval(
         gallery_cameras: each gallery image's camera.
         distance: cosine or euclidean.
         max_rank: the length of the CMC curve.
+        clothes: each query's, and each gallery image's. Then a match in the same ones is dropped.
     """
     query, gallery = as_features(query_features, "query"), as_features(gallery_features, "gallery")
-    labels = Labels(query_ids, gallery_ids, query_cameras, gallery_cameras)
+    labels = Labels(query_ids, gallery_ids, query_cameras, gallery_cameras, clothes=clothes)
     if (len(labels.query_ids), len(labels.gallery_ids)) != (len(query), len(gallery)):
         raise UserError(
             f"There are {len(query)} query and {len(gallery)} gallery features, but "
@@ -111,6 +113,7 @@ class Labels:
         query_cameras: Any,
         gallery_cameras: Any,
         cross_camera: Any = False,
+        clothes: Sequence[Any] | None = None,
     ) -> None:
         """`cross_camera`, for all queries or for each: drop its camera's strangers as well."""
         self.query_ids, self.gallery_ids = label_codes(query_ids, gallery_ids, "ids")
@@ -122,6 +125,9 @@ class Labels:
         self.cameras = label_codes(query_cameras, gallery_cameras, "cameras")
         if tuple(map(len, self.cameras)) != (len(self.query_ids), len(self.gallery_ids)):
             raise UserError("The ids and the cameras differ in length. Give one camera for each.")
+        self.clothes = None if clothes is None else label_codes(clothes[0], clothes[1], "clothes")
+        if self.clothes and tuple(map(len, self.clothes)) != tuple(map(len, self.cameras)):
+            raise UserError("The ids and the clothes differ in length. Give clothes for each.")
         self._cross_camera = np.broadcast_to(cross_camera, len(self.query_ids))
         self._order = np.argsort(self.gallery_ids, kind="stable")
         in_order = self.gallery_ids[self._order]
@@ -130,15 +136,20 @@ class Labels:
 
     def matches_and_dropped(self, query: int) -> tuple[NDArray[Any], NDArray[Any]]:
         same_person = self._order[self._starts[query] : self._ends[query]]
-        same_camera = self.cameras[1][same_person] == self.cameras[0][query]
+        too_alike = self.cameras[1][same_person] == self.cameras[0][query]
+        if self.clothes:
+            too_alike |= self.clothes[1][same_person] == self.clothes[0][query]
+        matches, dropped = same_person[~too_alike], same_person[too_alike]
         if self._cross_camera[query]:
             own_camera = np.flatnonzero(self.cameras[1] == self.cameras[0][query])
-            return same_person[~same_camera], own_camera
-        return same_person[~same_camera], same_person[same_camera]
+            return matches, np.concatenate([dropped, own_camera])
+        return matches, dropped
 
     def explain_no_match(self) -> str:
         if (self._starts == self._ends).all():
             return "none of their identities occurs in the gallery. Check that the ids agree."
+        if self.clothes:
+            return "nobody is in the gallery from another camera and in other clothes."
         return (
             "the camera rule dropped every gallery image of their identities. "
             "Check the cameras, or leave them out to turn the rule off."

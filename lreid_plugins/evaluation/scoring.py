@@ -1,7 +1,7 @@
 """From a domain's test features to its cell of the score matrix."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.data.domain import Domain
-from lreid_plugins.data.record import Record
+from lreid_plugins.data.record import CLOTHES, Record
 from lreid_plugins.evaluation.retrieval import (
     Labels,
     RetrievalScores,
@@ -35,11 +35,16 @@ class Retrieval:
     distance: str
     cross_camera: bool | NDArray[np.bool_] = False
     """For all queries or for each: whether it is ranked against other cameras alone."""
+    attributes: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)
+    """A manifest's other columns. A tracklet has its first image's."""
+    clothes: NDArray[np.int64] | None = None
+    """Under the clothes rule."""
 
     @property
     def labels(self) -> Labels:
         ids, views = (np.split(values, [self.queries]) for values in (self.identities, self.views))
-        return Labels(ids[0], ids[1], views[0], views[1], self.cross_camera)
+        clothes = None if self.clothes is None else np.split(self.clothes, [self.queries])
+        return Labels(ids[0], ids[1], views[0], views[1], self.cross_camera, clothes)
 
     @cached_property
     def scores(self) -> RetrievalScores:
@@ -73,7 +78,14 @@ def domain_retrieval(domain: Domain, features: NDArray[np.float32], distance: st
         features, records = sums, tuple(records[n] for n in firsts)
     identities = numbered(record.identity for record in records)
     views = numbered(record.view for record in records)
-    return Retrieval(features, identities, views, queries, distance, domain.cross_camera)
+    attributes = {
+        name: np.array([domain.attribute(name, record) for record in records])
+        for name in domain.attributes
+    }
+    clothes = numbered(attributes[CLOTHES]) if domain.clothes_rule else None
+    return Retrieval(
+        features, identities, views, queries, distance, domain.cross_camera, attributes, clothes
+    )
 
 
 def pool(parts: Sequence[Retrieval]) -> Retrieval:
@@ -83,6 +95,12 @@ def pool(parts: Sequence[Retrieval]) -> Retrieval:
         halves = [np.split(a, [part.queries]) for a, part in zip(arrays, parts, strict=True)]
         return np.concatenate([half[side] for side in (0, 1) for half in halves])
 
+    def column(part: Retrieval, name: str) -> NDArray[np.str_]:
+        return part.attributes.get(name, np.full(len(part.features), ""))
+
+    names = dict.fromkeys(name for part in parts for name in part.attributes)
+    # Where a domain has no clothes rule, no two of its images count as dressed alike.
+    clothes = [np.arange(len(p.features)) if p.clothes is None else p.clothes for p in parts]
     return Retrieval(
         joined([part.features for part in parts]),
         joined([part.identities * len(parts) + index for index, part in enumerate(parts)]),
@@ -90,6 +108,8 @@ def pool(parts: Sequence[Retrieval]) -> Retrieval:
         sum(part.queries for part in parts),
         parts[0].distance,
         np.concatenate([np.broadcast_to(part.cross_camera, part.queries) for part in parts]),
+        {name: joined([column(part, name) for part in parts]) for name in names},
+        joined(clothes) if any(part.clothes is not None for part in parts) else None,
     )
 
 

@@ -15,7 +15,7 @@ def ranked_matches(embedder: Embedder, name: str, data_root: PathLike | None) ->
     rows = []
     for query, distances in zip(queries, embedder.distances(features[0], features[1]), strict=True):
         ranked = (domain.gallery[index] for index in distances.argsort(stable=True).tolist())
-        kept = [r for r in ranked if not r.is_dropped_for(query, domain.cross_camera)]
+        kept = [r for r in ranked if not domain.is_dropped(r, query)]
         ranks = [rank for rank, r in enumerate(kept, start=1) if r.identity == query.identity]
         precision = sum(n / rank for n, rank in enumerate(ranks, start=1)) / max(1, len(ranks))
         caption = f"query\nAP {100 * precision:.1f}" if ranks else "query\nno match"

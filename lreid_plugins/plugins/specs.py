@@ -49,7 +49,7 @@ class BackboneSpec:
 class MetricSpec:
     """A score of one domain, as a fraction where higher is better.
 
-    `compute` gets `features`, `identities`, `views`, `queries` and `scores` as attributes.
+    `compute` gets `features`, `identities`, `views`, `queries`, `attributes` and `scores`.
     """
 
     name: str

@@ -44,6 +44,8 @@ def facts_of(checked: CheckedDomain) -> DomainFacts:
         variant=domain.variant or ("tracks" if domain.is_track_site else ""),
         generated=domain.generated,
         camera_rule=domain.has_cameras,
+        clothes_rule=domain.clothes_rule,
+        attributes=checked.attributes_digest,
         protocol="tracklet" if domain.by_tracklet else "image",
         unlike_published=list(domain.unlike_published),
         counts=domain.counts(),

@@ -50,6 +50,9 @@ class DomainFacts(Stored):
     variant: str
     generated: bool
     camera_rule: bool
+    clothes_rule: bool = False
+    attributes: str | None = None
+    """A digest, or empty. None if the run did not look at them."""
     protocol: Literal["image", "tracklet"] = "image"
     unlike_published: list[str] = []
     counts: dict[str, dict[str, int]]
@@ -143,6 +146,8 @@ class Cost(Stored):
     peak_memory_bytes: int
     model_bytes: int
     method_bytes: int
+    trained_parameters: int | None = None
+    """In the last step."""
     stores_images: bool
 
 

@@ -20,6 +20,10 @@ def deciding(setup: Setup, peers: Sequence[Setup] = ()) -> dict[str, Any]:
         options |= {f"{method}.{name}": value for name, value in stored.items()}
         values |= {k: v for k, v in options.items() if terms.get(k, Terms()).affects_scores}
         values[f"revision of {method}"] = setup.revisions.get(method, 1)
+    known = all(f.attributes is not None for s in (setup, *peers) for f in s.domains.values())
+    for name, facts in setup.domains.items():
+        if known and facts.attributes:
+            values[f"attributes of {name}"] = facts.attributes
     return {
         "strategy": "+".join(setup.options),
         "starting weights": setup.weights,

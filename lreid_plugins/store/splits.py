@@ -8,13 +8,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.record import SPLITS, Record
 from lreid_plugins.data.verify import CheckedDomain, read_contents
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import StoredFile
 
-OF_DOMAIN = ("name", "variant", "generated", "cross_camera", "by_tracklet", "tracks")
+OF_DOMAIN = (
+    "name",
+    "variant",
+    "generated",
+    "cross_camera",
+    "by_tracklet",
+    "tracks",
+    "attributes",
+    "clothes_rule",
+)
 
 
 class StoredSplit(StoredFile):
@@ -26,6 +37,8 @@ class StoredSplit(StoredFile):
     cross_camera: bool = False
     by_tracklet: bool = False
     tracks: dict[str, tuple[int, int]] | None = None
+    attributes: dict[str, dict[str, str]] = Field(default_factory=dict)
+    clothes_rule: bool = False
     columns: tuple[str, ...] = (*Record._fields, "content")
     splits: dict[str, list[Any]]
 
@@ -45,7 +58,12 @@ class StoredSplit(StoredFile):
             name: [[*record, checked.contents[record.path]] for record in records]
             for name, records in domain.parts().items()
         }
-        split = cls(root=root, splits=splits, **{key: getattr(domain, key) for key in OF_DOMAIN})
+        own = {key: getattr(domain, key) for key in OF_DOMAIN}
+        own["attributes"] = {  # Nothing is kept about an image that the run leaves out.
+            name: {r.path: values[r.path] for r in domain.records if r.path in values}
+            for name, values in domain.attributes.items()
+        }
+        split = cls(root=root, splits=splits, **own)
         split.write(into.split(domain.name), indent=None)
 
     @cached_property

@@ -31,7 +31,7 @@ from lreid_plugins.data.readers.manifest_rows import (
     header_cells,
     read_rows,
 )
-from lreid_plugins.data.record import Record, in_recording
+from lreid_plugins.data.record import CLOTHES, Record, in_recording
 from lreid_plugins.data.splitting import thin_tracklets
 
 log = logging.getLogger(__name__)
@@ -90,7 +90,10 @@ def read_manifest(path: Path, name: str | None, settings: DataSettings) -> dict[
         domain |= {"train": thin_tracklets(train, settings.frames_per_tracklet), "tracks": spans}
     else:
         domain = assemble(name, path.parent, parts, settings, reading)
+    clothes_rule = settings.clothes_rule and not of_tracks and listing.has_clothes()
     return domain | {
+        "attributes": dict(listing.attributes),
+        "clothes_rule": clothes_rule,
         "listed_in": (path, listing.lines),
         "variant": variant,
         "made_names": made_names,
@@ -137,6 +140,7 @@ class _Listing:
         self._problems: list[tuple[int, str]] = []
         self.left_out: LeftOut = defaultdict(list)
         self._splits = {"": UNSPLIT}
+        self.attributes: dict[str, dict[str, str]] = defaultdict(dict)
 
     def add(self, row: Row) -> None:
         line, surplus, file, person, camera, split, tracklet = row[:7]
@@ -165,6 +169,10 @@ class _Listing:
             tracklet = tracklet and in_recording(clean_label(row.recording), tracklet)
             record = Record(file, person, camera or None, tracklet or None)
             problem = self._place(line, record, self._splits[split])
+            if row.clothes and row.clothes.lower() not in PLACEHOLDERS:
+                self.attributes[CLOTHES][file] = clean_label(row.clothes.casefold())
+            for name in filter(row.others.get, row.others):
+                self.attributes[name][file] = clean_label(row.others[name])
         if problem:
             self._problems.append((line, problem))
 
@@ -205,6 +213,22 @@ class _Listing:
         if not everything:
             raise UserError(f"{self.path} lists no images. Add a row for each.")
         return parts if everything[0].camera is not None else _with_cameras_of_names(parts)
+
+    def has_clothes(self) -> bool:
+        """For the clothes rule, which needs them of every image that may be tested."""
+        if CLOTHES not in self.attributes:
+            log.warning("%s has no clothes, so data.clothes_rule leaves it alone.", self.path.name)
+            return False
+        tested = (path for split, own in self._parts.items() if split != "train" for path in own)
+        refuse(
+            f"data.clothes_rule needs the clothes of each test image in {self.path}:",
+            [
+                f"row {self.lines[p]}: fill them in"
+                for p in tested
+                if p not in self.attributes[CLOTHES]
+            ],
+        )
+        return True
 
     def layout(self) -> str:
         records = [record for part in self._parts.values() for record in part.values()]

@@ -4,13 +4,15 @@ import logging
 import re
 import sys
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.data.readers.listing import IMAGE_SUFFIXES
 from lreid_plugins.data.readers.table import HEADER_WITHIN, Kind, Schema, Table
+from lreid_plugins.data.record import CLOTHES
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +36,10 @@ MANIFEST = Schema(
         "labelled_by": ("labelledby labeledby",),
         "time": ("time", "timestamp datetime"),
         "box": ("box",),
+        CLOTHES: ("clothes clothesid", "clothing clothingid clothid outfit outfitid"),
     },
     (
-        Kind({"path", "person"}, {"camera", "split", "tracklet", "recording", "time"}),
+        Kind({"path", "person"}, {"camera", "split", "tracklet", "recording", "time", CLOTHES}),
         Kind({"path", "camera", "tracklet"}, {"frame", "recording", "time", "box"}),
         Kind({"person", "camera", "tracklet", "site"}, {"split", "labelled_by", "recording"}),
     ),
@@ -60,6 +63,8 @@ class Row(NamedTuple):
     labelled_by: str = ""
     time: str = ""
     box: str = ""
+    clothes: str = ""
+    others: Mapping[str, str] = MappingProxyType({})
 
 
 def clean_label(text: str) -> str:
@@ -73,12 +78,11 @@ def read_rows(path: Path) -> Iterator[Row]:
         yield from _plain_rows(table)
         return
     header = table.header.cells
-    columns = table.columns(header)
-    unused = [cell for place, cell in enumerate(header) if cell and place not in columns.values()]
-    if unused and "site" not in columns:
-        log.warning("%s: these columns are not used: %s.", path.name, ", ".join(unused))
+    if (others := table.other_columns(header)) and "site" not in table.columns(header):
+        # A misspelt camera would be among them.
+        log.warning("%s: these columns are only attributes: %s.", path.name, ", ".join(others))
     for row in table.rows():
-        yield Row(row.number, row.surplus, *row.cells)
+        yield Row._make((row.number, row.surplus, *row.cells, row.others))
 
 
 def header_cells(path: Path) -> list[str]:

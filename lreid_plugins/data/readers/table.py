@@ -57,6 +57,8 @@ class TableRow(NamedTuple):
     """What stands beyond the header's last column."""
     cells: list[str]
     """One for each of the schema's roles, in their order. It is empty if the table lacks it."""
+    others: dict[str, str]
+    """The cells of the columns that have no role, by their headings."""
 
 
 class Table:
@@ -99,11 +101,16 @@ class Table:
                     break
         return columns
 
+    def other_columns(self, header: Sequence[str]) -> dict[str, int]:
+        """The place of each column without a role, by its heading in lower case."""
+        used = self.columns(header).values()
+        return {cell.lower(): n for n, cell in enumerate(header) if cell and n not in used}
+
     def rows(self) -> Iterator[TableRow]:
         """Those below the header that are not empty."""
         assert self.header is not None
         first, delimiter, header = self.header
-        places = self._places(header)
+        places, others = self._places(header), self.other_columns(header)
         lines = islice(self.lines(), first, None)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
@@ -112,9 +119,11 @@ class Table:
                 known = [cells[p] if p is not None and p < len(cells) else "" for p in places]
                 is_data = "." in known[0] or known[0].isdigit()
                 if not is_data and self.schema.usable_roles(cells):  # Two files were joined.
-                    header, places = cells, self._places(cells)
+                    header, places, others = cells, self._places(cells), self.other_columns(cells)
                 elif any(cells):
-                    yield TableRow(first + reader.line_num, "".join(cells[len(header) :]), known)
+                    surplus = "".join(cells[len(header) :])
+                    rest = {name: cells[p] for name, p in others.items() if p < len(cells)}
+                    yield TableRow(first + reader.line_num, surplus, known, rest)
         except csv.Error as error:
             raise UserError(
                 f"{self.path}, row {first + reader.line_num}: {error}. Check the quotes up to "
