@@ -1,6 +1,6 @@
 """The factories for hand-written training loops, and the report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -132,6 +132,8 @@ def report(
     baseline: str | None = None,
     published: bool = False,
     pictures: bool = False,
+    rows: Mapping[str, Any] | PathLike | None = None,
+    column: bool = False,
     data_root: PathLike | None = None,
     plugins: Sequence[PluginLike] = (),
 ) -> Path:
@@ -141,8 +143,11 @@ def report(
         runs: runs, studies' folders, or folders of runs.
         output: the folder to write into. Default: the one that holds the runs.
         baseline: the label of the row that differences are taken from. Default: sft.
-        published: add the published rows of order1 or order2.
+        published: add the published rows of the standard orders.
         pictures: add ranked matches. They need the data, and put photographs into the page.
+        rows: each row's new name by its label, in order, and perhaps under headings:
+            `{"Ours": {"keel": "Keel"}}`, or a TOML file of that shape.
+        column: size the figures for one column of a paper.
         data_root: where the named data sets are now, for `pictures`.
         plugins: the plugin files or classes that the runs' networks need, for `pictures`.
     """
@@ -151,4 +156,4 @@ def report(
     def rank(run: Path, domain: str) -> Any:
         return ranked_matches(Embedder(run, plugins=plugins), domain, data_root)
 
-    return write_report(runs, output, baseline, published, rank if pictures else None)
+    return write_report(runs, rows, column, output, baseline, published, rank if pictures else None)

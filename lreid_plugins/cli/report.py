@@ -13,16 +13,18 @@ from lreid_plugins.cli.output import show_study
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @click.option("--output", metavar="DIR", help="Default: the folder that holds the runs.")
 @click.option("--baseline", help="The row that differences are taken from. Default: sft.")
-@click.option("--published", is_flag=True, help="Add the published rows of order1 or order2.")
+@click.option("--published", is_flag=True, help="Add the published rows of the standard orders.")
 @click.option(
     "--pictures", is_flag=True, help="Add ranked matches. They show people, and need the data."
 )
+@click.option("--rows", metavar="FILE", help='TOML that renames, orders and groups: sft = "SFT".')
+@click.option("--column", is_flag=True, help="Size the figures for one column of a paper.")
 @options.data_root
 @options.plugins
 def command(runs: tuple[str, ...], **arguments: Any) -> None:
     """Write one HTML page, with its figures and tables, for runs or a study."""
     page, study = lp.report(*runs, **arguments), lp.load_study(*runs)
-    show_study(study, arguments["baseline"], arguments["published"])
+    show_study(study.laid_out(arguments["rows"]), arguments["baseline"], arguments["published"])
     for problem in study.problems:
         click.echo(f"Warning: partial report. {problem}", err=True)
     click.echo(f"Report: {page}")

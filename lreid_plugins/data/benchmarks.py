@@ -35,6 +35,13 @@ def _standard_order(name: str, *seen: str) -> BenchmarkSpec:
     )
 
 
+def _lpw_order(name: str, *seen: str) -> BenchmarkSpec:
+    """The papers that put LPW in DukeMTMC-reID's place all follow the later protocol."""
+    order = _standard_order(name, *seen)
+    later = {"data.cuhk03": "labelled", "data.msmt17": "v2"}
+    return replace(order, recipe="lstkc", settings={**order.settings, **later})
+
+
 SMALL_SEQUENCE: Sequence[str | DatasetSpec] = (
     DatasetSpec("market1501", "Every fourth test person.", _load_market_cut),
     "viper",
@@ -69,8 +76,8 @@ BENCHMARKS = [
     ),
     _standard_order("order1", "market1501", "cuhksysu", "dukemtmcreid", "msmt17", "cuhk03"),
     _standard_order("order2", "dukemtmcreid", "msmt17", "market1501", "cuhksysu", "cuhk03"),
-    _standard_order("order1-lpw", "market1501", "cuhksysu", "lpw", "msmt17", "cuhk03"),
-    _standard_order("order2-lpw", "lpw", "msmt17", "market1501", "cuhksysu", "cuhk03"),
+    _lpw_order("order1-lpw", "market1501", "cuhksysu", "lpw", "msmt17", "cuhk03"),
+    _lpw_order("order2-lpw", "lpw", "msmt17", "market1501", "cuhksysu", "cuhk03"),
 ]
 
 DATASETS = [*standard.DATASETS, *generated.DATASETS]

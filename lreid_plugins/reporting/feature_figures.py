@@ -13,7 +13,7 @@ from sklearn.manifold import TSNE
 from sklearn.metrics import pairwise_distances
 
 from lreid_plugins.reporting.study import Group
-from lreid_plugins.reporting.style import MARKERS, panels
+from lreid_plugins.reporting.style import COLUMN, MARKERS, in_a_column, panels
 from lreid_plugins.reporting.tables import row_label
 from lreid_plugins.store.arrays import read_arrays
 from lreid_plugins.store.folder import RunFolder
@@ -82,8 +82,9 @@ def histograms(groups: Sequence[Group], samples: dict[str, Samples]) -> Figure:
 
 def tsne(groups: Sequence[Group], samples: dict[str, Samples]) -> Figure:
     """Blocks of up to four methods, with the first step above the last."""
-    columns, blocks = min(COLUMNS, len(groups)), -(-len(groups) // COLUMNS)
-    figure = Figure((max(4.5, 2.9 * columns), 5.2 * blocks + 0.4), layout="constrained")
+    columns = 1 if in_a_column() else min(COLUMNS, len(groups))
+    blocks, width = -(-len(groups) // columns), COLUMN if in_a_column() else max(4.5, 2.9 * columns)
+    figure = Figure((width, 5.2 * blocks + 0.4), layout="constrained")
     axes = figure.subplots(2 * blocks, columns, squeeze=False)
     for axis in axes.ravel():
         axis.set_axis_off()
@@ -94,7 +95,7 @@ def tsne(groups: Sequence[Group], samples: dict[str, Samples]) -> Figure:
         last = group.first.matrix.steps
         for row, step in enumerate((1, last)):
             if row or last > 1:
-                axis = axes[2 * (place // COLUMNS) + row, place % COLUMNS]
+                axis = axes[2 * (place // columns) + row, place % columns]
                 _scatter(axis, samples[group.label][step], domains, _distance(group))
                 when = f"step {step}" if group.first.matrix.is_sequence else "its only step"
                 axis.set_title(f"{row_label(group)}, after {when}")

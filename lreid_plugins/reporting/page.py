@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from lreid_plugins._utils import PathLike, UserError, absolute, expanded, refuse, write_bytes
 from lreid_plugins.data.loading.images import Tile
 from lreid_plugins.reporting import feature_figures, matches, score_figures
+from lreid_plugins.reporting.layout import RowsLike
 from lreid_plugins.reporting.sensitivity import sensitivity
 from lreid_plugins.reporting.study import Group, Study, load_study
 from lreid_plugins.reporting.style import Styles, drawing
@@ -71,6 +72,8 @@ class Section:
 
 def write_report(
     runs: Sequence[PathLike],
+    rows: RowsLike | None,
+    column: bool,
     output: PathLike | None,
     baseline: str | None,
     published: bool,
@@ -80,6 +83,7 @@ def write_report(
     study = load_study(*runs)
     if not study.results:
         refuse("There is no finished run to report:", study.problems or ["No folder was named."])
+    study = study.laid_out(rows)
     tables = study_tables(study, baseline, published)
     existing = [path for path in map(absolute, runs) if path.exists()]
     folders = [path if path.is_dir() else path.parent for path in existing]
@@ -91,7 +95,7 @@ def write_report(
     styles = Styles([group for section in sections for group in section.groups])
     check_output(folder / REPORT_PAGE, overwrite=True)
     names = [name for r in study.results for name in (r.label, *r.seen, *r.unseen)]
-    with drawing(names):
+    with drawing([*names, *(row.name for row in study.layout.values())], column):
         for index, section in enumerate(sections):
             shown = list(_draw_matches(section, rank)) if rank else []
             for drawn in (*_draw(section, styles), _draw_sweeps(section, study), *shown):

@@ -1,7 +1,8 @@
 """The one table that a paper needs, as LaTeX: mAP and rank-1 together, with the best marked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 from lreid_plugins._utils.escaping import latex_text
@@ -17,6 +18,7 @@ class MeasuredRow(NamedTuple):
     """Each column's fraction for each seed."""
     ranked: bool
     """A bound, such as joint training, is shown and takes no place."""
+    heading: str = ""
 
 
 @dataclass(frozen=True)
@@ -26,18 +28,14 @@ class PaperTable:
     """Each spans two columns: mAP and rank-1."""
     rows: Sequence[MeasuredRow]
     published: Sequence[Sequence[Cell]]
+    keeps_order: bool = False
 
     def latex(self, label: str) -> str:
         columns = [self._column(place) for place in range(2 * len(self.headings))]
-        measured = [
-            (row.ranked, [latex_text(row.label), *cells])
-            for row, cells in zip(self.rows, zip(*columns, strict=True), strict=True)
+        printed = [
+            [latex_text("–" if c is None else str(c)) for c in row] for row in self.published
         ]
-        blocks = [
-            [[latex_text("–" if c is None else str(c)) for c in row] for row in self.published],
-            [cells for ranked, cells in measured if ranked],
-            [cells for ranked, cells in measured if not ranked],
-        ]
+        blocks = [printed, *self._blocks(columns)]
         spans = (rf"\multicolumn{{2}}{{c}}{{{latex_text(text)}}}" for text in self.headings)
         lines = [
             " & ".join(["", *spans]) + r" \\",
@@ -49,6 +47,18 @@ class PaperTable:
         notes = [LEGEND] * (sum(row.ranked for row in self.rows) > 1)
         notes += [LEAD] * any("^{*}" in cell for column in columns for cell in column)
         return latex_float(" ".join([self.caption, *notes]), label, "l" + "c" * len(columns), lines)
+
+    def _blocks(self, columns: Sequence[Sequence[str]]) -> Iterator[list[list[str]]]:
+        """The rows between two rules. Unless the user ordered them, the bounds come last."""
+        rows = list(zip(self.rows, zip(*columns, strict=True), strict=True))
+        if not self.keeps_order:
+            rows.sort(key=lambda pair: not pair[0].ranked)
+        for (heading, _), block in groupby(
+            rows, lambda pair: (pair[0].heading, pair[0].heading or pair[0].ranked)
+        ):
+            title = rf"\multicolumn{{{len(columns) + 1}}}{{l}}{{\emph{{{latex_text(heading)}}}}}"
+            lines = [[latex_text(row.label), *cells] for row, cells in block]
+            yield [[title], *lines] if heading else lines
 
     def _column(self, place: int) -> list[str]:
         scores = [row.columns[place] for row in self.rows]

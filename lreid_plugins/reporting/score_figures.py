@@ -142,7 +142,8 @@ def read_losses(result: Result) -> pd.DataFrame:
         raise UserError(f"{folder.losses} is missing.")
     columns = ["step", "epoch", "iteration", "loss", "value"]
     log = pd.DataFrame(folder.read_losses(result.matrix.steps), columns=columns)
-    share = log["iteration"] / log.groupby("step")["iteration"].transform("max")
+    phase = log["loss"].map(lambda name: name.rpartition("/")[0])  # Each counts for itself.
+    share = log["iteration"] / log.groupby(["step", phase])["iteration"].transform("max")
     span = len(result.matrix.stages[0])
     return log.assign(position=log["step"] - 1 + share * span, value=log["value"].astype(float))
 

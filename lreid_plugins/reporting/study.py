@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lreid_plugins._utils import PathLike, UserError, digest
+from lreid_plugins._utils import PathLike, UserError, digest, unknown
+from lreid_plugins.reporting.layout import RowName, RowsLike, read_layout
 from lreid_plugins.store.records import StudyRecord, SweptRow, Trial
 from lreid_plugins.store.result import Result, load_result
 from lreid_plugins.store.setups import deciding
@@ -25,6 +26,8 @@ class Group:
 
     label: str
     results: list[Result]
+    heading: str = ""
+    """Of the block of rows that it stands in."""
 
     @property
     def first(self) -> Result:
@@ -46,6 +49,19 @@ class Study:
     baseline: str | None = None
     trials: list[Trial] = field(default_factory=list)
     swept: list[SweptRow] = field(default_factory=list)
+    layout: dict[str, RowName] = field(default_factory=dict)
+    """Rows that it does not name come last."""
+
+    def laid_out(self, rows: RowsLike | None) -> Study:
+        """With its `rows` renamed, ordered and grouped, as `report` takes them."""
+        layout = read_layout(rows)
+        labels = {group.label for groups in self.sections() for group in groups}
+        for label, row in layout.items():
+            if label not in labels:
+                raise unknown("row", label, labels)
+            if row.name in labels - layout.keys():
+                raise UserError(f"Another row is called {row.name!r}. Choose another name.")
+        return replace(self, layout=layout)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each run, step and domain. Labels tell runs that were set up differently."""
@@ -65,7 +81,16 @@ class Study:
             data = [(n, facts.fingerprint) for n, facts in results[0].setup_record.domains.items()]
             key = digest(data, results[0].seen)
             sections.setdefault(key, []).append(results)
-        return [_label(groups) for groups in sections.values()]
+        return [self._arranged(_label(groups)) for groups in sections.values()]
+
+    def _arranged(self, groups: Sequence[Group]) -> list[Group]:
+        left = {group.label: group for group in groups}
+        named = [
+            Group(row.name, left.pop(label).results, row.heading)
+            for label, row in self.layout.items()
+            if label in left
+        ]
+        return [*named, *left.values()]
 
 
 def _deciding(results: Sequence[Result]) -> list[dict[str, Any]]:

@@ -33,6 +33,16 @@ RC: Any = {
     "grid.color": "#E5E5E5",
     "legend.frameon": False,
     "pdf.fonttype": 42,
+    "figure.figsize": (6.4, 4.8),
+}
+
+COLUMN = 3.25
+"""Inches, as in CVPR's template."""
+IN_A_COLUMN = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "lines.markersize": 4,
+    "figure.figsize": (COLUMN, COLUMN),
 }
 
 
@@ -47,18 +57,27 @@ class Styles:
     def legend(self, figure: Figure, groups: Sequence[Group]) -> None:
         handles = [Line2D([], [], **self.of(group)) for group in groups]
         labels = [row_label(group) for group in groups]
-        fit = max(1, int(figure.get_figwidth() * 10) // (7 + max(map(len, labels))))
+        letters = int(figure.get_figwidth() * 100 / matplotlib.rcParams["font.size"])
+        fit = max(1, letters // (7 + max(map(len, labels))))
         columns = math.ceil(len(groups) / math.ceil(len(groups) / fit))
         figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+
+
+def in_a_column() -> bool:
+    return matplotlib.rcParams["figure.figsize"][0] == COLUMN
 
 
 def panels(
     count: int, width: float = 3.0, height: float = 2.8, columns: int = 4, **share: Any
 ) -> tuple[Figure, list[Any]]:
     """A figure with this many panels, in rows that are as even as they can be."""
-    rows = math.ceil(count / columns)
-    columns = math.ceil(count / rows)
-    figure = Figure((max(4.5, width * columns), height * rows + 0.5), layout="constrained")
+    if in_a_column():
+        rows, columns, size = count, 1, (COLUMN, 0.55 * height * count + 0.5)
+    else:
+        rows = math.ceil(count / columns)
+        columns = math.ceil(count / rows)
+        size = max(4.5, width * columns), height * rows + 0.5
+    figure = Figure(size, layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **share).ravel())
     for spare in axes[count:]:
         spare.remove()
@@ -66,7 +85,7 @@ def panels(
 
 
 @contextmanager
-def drawing(texts: Iterable[str]) -> Iterator[None]:
+def drawing(texts: Iterable[str], column: bool = False) -> Iterator[None]:
     """Our look, with whichever installed fonts supply the signs that the default one lacks."""
     default = font_manager.findfont(font_manager.FontProperties())
     lacking = {ord(sign) for text in texts for sign in text if not sign.isascii()}
@@ -85,6 +104,7 @@ def drawing(texts: Iterable[str]) -> Iterator[None]:
         log.warning(
             "No installed font has %s, so figures show boxes. Install one, such as Noto.", signs
         )
-    with matplotlib.rc_context(RC | {"font.family": families}), warnings.catch_warnings():
+    look = RC | {"font.family": families} | (IN_A_COLUMN if column else {})
+    with matplotlib.rc_context(look), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield

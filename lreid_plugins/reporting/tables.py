@@ -1,6 +1,6 @@
 """The tables of one run, and of a study."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -62,9 +62,17 @@ def data_notes(result: Result) -> list[str]:
         notes.append(f"Counts differ from the published ones: {', '.join(unlike)}.")
     if pooled := [name for name, f in facts.items() if f.protocol == "tracklet"]:
         notes.append(f"Scored by tracklet, on the mean of its frames: {', '.join(pooled)}.")
+    if changing := [name for name, f in facts.items() if f.clothes_rule]:
+        notes.append(f"Matches in the same clothes are dropped: {', '.join(changing)}.")
     if no_rule := [name for name, f in facts.items() if not f.camera_rule]:
         notes.append(f"No cameras, so the same-camera rule is off: {', '.join(no_rule)}.")
     return notes
+
+
+def _benchmark(result: Result) -> str:
+    """With its domains, since a run may have been extended."""
+    order, name = ", ".join(result.seen), result.setup_record.benchmark
+    return f"{name} ({order})" if name else order
 
 
 def _heading(name: str, result: Result) -> str:
@@ -133,7 +141,11 @@ class SectionTables:
         if len(self.first.seen) != len(published.STEPS):  # It was extended.
             self.standard = None
         recipes = ", ".join(dict.fromkeys(group.first.setup_record.recipe for group in groups))
-        self.notes = [f"Recipe: {recipes}.", *data_notes(self.first)]
+        self.notes = [
+            f"Benchmark: {_benchmark(self.first)}.",
+            f"Recipe: {recipes}.",
+            *data_notes(self.first),
+        ]
         if any(group.first.cost["stores_images"] for group in groups):
             self.notes.append("† keeps training images.")
         if any(map(is_outdated, groups)):
@@ -172,12 +184,14 @@ class SectionTables:
             [published.FINAL_NOTE] if printed else [],
         )
 
-    def paper(self) -> PaperTable:
+    def paper(self, keeps_order: bool = False) -> PaperTable:
         names = [name for name in ("seen", "unseen") if name == "seen" or self.first.unseen]
         values = [partial(score_of, m, domain, None) for domain in self.first.seen for m in METRICS]
         values += [partial(summary_of, m, name, None) for name in names for m in METRICS]
         rows = [
-            MeasuredRow(row_label(g), list(map(g.by_seed, values)), g.first.matrix.is_sequence)
+            MeasuredRow(
+                row_label(g), list(map(g.by_seed, values)), g.first.matrix.is_sequence, g.heading
+            )
             for g in self.groups
         ]
         first, second = (
@@ -196,7 +210,7 @@ class SectionTables:
         if printed:
             notes.append(published.FINAL_NOTE)
         headings = [*self.first.seen, *(_heading(name, self.first) for name in names)]
-        return PaperTable(" ".join(notes), headings, rows, printed)
+        return PaperTable(" ".join(notes), headings, rows, printed, keeps_order)
 
     def first_domain(self, metric: str) -> Table:
         domain, steps = self.first.seen[0], range(1, len(self.first.seen) + 1)
@@ -243,20 +257,26 @@ class SectionTables:
             "training (min)": ("train_seconds", 1 / 60),
             "CPU time (min)": ("train_cpu_seconds", 1 / 60),
             "peak memory (MB)": ("peak_memory_bytes", 1e-6),
+            "trained parameters (M)": ("trained_parameters", 1e-6),
             "model (MB)": ("model_bytes", 1e-6),
             "also kept (MB)": ("method_bytes", 1e-6),
         }
+
+        def known(group: Group, key: str) -> Collection[float]:
+            return group.by_seed(lambda result: result.cost[key]).values()
+
         rows: list[list[Cell]] = [
             [
                 row_label(group),
                 len(group.results),
-                *(measure([r.cost[key] for r in group.results], s) for key, s in columns.values()),
+                *(measure(known(group, key), s) for key, s in columns.values()),
                 "yes" if group.first.cost["stores_images"] else "no",
             ]
             for group in self.groups
         ]
         note = (
-            "Times include a shared first step in full. Also kept: what a method holds between "
+            "Times include a shared first step in full. Parameters are the last step's, without "
+            "any further phase. Also kept: what a method holds between "
             "steps besides the model; joint training needs all the image files too."
         )
         return self._table("cost", "Cost", [*columns, "stores images"], rows, [note])
@@ -321,7 +341,9 @@ def write_tables(
 ) -> None:
     for index, groups in enumerate(study.sections()):
         name = f"{section_prefix(index)}paper"
-        paper = SectionTables(groups, bool(study.problems), with_published).paper()
+        paper = SectionTables(groups, bool(study.problems), with_published).paper(
+            bool(study.layout)
+        )
         write_bytes(folder / TABLES / f"{name}.tex", paper.latex(name).encode())
     for index, tables in enumerate(sections):
         for table in tables:
