@@ -32,8 +32,10 @@ from .models.affine import AffineMap as AffineMap
 from .models.backbone import Backbone as Backbone
 from .models.descriptor import StageDescriptor as StageDescriptor
 from .models.discriminant import discriminant as discriminant
+from .models.growing import Growing as Growing
 from .models.network import ModelOutput as ModelOutput
 from .models.network import ReIDModel as ReIDModel
+from .models.network import channels_last as channels_last
 from .models.network import gem as gem
 from .models.parts import Metric as Metric
 from .models.parts import PooledFeature as PooledFeature
@@ -41,6 +43,8 @@ from .models.parts import ProjectedPool as ProjectedPool
 from .models.parts import TwoNetworks as TwoNetworks
 from .models.parts import TwoParts as TwoParts
 from .models.parts import fuse as fuse
+from .models.prompts import BlockPrompts as BlockPrompts
+from .models.text_tower import TextTower as TextTower
 from .models.weights import load_weights as load_weights
 from .plugins.hookspecs import hookimpl as hookimpl
 from .plugins.specs import BackboneSpec as BackboneSpec
@@ -62,8 +66,11 @@ from .store.result import load_result as load_result
 from .studies.compare import compare as compare
 from .tracks.importing import import_tracks as import_tracks
 from .tracks.proposals import propose_links as propose_links
+from .training.current_domain import CurrentDomain as CurrentDomain
 from .training.evaluation_plugin import ReIDEvaluationPlugin as ReIDEvaluationPlugin
 from .training.iteration import TrainStep as TrainStep
+from .training.phases import Phase as Phase
+from .training.phases import PhaseStep as PhaseStep
 from .training.plugin import StrategyPlugin as StrategyPlugin
 from .training.route import ReIDStrategy as ReIDStrategy
 from .training.route import adapt_strategy as adapt_strategy

@@ -2,7 +2,7 @@
 
 import dataclasses
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -15,7 +15,8 @@ from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.generated import SITES, generate
 from lreid_plugins.models.factory import build_model, find_backbone, weights_digest
-from lreid_plugins.plugins.registry import Registry
+from lreid_plugins.plugins.registry import PluginLike, Registry
+from lreid_plugins.plugins.specs import BackboneSpec
 from lreid_plugins.runs.plan import named_method
 from lreid_plugins.store.checkpoint import tensors_in
 from lreid_plugins.training.plugin import StrategyPlugin
@@ -40,7 +41,10 @@ TINY = {
 
 
 def check_strategy(
-    strategy: StrategyPlugin | type[StrategyPlugin] | str, settings: Mapping[str, Any] | None = None
+    strategy: StrategyPlugin | type[StrategyPlugin] | str,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    plugins: Sequence[PluginLike] = (),
 ) -> list[str]:
     """Train on three tiny generated domains, and raise AssertionError naming each failed check.
 
@@ -49,12 +53,15 @@ def check_strategy(
     Args:
         strategy: a method, its class, or its registered name.
         settings: over the tiny recipe, for a method that needs a certain backbone or image size.
+        plugins: plugin files that register the method or its backbone.
     """
-    given: Any = named_method(strategy, {}) if isinstance(strategy, str) else strategy
+    registry = Registry(plugins)
+    given: Any = named_method(strategy, {}, registry) if isinstance(strategy, str) else strategy
     method = given() if isinstance(given, type) else given
-    chosen = build_settings(TINY, settings)
+    chosen = build_settings(TINY, method.check_settings, settings)
+    backbone = find_backbone(registry, chosen.model)
     try:
-        first = _Trial(method, chosen).watching_gradients().train()
+        first = _Trial(method, chosen, backbone).watching_gradients().train()
     except TrainingError as error:
         raise AssertionError(f"{method.name} fails:\n- finite losses: {error}") from error
     except UserError as error:
@@ -78,8 +85,8 @@ def check_strategy(
 class _Trial:
     """One tiny run, which notes its checkpoints and which domains' images it reads."""
 
-    def __init__(self, method: StrategyPlugin, settings: Settings) -> None:
-        self.method, self.settings = method, settings
+    def __init__(self, method: StrategyPlugin, settings: Settings, backbone: BackboneSpec) -> None:
+        self.method, self.settings, self.backbone = method, settings, backbone
         self.checkpoints: list[dict[str, Any]] = []
         self.late_reads: set[str] = set()
         self.pulls: dict[str, bool] = {}
@@ -87,13 +94,16 @@ class _Trial:
         domains = [self._watched(generate(name, 6, 0, 1)) for name in list(SITES)[:3]]
         self.stream = build_scenario(domains, [], settings.data).train_stream
         self.trainer = ReIDTrainer(
-            model=build_model(find_backbone(Registry(), settings.model), settings, seed=0),
+            model=build_model(backbone, settings, seed=0),
             plugins=[method.fresh()],
             settings=settings,
             device="cpu",
             on_checkpoint=self._keep,
         )
         self._note_new_parameters()
+
+    def again(self) -> "_Trial":
+        return _Trial(self.method, self.settings, self.backbone)
 
     def _watched(self, domain: Domain) -> Domain:
         def read(path: str) -> Image:
@@ -144,16 +154,17 @@ class _Trial:
 
 
 @cache
-def _plain_digest(settings: str, threads: int) -> tuple[str, str]:
+def _plain_digest(settings: str, backbone: BackboneSpec, threads: int) -> tuple[str, str]:
     """`threads` is part of the key because it changes the rounding."""
     plain = Registry().built_in("strategies", "sft")()
-    return _Trial(plain, Settings.model_validate_json(settings)).train().digest()
+    return _Trial(plain, Settings.model_validate_json(settings), backbone).train().digest()
 
 
 def _changes_training(trial: _Trial) -> str | None:
     if trial.method.name == "sft":
         return None
-    if trial.digest() == _plain_digest(trial.settings.model_dump_json(), torch.get_num_threads()):
+    settings = trial.settings.model_dump_json()
+    if trial.digest() == _plain_digest(settings, trial.backbone, torch.get_num_threads()):
         return "it ends with exactly sft's weights. Does a loss depend on step.output?"
     if dead := [name for name, pulls in trial.pulls.items() if not pulls]:
         return f"the loss {dead[0]!r} never has a gradient. Does it come from step.output?"
@@ -174,17 +185,23 @@ def _trains_modules(trial: _Trial) -> str | None:
 
 
 def _repeats(trial: _Trial) -> str | None:
-    if _Trial(trial.method, trial.settings).train().digest() != trial.digest():
+    if trial.again().train().digest() != trial.digest():
         return "two runs with one seed differ. Draw random numbers from torch, and keep no globals."
     return None
 
 
 def _restores(trial: _Trial) -> str | None:
-    # Part of the way through the last domain, and just before it.
-    epochs = trial.trainer.train_epochs
-    for checkpoint in trial.checkpoints[-epochs - 2 : -epochs or -1]:
+    last = [
+        c for c in trial.checkpoints if c["clock"]["train_exp_counter"] == len(trial.stream) - 1
+    ]
+    # Just before the last domain, and after the first epoch of each of its parts.
+    firsts = {}
+    for checkpoint in reversed(last):
+        begun = checkpoint["start"] and checkpoint["clock"]["train_exp_epochs"]
+        firsts[bool(begun), *checkpoint["phases"]["epochs"]] = checkpoint
+    for checkpoint in firsts.values():
         try:
-            resumed = _Trial(trial.method, trial.settings).train(checkpoint)
+            resumed = trial.again().train(checkpoint)
         except UserError as error:
             return str(error)
         if resumed.digest() != trial.digest():

@@ -60,7 +60,13 @@ def tiny(sites):
 @pytest.fixture(scope="session")
 def run_of(tiny, tmp_path_factory):
     """From a strategy's name to its finished run, which is trained once. Do not change it."""
-    return cache(lambda name: lp.run(name, **tiny, output=tmp_path_factory.mktemp("done") / "run"))
+
+    def run(name):
+        settings = TINY | dict(lp.create_strategy(name.partition("+")[0]).check_settings)
+        output = tmp_path_factory.mktemp("done") / "run"
+        return lp.run(name, **tiny | {"settings": settings}, output=output)
+
+    return cache(run)
 
 
 @pytest.fixture(scope="session")

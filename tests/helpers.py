@@ -40,10 +40,18 @@ def tiny_model(**arguments):
     return lp.create_model("resnet-mini", recipe="demo", **arguments)
 
 
+def tiny_clip(**arguments):
+    return lp.create_model(
+        "clip-mini", recipe="demo", image_size="32x16", pooling="token", **arguments
+    )
+
+
 def tiny_trainer(*plugins, settings=None, model=None, **arguments):
+    plugins = [lp.create_strategy(p) if isinstance(p, str) else p for p in plugins]
+    needs_clip = any(getattr(plugin, "check_settings", None) for plugin in plugins)
     return lp.ReIDTrainer(
-        model=model or tiny_model(),
-        plugins=[lp.create_strategy(p) if isinstance(p, str) else p for p in plugins],
+        model=model or (tiny_clip() if needs_clip else tiny_model()),
+        plugins=plugins,
         recipe="demo",
         settings=TINY | (settings or {}),
         **{"device": "cpu"} | arguments,

@@ -27,6 +27,7 @@ PUBLIC = """
     PooledFeature StageDescriptor check_data discriminant embed evaluate export find_threshold fuse
     gem import_tracks propose_links purge save_run search TwoParts fit_upgrades upgrade
     add_to_gallery check_gallery erase_from_gallery find_people review_gallery upgrade_gallery
+    BlockPrompts CurrentDomain Growing Phase PhaseStep TextTower channels_last
     AffineMap Backbone Metric ProjectedPool ReIDStrategy TwoNetworks
     load_weights make_benchmark normalise option pick_threshold report resume run
 """

@@ -64,9 +64,14 @@ def check_can_share(settings: TrainSettings, ranks: Ranks) -> None:
 
 class Compute:
     def __init__(
-        self, settings: TrainSettings, device: torch.device, ranks: Ranks, engines: Engines | None
+        self,
+        settings: TrainSettings,
+        device: torch.device,
+        ranks: Ranks,
+        engines: Engines | None,
+        embeds_in_bf16: bool = False,
     ) -> None:
-        self.engines = engines
+        self.engines, self._embeds_in_bf16 = engines, embeds_in_bf16
         check_can_share(settings, ranks)
         self.settings, self.device, self.ranks = settings, device, ranks
         native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
@@ -91,11 +96,11 @@ class Compute:
 
     @torch.no_grad()
     def embed(self, embedder: nn.Module, images: Tensor) -> Tensor:
-        """Always in float32, so that scores do not depend on the training's precision."""
+        """In float32 unless asked, so that scores do not depend on the training's precision."""
         if self.engines and images.is_cpu:
             return shared_out(self.ranks, partial(self.engines, embedder), images)
         with (
-            backbone_passes(Passes(self._eager)),
+            backbone_passes(Passes(self._in_bf16 if self._embeds_in_bf16 else self._eager)),
             nullcontext() if images.is_cpu else without_tf32(),
         ):
             return shared_out(self.ranks, embedder, images)
@@ -118,6 +123,10 @@ class Compute:
 
     def _shared(self, backbone: nn.Module, images: Tensor, depth: int | None) -> Maps:
         return own_share(self.ranks, partial(self._eager, backbone, depth=depth), images)
+
+    def _in_bf16(self, backbone: nn.Module, images: Tensor, depth: int | None) -> Maps:
+        with torch.autocast(self.device.type, torch.bfloat16):
+            return self._eager(backbone, images, depth)
 
     def _eager(self, backbone: nn.Module, images: Tensor, depth: int | None) -> Maps:
         wanted = self.settings.winograd and images.is_cpu

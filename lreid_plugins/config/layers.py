@@ -1,7 +1,7 @@
 """From layers of nested or dotted names to validated settings."""
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -45,6 +45,17 @@ def over_recipe(recipe: Mapping[str, Any], *layers: Mapping[str, Any] | None) ->
     if changed and lower(own.get("model.weights")) != "none":
         own.pop("model.weights", None)
     return merge(own, *layers)
+
+
+def stated_groups(*layers: Mapping[str, Any] | Iterable[str]) -> list[str]:
+    """The methods that these settings, or names of settings, give a group of their own."""
+    names = (
+        name
+        for layer in layers
+        for name in (flatten(layer) if isinstance(layer, Mapping) else layer)
+    )
+    groups = (name.split(".")[2] for name in names if name.startswith("train.groups."))
+    return list(dict.fromkeys(groups))
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:

@@ -16,6 +16,8 @@ class Maps(NamedTuple):
     """B × C × H × W each, earliest first. A ViT's are its patch tokens."""
     token: Tensor | None = None
     """A ViT's class token, after a whole pass."""
+    block_tokens: tuple[Tensor, ...] = ()
+    """CLIP's class token after each block of a whole pass, before the final norm."""
 
 
 class Backbone:
@@ -53,6 +55,29 @@ class Backbone:
         for name, _ in front.module.named_parameters():
             self.module.get_parameter(name).requires_grad_(False)
 
+    def blocks(self) -> list[nn.Module]:
+        """A transformer's blocks, or those of a convolutional network's stages, earliest first."""
+        return [
+            block
+            for stage in self.stage_modules()
+            for block in (stage if isinstance(stage, nn.Sequential) else [stage])
+        ]
+
+    def stage_modules(self) -> list[nn.Module]:
+        raise NotImplementedError
+
+    def depths(self) -> dict[nn.Parameter, int]:
+        """The number of each parameter's block, from 1.
+
+        What lies before the first has 0. Anything else counts with the block before it.
+        """
+        numbered = enumerate(self.blocks(), start=1)
+        inside = {parameter: n for n, block in numbered for parameter in block.parameters()}
+        depths, depth = {}, 0
+        for parameter in self.module.parameters():
+            depths[parameter] = depth = inside.get(parameter, depth)
+        return depths
+
 
 class Staged(nn.Module):
     """A module that says itself what its stages are."""
@@ -70,6 +95,10 @@ class Layers(Backbone):
         present = [name for name in stages if not isinstance(getattr(module, name), nn.Identity)]
         self.ends = present[:-1]
         """The last stage goes on to the module's end, through any final layers."""
+        self._stages = present
+
+    def stage_modules(self) -> list[nn.Module]:
+        return [getattr(self.module, name) for name in self._stages]
 
     def forward(self, images: Tensor, depth: int | None = None) -> Maps:
         features, stages = images, []

@@ -1,14 +1,19 @@
 """A network's earlier stages as one vector."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lreid_plugins.models.network import ReIDModel
+from lreid_plugins.models.discriminant import discriminant
+from lreid_plugins.models.network import ReIDModel, probe
 
 STRIPES = (8, 8, 4)
 """Of the first three stages. Later ones know ImageNet's classes better than people's clothes."""
 STAGE_WIDTH = 1024
+Channels = dict[int, Tensor]
+"""By a stage's place: a matrix from its channels to fewer."""
 
 
 def _means(values: Tensor, groups: int) -> Tensor:
@@ -30,16 +35,28 @@ def _row_means(feature_map: Tensor, focus: float) -> Tensor:
     return (feature_map * (weights / weights.sum())).sum(3)
 
 
-def describe(stages: tuple[Tensor, ...], focus: float = 0.0) -> Tensor:
-    """Each stage's horizontal stripes, as signed square roots of unit length."""
+def _roots(feature_map: Tensor, stripes: int, focus: float) -> Tensor:
+    """B × stripes × C: the signed square roots of the horizontal stripes' means."""
+    rows = _means(_row_means(feature_map, focus), stripes)
+    roots = (rows.sign() * rows.abs().sqrt()).detach()
+    if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+        bounded = rows * (rows.abs() + 1e-3).rsqrt()  # The root's own slope is infinite at 0.
+        roots = roots + (bounded - bounded.detach())
+    return roots.mT
+
+
+def describe(
+    stages: tuple[Tensor, ...], focus: float = 0.0, channels: Channels | None = None
+) -> Tensor:
+    """Each stage's stripes, of unit length."""
     parts = []
-    for feature_map, stripes in zip(stages, STRIPES, strict=False):
-        rows = _means(_row_means(feature_map, focus), stripes)
-        roots = (rows.sign() * rows.abs().sqrt()).detach()
-        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
-            bounded = rows * (rows.abs() + 1e-3).rsqrt()  # The root's own slope is infinite at 0.
-            roots = roots + (bounded - bounded.detach())
-        parts.append(F.normalize(_means(roots.mT, STAGE_WIDTH // roots.shape[2]).flatten(1)))
+    for place, (feature_map, stripes) in enumerate(zip(stages, STRIPES, strict=False)):
+        roots = _roots(feature_map, stripes, focus)
+        if channels and place in channels:
+            fewer = roots @ channels[place]
+        else:
+            fewer = _means(roots, STAGE_WIDTH // roots.shape[1])
+        parts.append(F.normalize(fewer.flatten(1)))
     return torch.cat(parts, 1)
 
 
@@ -47,17 +64,69 @@ class StageDescriptor(nn.Module):
     """From images to the stripes of `model`'s first three stages, which `scatter` works on.
 
     With `focus`, a column at x of the width counts as sin(πx) to this power: the sides are mostly
-    background.
+    background. A stage that is too wide goes through its matrix in `channels`, from
+    `fit_channels`. Without one, neighbouring channels are averaged.
     """
 
     of = staticmethod(describe)
     """The same from a pass that was already made: `StageDescriptor.of(output.stages, focus)`."""
 
-    def __init__(self, model: ReIDModel, focus: float = 0.0) -> None:
+    def __init__(
+        self, model: ReIDModel, focus: float = 0.0, channels: Channels | None = None
+    ) -> None:
         super().__init__()
-        self.model, self.focus = model, focus
+        self.model, self.focus, self._fitted = model, focus, list(channels or ())
         if focus:  # Features are told apart by a digest of the state dict.
             self.register_buffer("mark", torch.tensor(focus))
+        for place, matrix in (channels or {}).items():
+            self.register_buffer(f"channels_{place}", matrix)
 
     def forward(self, images: Tensor) -> Tensor:
-        return describe(self.model.outputs(images, len(STRIPES)).stages, self.focus)
+        channels = {place: getattr(self, f"channels_{place}") for place in self._fitted}
+        return describe(self.model.outputs(images, len(STRIPES)).stages, self.focus, channels)
+
+    def fit_channels(self, features: Callable[[nn.Module], Tensor], people: Tensor) -> Channels:
+        """For each stage that is too wide, the directions in which people's stripes differ most.
+
+        Args:
+            features: gives a module's output for some images.
+            people: each of those images' person.
+        """
+        stages = probe(self.model.backbone, self.model.image_size).stages
+        shapes = [
+            _roots(own, count, 0).shape[1:] for own, count in zip(stages, STRIPES, strict=False)
+        ]
+        wide = [place for place, shape in enumerate(shapes) if shape.numel() > STAGE_WIDTH]
+        if not wide:
+            return {}
+        # On the CPU, so that processes on several GPUs find the same directions.
+        rows = features(_AllChannels(self.model, self.focus)).cpu()
+        parts = rows.split([shape.numel() for shape in shapes], 1)
+        return {
+            place: _directions(parts[place].unflatten(1, shapes[place]), people.cpu()).to(
+                people.device
+            )
+            for place in wide
+        }
+
+
+class _AllChannels(nn.Module):
+    def __init__(self, model: ReIDModel, focus: float) -> None:
+        super().__init__()
+        self.model, self.focus = model, focus
+
+    def forward(self, images: Tensor) -> Tensor:
+        stages = zip(self.model.outputs(images, len(STRIPES)).stages, STRIPES, strict=False)
+        return torch.cat([_roots(own, count, self.focus).flatten(1) for own, count in stages], 1)
+
+
+def _directions(roots: Tensor, people: Tensor) -> Tensor:
+    """Orthonormal, and the same for all stripes. `roots` is images × stripes × channels."""
+    _, person, counts = people.unique(return_inverse=True, return_counts=True)
+    sums = roots.new_zeros(len(counts), *roots.shape[1:]).index_add_(0, person, roots)
+    around_all = (roots - roots.mean(0)).flatten(0, 1)
+    around_own = (roots - (sums / counts[:, None, None])[person]).flatten(0, 1)
+    total, within = ((rows.T @ rows).double() / len(rows) for rows in (around_all, around_own))
+    within.diagonal().add_(1e-12)  # Blank images vary in nothing. The caller says so, later.
+    found = discriminant(total, within, shrinkage=1.0, width=STAGE_WIDTH // roots.shape[1])
+    return torch.linalg.qr(found).Q.contiguous()

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,7 @@ from lreid_plugins.config.settings import DataSettings, ModelSettings
 from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.models.backbone import Maps, stages_of
 
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
 Statistics = Literal["batch", "running"] | None
 """Which ones the necks use, without updating their own. None: as their mode says."""
 
@@ -58,6 +59,14 @@ def evaluating(network: nn.Module) -> Iterator[None]:
             module.training = training
 
 
+def channels_last(module: ModuleT) -> ModuleT:
+    """The layout of the faster convolutions. `Module.to` would fail on a tensor with five axes."""
+    for tensor in (*module.parameters(), *module.buffers()):
+        if tensor.ndim == 4:
+            tensor.data = tensor.data.to(memory_format=torch.channels_last)
+    return module
+
+
 @dataclass(frozen=True)
 class ModelOutput:
     """Everything that one pass computes."""
@@ -71,11 +80,19 @@ class ModelOutput:
     logits: Tensor
     """A column for every training identity so far, oldest first."""
     _earlier_stages: Callable[[], list[Tensor]] = field(default=list, repr=False, compare=False)
+    token: Tensor | None = None
+    """A ViT's class token. CLIP's is followed by its projection."""
+    _block_tokens: Callable[[], list[Tensor]] = field(default=list, repr=False, compare=False)
 
     @cached_property
     def stages(self) -> tuple[Tensor, ...]:
         """Each stage's map, earliest first and with its gradient. The last is `feature_map`."""
         return (*self._earlier_stages(), self.feature_map)
+
+    @cached_property
+    def block_tokens(self) -> tuple[Tensor, ...]:
+        """CLIP's class token after each block, before the final norm. Otherwise it is empty."""
+        return tuple(self._block_tokens())
 
 
 def _through_neck(neck: nn.BatchNorm1d, pooled: Tensor, statistics: Statistics) -> Tensor:
@@ -221,6 +238,9 @@ class ReIDModel(nn.Module):
         def earlier() -> list[Tensor]:
             return [whole(stage) for stage in maps.stages[:-1]]
 
+        def block_tokens() -> list[Tensor]:
+            return [whole(token) for token in maps.block_tokens]
+
         feature_map = whole(maps.stages[-1])
         if depth is not None:
             pooled = feature_map.mean((2, 3))
@@ -228,9 +248,10 @@ class ReIDModel(nn.Module):
             return ModelOutput(feature_map, pooled, pooled, logits, earlier)
         # Mixed precision ends with the backbone: heads and losses always work in float32.
         with torch.autocast(images.device.type, enabled=False):
-            pooled = self._pool(feature_map, None if maps.token is None else whole(maps.token))
+            token = None if maps.token is None else whole(maps.token)
+            pooled = self._pool(feature_map, token)
             embedding, logits = self.heads(pooled)
-            return ModelOutput(feature_map, pooled, embedding, logits, earlier)
+            return ModelOutput(feature_map, pooled, embedding, logits, earlier, token, block_tokens)
 
     def embed(self, images: Tensor) -> Tensor:
         output = self.outputs(images)

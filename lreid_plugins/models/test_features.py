@@ -11,12 +11,14 @@ from lreid_plugins._utils.randomness import keyed
 from lreid_plugins.models.descriptor import StageDescriptor
 from lreid_plugins.models.network import Embedding, ReIDModel
 from lreid_plugins.models.parts import Metric, PooledFeature, ProjectedPool, TwoNetworks, TwoParts
+from lreid_plugins.models.prompts import SHAPE, BlockPrompts
 
 FEATURE_PARTS = ("readout", "test-feature")
 """The parts that give the test feature. The first wins."""
 READOUTS = ("scatter", "keel")
 PROJECTING = ("dkp", "dkp-plus")
-UNIT_POOLED = ("lstkc", "bi-c2r")
+PROMPTING = "pad"
+UNIT_POOLED = ("lstkc", "bi-c2r", "clip-reid", PROMPTING)
 Options = Mapping[str, Mapping[str, Any]]
 """By method."""
 
@@ -43,15 +45,23 @@ def feature_owner(
     return next((m for part in parts for m in methods if part in m.replaces), None)
 
 
+def prompt_shape(options: Options) -> dict[str, int]:
+    return {name: options[PROMPTING][name] for name in SHAPE} if PROMPTING in options else {}
+
+
 def built_in_feature(model: ReIDModel, options: Options, state: Mapping[str, Any]) -> nn.Module:
     """`model` is blank, and `options` has the built-in methods that shape the test feature."""
     for name in options.keys() & PROJECTING:
         with keyed("blank"):
             ProjectedPool.install(model, options[name]["cut"])
+    if shape := prompt_shape(options):
+        with keyed("blank"):
+            BlockPrompts.install(model, **shape)
     load_network(model, state["model"])
     for name in options.keys() & READOUTS:
-        metric = state["plugins"][name]["metric"]
-        descriptor = StageDescriptor(model, options[name]["focus"])
+        own, is_fitted = state["plugins"][name], options[name]["channels"] == "fitted"
+        metric, channels = own["metric"], own["channel_maps"] if is_fitted else {}
+        descriptor = StageDescriptor(model, options[name]["focus"], channels)
         return TwoParts(descriptor, Metric(*metric) if metric else nn.Identity())
     if "krkc" in options:
         own = state["plugins"]["krkc"]
@@ -63,13 +73,18 @@ def built_in_feature(model: ReIDModel, options: Options, state: Mapping[str, Any
     return Embedding(model)
 
 
-def feature_by_methods(
-    model: ReIDModel, methods: Sequence[Method], state: Mapping[str, Any]
-) -> nn.Module:
-    """As a trainer would set the methods up on the blank `model`, and give them their state."""
+def set_up(model: ReIDModel, methods: Sequence[Method]) -> None:
+    """As a trainer would, on a `model` that is about to be loaded."""
     with keyed("blank"):
         for method in sorted(methods, key=lambda method: "readout" in method.replaces):
             method.setup(model)
+
+
+def feature_by_methods(
+    model: ReIDModel, methods: Sequence[Method], state: Mapping[str, Any]
+) -> nn.Module:
+    """With the methods set up on the blank `model`, and given their state."""
+    set_up(model, methods)
     load_network(model, state["model"])
     for method in methods:
         method.load_state_dict(state["plugins"][method.name])
@@ -82,6 +97,7 @@ def load_network(model: ReIDModel, weights: Mapping[str, Any]) -> ReIDModel:
         model.load_state_dict(weights)
     except RuntimeError as error:
         raise UserError(
-            "The checkpoint is of another network. Build the model with the same settings."
+            "The checkpoint is of another network. Build the model with the same settings. A "
+            "method that adds parameters with each domain keeps them in a lreid_plugins.Growing."
         ) from error
     return model

@@ -59,12 +59,12 @@ def _tagged(name: str, weights: str) -> str | None:
 class TimmBackbone(Staged):
     """Takes ImageNet-normalised images, and gives a map or, as a ViT does, B × tokens × C."""
 
-    def __init__(self, name: str, settings: Settings | None = None) -> None:
+    def __init__(self, name: str, settings: Settings | None = None, **shape: int) -> None:
         import timm
 
         super().__init__()
         settings = settings or Settings()
-        self.network: Any = _create(name, settings)
+        self.network: Any = _create(name, settings, shape)
         self.grid: tuple[int, int] | None = None
         """The rows and columns of the patch tokens, which come after any others."""
         self._size, self._channels_last = settings.data.image_size, False
@@ -77,13 +77,15 @@ class TimmBackbone(Staged):
         self.name, self.tagged = name, _tagged(name, settings.model.weights)
         config = timm.get_pretrained_cfg(self.tagged or name) or timm.models.PretrainedCfg()
         ours, theirs = torch.tensor([MEAN, STD]), torch.tensor([config.mean, config.std])
+        if settings.model.normalisation == "half":
+            theirs.fill_(0.5)
         self.register_buffer("scale", (ours[1] / theirs[1]).view(3, 1, 1))
         self.register_buffer("shift", ((ours[0] - theirs[0]) / theirs[1]).view(3, 1, 1))
         self.scale: Tensor
         self.shift: Tensor
 
     def view(self) -> Backbone:
-        return _TimmStages(self)
+        return TimmStages(self)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.channels_first(self.network.forward_features(self.converted(images)))
@@ -204,13 +206,21 @@ class TimmBackbone(Staged):
         network.train()
 
 
-class _TimmStages(Opaque):
+class TimmStages(Opaque):
     """By timm's `forward_intermediates`. The few older networks without one are watched."""
 
     module: TimmBackbone
 
     def stage_modules(self) -> list[nn.Module]:
         return list(map(self.module.network.get_submodule, self.module.stages.values()))
+
+    def blocks(self) -> list[nn.Module]:
+        network = self.module.network
+        return (
+            list(network.blocks)
+            if self.module.grid and hasattr(network, "blocks")
+            else super().blocks()
+        )
 
     def forward(self, images: Tensor, depth: int | None = None) -> Maps:
         backbone, network = self.module, self.module.network
@@ -236,11 +246,11 @@ class _TimmStages(Opaque):
             backbone.depth = depth
 
 
-def _create(name: str, settings: Settings) -> Any:
+def _create(name: str, settings: Settings, shape: dict[str, int]) -> Any:
     import timm
 
     # pretrained=False: weights come through our own loader, which runs no code.
-    create = partial(timm.create_model, name, pretrained=False, num_classes=0)
+    create = partial(timm.create_model, name, pretrained=False, num_classes=0, **shape)
     options: dict[str, Any] = {}
     if settings.model.drop_path:
         options["drop_path_rate"] = settings.model.drop_path

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from lreid_plugins._utils import UserError, torchreid_parts
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.models.backbone import Backbone, Layers, Staged
+from lreid_plugins.models.clip import CLIP_BACKBONES, ClipBackbone
 from lreid_plugins.models.timm_backbones import TimmBackbone
 from lreid_plugins.plugins.specs import BackboneSpec
 
@@ -73,10 +74,15 @@ def _with_group_norm(network: nn.Module) -> nn.Module:
 
 
 def build_backbone(spec: BackboneSpec, everything: Settings) -> nn.Module:
-    settings, of_timm = everything.model, getattr(spec.build, "func", None) is TimmBackbone
+    settings = everything.model
+    of_timm = getattr(spec.build, "func", None) in (TimmBackbone, ClipBackbone)
     backbone: Any = spec.build(*[everything] if of_timm else [])
     if settings.drop_path and not of_timm:
         raise UserError(f"model.drop_path applies to timm's models. For {spec.name}, set it to 0.")
+    if settings.normalisation != "as-trained" and not of_timm:
+        raise UserError(
+            f"model.normalisation applies to timm's models. For {spec.name}, set it to as-trained."
+        )
     if settings.unit_filters and spec.name not in RESNETS:
         raise UserError(
             f"model.unit_filters applies to {', '.join(RESNETS)}. For {spec.name}, set it to false."
@@ -129,4 +135,5 @@ BACKBONES = [
         BackboneSpec(name, f"torchreid's {name}.", partial(FeatureMaps, name), IMAGENET.get(name))
         for name in RESNETS + OTHERS
     ),
+    *CLIP_BACKBONES,
 ]

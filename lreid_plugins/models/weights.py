@@ -37,12 +37,16 @@ def load_weights(backbone: nn.Module, source: str) -> None:
 
     A classifier there is ignored, and no code is run.
     """
-    _fill(backbone, _read(_locate(source, backbone)), source)
+    _fill(backbone, read_weights(source, backbone), source)
+
+
+def read_weights(source: str, backbone: nn.Module) -> dict[str, Tensor]:
+    return _read(_locate(source, backbone))
 
 
 def load_starting_weights(backbone: nn.Module, source: str, settings: ModelSettings) -> None:
     """As `load_weights`, but those of a network that was built otherwise are refused."""
-    state = _read(_locate(source, backbone))
+    state = read_weights(source, backbone)
     if hasattr(backbone, "layer4"):
         check_built_alike(source, _network_of(state), settings)
     _fill(backbone, state, source)
@@ -135,7 +139,7 @@ def _locate(source: str, backbone: nn.Module) -> Path:
             "timm/resnet18.a1_in1k, imagenet or none."
         )
     flags = "--set model.weights=FILE"
-    if isinstance(backbone, TimmBackbone) and backbone.tagged:
+    if type(backbone) is TimmBackbone and backbone.tagged:
         flags += f" --set model.backbone=timm/{backbone.tagged}"
     return hub_file(source, HUB_FILES, f"then put the file anywhere and pass {flags}.")
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import pluggy
 
 from lreid_plugins._utils import PathLike, UserError, digest, expanded, unknown
+from lreid_plugins.config.layers import stated_groups
 from lreid_plugins.config.recipes import Recipe
 from lreid_plugins.config.settings import SECTIONS
 from lreid_plugins.plugins import hookspecs, specs
@@ -127,6 +128,12 @@ class Registry:
         return {name: e.source_digest() for name, e in used.items() if e and e.origin != BUILT_IN}
 
     def check_options_apply(self, settings: Iterable[str], used: set[str]) -> None:
+        for name in stated_groups(settings):
+            if name not in used:
+                raise UserError(
+                    f"train.groups.{name} names none of the strategies ({', '.join(sorted(used))})"
+                    ". The network's rate is train.lr."
+                )
         for name in settings:
             owner = name.partition(".")[0]
             if owner not in (*used, *SECTIONS) and owner in self.entries("strategies"):

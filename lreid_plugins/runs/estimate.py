@@ -2,7 +2,9 @@
 
 import statistics
 import time
+from collections import defaultdict
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -15,6 +17,7 @@ from lreid_plugins.data.record import identities
 from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.plan import Plan
 from lreid_plugins.store.checkpoint import size_in_bytes
+from lreid_plugins.training.phases import Position
 from lreid_plugins.training.plugin import learns_at_once, trains_network
 from lreid_plugins.training.route import ReIDStrategy
 from lreid_plugins.training.streams import build_scenario
@@ -42,6 +45,20 @@ class _Stopwatch(SupervisedPlugin):
     def __init__(self) -> None:
         super().__init__()
         self.laps: list[float] = []
+        self.phases: dict[tuple[int, str], list[float]] = defaultdict(list)
+        """By step and name: when each iteration ended, scaled by the phase's length."""
+
+    def before_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
+        self._step = strategy.clock.train_exp_counter
+
+    def phase_iteration(self, position: Position) -> None:
+        phase = position.phase
+        self.phases[self._step, phase.name].append(phase.length * time.perf_counter())
+
+    def in_phases(self, step: int) -> float:
+        """The seconds that they add to each of the recipe's iterations."""
+        timed = (ends for (own, _), ends in self.phases.items() if own == step)
+        return sum(statistics.median(b - a for a, b in pairwise(ends)) for ends in timed)
 
     def before_training_iteration(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         self._began = time.perf_counter()
@@ -66,13 +83,12 @@ def estimate(plan: Plan, device: torch.device) -> Estimate:
     )
     stopwatch, memory = _Stopwatch(), PeakMemory(0)
     trainer.plugins += [stopwatch, memory]
+    trainer.reid.phases.watchers.append(stopwatch)
     trainer.train(
         build_scenario([sample, replace(sample, name="later")], [], settings.data).train_stream
     )
-    first, later = (
-        statistics.median(laps or [0.0])
-        for laps in (stopwatch.laps[WARM_UP:][:TIMED], stopwatch.laps[-TIMED:])
-    )
+    first = statistics.median(stopwatch.laps[WARM_UP:][:TIMED] or [0.0]) + stopwatch.in_phases(0)
+    later = statistics.median(stopwatch.laps[-TIMED:] or [0.0]) + stopwatch.in_phases(1)
 
     images = torch.zeros(settings.eval.batch_size, 3, *settings.data.image_size, device=device)
     embedder = trainer.reid.embedder().eval()

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from lreid_plugins._utils import UserError, digest, expanded, unknown
 from lreid_plugins.compute.onnx_engine import runtime
-from lreid_plugins.config.layers import build_settings, merge, over_recipe
+from lreid_plugins.config.layers import build_settings, merge, over_recipe, stated_groups
 from lreid_plugins.config.options import Option, describe_options, instantiate, option_values
 from lreid_plugins.config.recipes import DEFAULT_RECIPE
 from lreid_plugins.config.request import Request
@@ -57,6 +57,8 @@ class Outline:
     label: str
     chose_weights: bool
     """False if `model.weights` is the recipe's."""
+    groups: list[str]
+    """The methods that the request, and not only the recipe, names in `train.groups`."""
 
     @property
     def strategy(self) -> str:
@@ -96,7 +98,9 @@ class Plan(Outline):
         """It appears whole, so it can be resumed as soon as it exists."""
         # A method refuses a network that it cannot work on when it is set up.
         methods = [method.fresh() for method in self.methods]
-        ReIDTrainer(model=self.model(False), plugins=methods, settings=self.settings, device="cpu")
+        model = self.model(with_weights=False)
+        trial = ReIDTrainer(model=model, plugins=methods, settings=self.settings, device="cpu")
+        trial.check_groups(self.groups)
         with staged(path) as stage:
             self.write_into(RunFolder(stage), path, device)
 
@@ -160,13 +164,15 @@ def with_weights_file(settings: Settings) -> Settings:
     return settings.model_copy(update={"model": model})
 
 
-def named_method(name: str, options: Mapping[str, Any]) -> StrategyPlugin:
+def named_method(
+    name: str, options: Mapping[str, Any], registry: Registry | None = None
+) -> StrategyPlugin:
     if "+" in name:
         raise UserError(
             f"{name!r} is a stack of several methods. Create or check each by its own name, and "
             "give a trainer all of them as plugins=[...]."
         )
-    return instantiate(Registry().get("strategies", name), options)
+    return instantiate((registry or Registry()).get("strategies", name), options)
 
 
 def strategy_parts(strategy: Any) -> list[Any]:
@@ -255,6 +261,9 @@ class Planner:
         parts = strategy_parts(request.strategy)
         methods = [self._method(part, kept_options, options) for part in parts]
         check_stack(methods)
+        groups = stated_groups(request.file_settings, request.settings)
+        for name in set(groups) - self.registry.entries("strategies").keys():
+            raise unknown("method in train.groups", name, self.registry.entries("strategies"))
         backbone = find_backbone(self.registry, settings.model)
         settings = build_settings(flat, {"model.backbone": backbone.name})
 
@@ -272,6 +281,7 @@ class Planner:
             spec.name if spec else None,
             label or "+".join(method.name for method in methods),
             chose_weights,
+            [method.name for method in methods if method.name in groups],
         )
 
     def benchmark(self, request: Request) -> BenchmarkSpec | None:

@@ -9,6 +9,7 @@ from avalanche.core import SupervisedPlugin
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from lreid_plugins.training.phases import Position
 from lreid_plugins.training.route import ReIDStrategy
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ class ProgressDisplay(SupervisedPlugin):
         )
 
     def before_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
+        self._strategy = strategy
         self.bars.reset(self._part)
 
     def after_training_iteration(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
@@ -65,9 +67,26 @@ class ProgressDisplay(SupervisedPlugin):
                 strategy.experience.name,
                 strategy.clock.train_exp_epochs,
                 strategy.train_epochs,
-                ", ".join(f"{k} {v:.3g}" for k, v in strategy.reid.losses.epoch_means.items()),
+                self._losses(),
                 timedelta(seconds=round(left)),
             )
+
+    def phase_iteration(self, position: Position) -> None:
+        name, length = position.phase.name, position.epoch_length
+        description = f"{name} on {self._strategy.experience.name}"
+        self.bars.update(
+            self._part,
+            description=description,
+            total=position.epochs * length,
+            completed=position.iteration,
+            visible=True,
+        )
+        if self.bars.disable and position.iteration % length == 0:
+            epochs = position.iteration // length, position.epochs
+            log.info("%s: %s, epoch %d/%d, %s", self.title, description, *epochs, self._losses())
+
+    def _losses(self) -> str:
+        return ", ".join(f"{k} {v:.3g}" for k, v in self._strategy.reid.losses.epoch_means.items())
 
     def before_eval_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         description = f"scoring {strategy.experience.name}"

@@ -13,6 +13,7 @@ from lreid_plugins.runs.loggers import Tracker, started
 from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.process import Launch, RunProcess, explained_stops
 from lreid_plugins.runs.progress import ProgressDisplay
+from lreid_plugins.runs.reopening import ReopeningCheck
 from lreid_plugins.runs.scorer import Scorer
 from lreid_plugins.runs.tensorboard import EventLogger
 from lreid_plugins.store.checkpoint import size_in_bytes, without_images, write_checkpoint
@@ -78,6 +79,8 @@ class Runner(RunProcess):
         self.progress = ProgressDisplay(title, launch.bars)
         self.memory = PeakMemory(earlier.cost["peak_memory_bytes"] if earlier else 0)
         self.trainer.plugins += [self.progress, self.memory]
+        self.trainer.reid.phases.watchers.append(self.progress)
+        self._reopening = ReopeningCheck(self.run)
 
     def finish(self) -> Result:
         trainer = self.trainer
@@ -116,13 +119,14 @@ class Runner(RunProcess):
             self.scenario.train_stream if self.record.trains else ()
         ):
             index = trainer.finished_steps + place
-            epochs = train.epochs_at(index) - (0 if place else trainer.finished_epochs)
+            epochs = train.epochs_at(index) - (0 if place else trainer.finished_recipe_epochs)
             total += epochs * train.epoch_length(len(experience.dataset), index)
         return total
 
     def save(self) -> None:
         steps, epochs = self.trainer.finished_steps, self.trainer.finished_epochs
         state = self.trainer.state_dict()
+        self._reopening.check(state["model"])
         state["evaluator"] = None  # results.json has the scores.
         if self.sharing:
             self.sharing.offer_first_step(state)
@@ -173,6 +177,7 @@ class Runner(RunProcess):
             peak_memory_bytes=self.memory.bytes,
             model_bytes=size_in_bytes(self.trainer.model.state_dict()),
             method_bytes=size_in_bytes([method.state_dict() for method in methods]),
+            trained_parameters=self.trainer.trained_parameters,
             stores_images=any(method.stores_images for method in methods),
         )
         names = self.record.strategy, self.record.label, self.record.seed

@@ -17,8 +17,14 @@ SETTINGS_OF_0_1: dict[str, dict[str, Any]] = {
 }
 """Settings that some files of format 1 lack, with the values by which those runs behaved."""
 OPTIONS_OF_0_1: dict[str, dict[str, Any]] = {
-    "scatter": {"focus": 0.0, "diagonal": 0.0},
-    "keel": {"focus": 0.0, "diagonal": 0.0, "head_weight": 0.0, "training_shrinkage": None},
+    "scatter": {"focus": 0.0, "diagonal": 0.0, "channels": "averaged"},
+    "keel": {
+        "focus": 0.0,
+        "diagonal": 0.0,
+        "channels": "averaged",
+        "head_weight": 0.0,
+        "training_shrinkage": None,
+    },
 }
 """The same of the built-in methods' options."""
 
@@ -34,3 +40,9 @@ def setup(content: dict[str, Any]) -> dict[str, Any]:
         for method, values in content["options"].items()
     }
     return content | {"settings": settings, "options": options}
+
+
+def trainer_state(state: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint's content. Those of 0.1 had no phases, and counted no parameters."""
+    added = {"phases": {"epochs": {}, "optimizer": None}, "trained_parameters": None}
+    return added | state | {"start": state["start"] and added | state["start"]}

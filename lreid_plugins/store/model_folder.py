@@ -22,9 +22,15 @@ from lreid_plugins.models.backbone import Backbone
 from lreid_plugins.models.descriptor import STRIPES, StageDescriptor
 from lreid_plugins.models.encoder import Encoder
 from lreid_plugins.models.factory import build_model, stored_backbone
-from lreid_plugins.models.network import Embedding, ReIDModel
+from lreid_plugins.models.network import Embedding, ReIDModel, channels_last
 from lreid_plugins.models.parts import Metric, PooledFeature, ProjectedPool, TwoNetworks, TwoParts
-from lreid_plugins.models.test_features import PROJECTING, feature_by_methods
+from lreid_plugins.models.prompts import BlockPrompts
+from lreid_plugins.models.test_features import (
+    PROJECTING,
+    PROMPTING,
+    feature_by_methods,
+    prompt_shape,
+)
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.store.checkpoint import read_checkpoint, to_device
 from lreid_plugins.store.records import StoredFile
@@ -62,6 +68,7 @@ class ModelConfig(StoredFile):
     descriptor: Kind
     focus: float = 0.0
     projected_pool: Literal["whole", "cut"] | None = None
+    prompts: dict[str, int] = Field(default_factory=dict)
     has_metric: bool = False
     plugin_options: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """By method, where the test feature needs a third party's code."""
@@ -108,6 +115,7 @@ def describe_step(run: StoredRun, step: int, encoder: Encoder) -> ModelConfig:
         descriptor=kind,
         focus=getattr(encoder.descriptor, "focus", 0.0) if kind == "stripes" else 0.0,
         projected_pool=("cut" if cuts[0] else "whole") if cuts else None,
+        prompts={} if PROMPTING in run.plugin_methods else prompt_shape(options),
         has_metric=encoder.metric is not None,
         plugin_options=_without_files(options) if kind == "plugin" else {},
     )
@@ -168,17 +176,21 @@ def read_model(
             f"{weights} is missing or damaged, or does not fit its {CONFIG}."
         ) from error
     encoder = Encoder(feature, network, settings, config.fingerprint)
-    return encoder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return channels_last(encoder.to(device))
 
 
 def _assembled(config: ModelConfig, network: ReIDModel, tensors: dict[str, Tensor]) -> nn.Module:
     kind = config.descriptor
     if config.projected_pool:
         ProjectedPool.install(network, cut=config.projected_pool == "cut")
+    if config.prompts:
+        BlockPrompts.install(network, **config.prompts)
     _trim(network, kind)
     descriptor: nn.Module
     if kind == "stripes":
-        descriptor = StageDescriptor(network, config.focus)
+        names = {place: f"descriptor.channels_{place}" for place in range(len(STRIPES))}
+        channels = {place: tensors[name] for place, name in names.items() if name in tensors}
+        descriptor = StageDescriptor(network, config.focus, channels)
     elif kind == "embedding":
         descriptor = Embedding(network)
     elif kind in ("pooled", "unit-pooled"):

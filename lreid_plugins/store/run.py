@@ -14,7 +14,7 @@ from lreid_plugins.config.options import describe_options, instantiate
 from lreid_plugins.data.seen import Seen
 from lreid_plugins.models.encoder import Encoder
 from lreid_plugins.models.factory import build_model, stored_backbone
-from lreid_plugins.models.network import ReIDModel
+from lreid_plugins.models.network import ReIDModel, channels_last
 from lreid_plugins.models.test_features import built_in_feature, feature_by_methods
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.plugins.specs import BackboneSpec
@@ -118,7 +118,7 @@ class StoredRun:
         else:
             options = {name: run.setup.options[name] for name in names}
             feature = built_in_feature(model, options, state)
-        return Encoder(feature, model, self.settings).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return channels_last(Encoder(feature, model, self.settings).to(device))
 
     def sites_in_model(self, step: int) -> list[str]:
         """A purged site stays in weights that were trained on it."""

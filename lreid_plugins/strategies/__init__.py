@@ -3,6 +3,7 @@
 from lreid_plugins import StrategyPlugin
 from lreid_plugins.strategies.aka import AKA
 from lreid_plugins.strategies.bi_c2r import BiC2R
+from lreid_plugins.strategies.clip_reid import ClipReID
 from lreid_plugins.strategies.crl import CRL, CRLTriplet
 from lreid_plugins.strategies.dask import DASK
 from lreid_plugins.strategies.dkp import DKP
@@ -15,6 +16,7 @@ from lreid_plugins.strategies.krkc import KRKC
 from lreid_plugins.strategies.lstkc import LSTKC
 from lreid_plugins.strategies.lstkc_plus import LSTKCPlus
 from lreid_plugins.strategies.lwf import LwF
+from lreid_plugins.strategies.pad import PAD
 from lreid_plugins.strategies.patchkd import PatchKD
 from lreid_plugins.strategies.replay import Replay
 from lreid_plugins.strategies.scatter import Scatter
@@ -37,6 +39,8 @@ STRATEGIES: list[type[StrategyPlugin]] = [
     DASK,
     DKPPlus,
     BiC2R,
+    ClipReID,
+    PAD,
     Scatter,
     Keel,
     Joint,

@@ -1,7 +1,7 @@
 """Scatter's metric, with a network that is trained for it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -73,6 +73,13 @@ class Keel(Scatter):
         published=False,
         ge=1e-3,
     )
+    channels: Literal["averaged", "fitted"] = option(
+        "fitted",
+        "of a wide stage: averaged, or fitted to the first site",
+        published=False,
+        fixed=True,
+        absent="averaged",
+    )
 
     def setup(self, model: ReIDModel) -> None:
         super().setup(model)
@@ -86,6 +93,7 @@ class Keel(Scatter):
 
     def before_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         """Training begins from the best closed-form metric, not from a random classifier."""
+        self._fit_channels()
         domain, gatherer = self.current_domain, self._gatherer()
         people = domain.labels - domain.labels.min()
         for place, chosen in enumerate(gatherer.chunks()):
@@ -111,14 +119,17 @@ class Keel(Scatter):
 
     def losses(self, step: TrainStep) -> dict[str, Tensor]:
         assert self.projection is not None and self.centres is not None
-        descriptors = StageDescriptor.of(step.output.stages, self.focus)
+        descriptors = StageDescriptor.of(step.output.stages, self.focus, self.channel_maps)
         cosines = projected(descriptors, self.projection) @ F.normalize(self.centres).T
         people = step.labels - (self.current_domain.model.num_identities - len(self.centres))
         losses = {"centres": F.cross_entropy(self.scale * cosines, people)}
         if self.head is not None:
             losses["head"] = self.head_weight * self.head(whole_stage(step.output.stages), people)
         if self.anchor and (metric := self._solved()) and step.teacher is not None:
-            sides = descriptors, StageDescriptor.of(step.teacher.stages, self.focus)
+            sides = (
+                descriptors,
+                StageDescriptor.of(step.teacher.stages, self.focus, self.channel_maps),
+            )
             now, before = (projected(side, metric[1]) for side in sides)
             losses["anchor"] = self.anchor * (now - before).square().sum(1).mean()
         return losses

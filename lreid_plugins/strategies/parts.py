@@ -7,14 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lreid_plugins import ReIDModel
+from lreid_plugins import ReIDModel, channels_last
 
 BLOCK_ROWS = 1024
 
 
 def copy_of(model: ReIDModel) -> ReIDModel:
     """For `setup`, in the memory layout that the trainer is going to give the model."""
-    return deepcopy(model).to(memory_format=torch.channels_last)
+    return channels_last(deepcopy(model))
 
 
 def affinity_blocks(

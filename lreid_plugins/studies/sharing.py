@@ -49,7 +49,12 @@ class Sharing:
     def offer_first_step(self, state: dict[str, Any]) -> None:
         """Keep the state after the first domain's last epoch, before any end-of-domain work."""
         trainer = self.trainer
-        at_end = trainer.finished_steps == 0 and trainer.finished_epochs == trainer.train_epochs
+        epochs_done = trainer.finished_recipe_epochs == trainer.train_epochs
+        at_end = (
+            not trainer.finished_steps
+            and epochs_done
+            and not trainer.reid.phases.is_past_the_domain
+        )
         if at_end and trainer.train_epochs and not self.file.exists():
             optimizer = None if trainer.settings.train.restart else state["optimizer"]
             write_checkpoint(self.file, state | {"start": None, "optimizer": optimizer})

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any
 
-import torch
 import torch.nn.functional as F
 from avalanche.core import SupervisedPlugin
 from torch import Tensor, nn
@@ -16,7 +15,7 @@ from lreid_plugins.compute.passes import Compute
 from lreid_plugins.compute.ranks import ALONE, Ranks
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.losses import identity_loss
-from lreid_plugins.models.network import Embedding, ReIDModel, evaluating
+from lreid_plugins.models.network import Embedding, ReIDModel, channels_last, evaluating
 from lreid_plugins.models.test_features import FEATURE_PARTS, feature_owner
 from lreid_plugins.training.avalanche_plugins import adapt_plugin
 from lreid_plugins.training.batches import IdentityBatches
@@ -24,7 +23,9 @@ from lreid_plugins.training.current_domain import CurrentDomain
 from lreid_plugins.training.evaluating import EvaluationPasses
 from lreid_plugins.training.iteration import Iteration
 from lreid_plugins.training.ledger import LossLedger
-from lreid_plugins.training.optimisation import NETWORK, admit
+from lreid_plugins.training.optimisation import admit
+from lreid_plugins.training.ownership import NETWORK, Ownership, owners
+from lreid_plugins.training.phases import Phases
 from lreid_plugins.training.plugin import (
     StrategyPlugin,
     check_stack,
@@ -57,9 +58,11 @@ class Coordinator(SupervisedPlugin):
             raise UserError("Wrap your network first: lreid_plugins.create_model(network).")
         self.strategy, self.settings, self.seed = strategy, settings, seed
         engines = Engines() if settings.eval.engine == "onnx" else None
-        self.compute = Compute(settings.train, strategy.device, ranks, engines)
+        in_bf16 = settings.eval.precision == "bf16"
+        self.compute = Compute(settings.train, strategy.device, ranks, engines, in_bf16)
         self.losses = LossLedger(settings.train.ramp)
         self.evaluation = EvaluationPasses(self)
+        self.phases = Phases(self)
         self.teacher: Teacher | None = None
         self.learned: list[str] = []
         self._current_domain: CurrentDomain | None = None
@@ -74,13 +77,15 @@ class Coordinator(SupervisedPlugin):
             strategy.plugins[place] = method
         self.methods: list[StrategyPlugin] = in_order
         check_stack(self.methods)
-        self.depth = stages_needed(self.methods)
+        self.ownership = Ownership(self.model, settings.train)
         self.model.image_size = settings.data.image_size
         for method in self.methods:
             method.__dict__["_coordinator"] = self
             with keyed(seed, method.name, "setup"):
                 method.setup(self.model)
-        self.model.to(strategy.device, memory_format=torch.channels_last)  # type: ignore
+            owners(self.model, newcomer=method.name)
+        self.depth = stages_needed(self.methods)
+        channels_last(self.model.to(strategy.device))
         self.parameters()
 
         strategy.reid = self
@@ -114,14 +119,14 @@ class Coordinator(SupervisedPlugin):
 
     def modules(self) -> dict[str, nn.Module]:
         """The network and what each method owns, by the owner's name, moved to the device."""
-        owners: dict[str, nn.Module] = {NETWORK: self.model}
+        held: dict[str, nn.Module] = {NETWORK: self.model}
         for method in self.methods:
             owned: Any = nn.Module()
             for name, value in state_attributes(method).items():
                 if isinstance(value, nn.Module | nn.Parameter):
                     setattr(owned, name, value)
-            owners[method.name] = owned.to(self.strategy.device)
-        return owners
+            held[method.name] = owned.to(self.strategy.device)
+        return held
 
     def parameters(self) -> dict[str, nn.Parameter]:
         """Everything that is trained, by its owner's name and its own."""
@@ -201,6 +206,7 @@ class Coordinator(SupervisedPlugin):
 
     def after_training_exp(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
         self.learned.append(strategy.experience.name)
+        self.phases.clear()
 
     def after_training(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
         self._release_domain()
@@ -252,5 +258,6 @@ class Coordinator(SupervisedPlugin):
         for image_cache in self._caches:
             image_cache.clear()
         self.teacher = self._current_domain = None
+        self.phases.clear()
         for name in ("iteration", "batches"):
             self.__dict__.pop(name, None)

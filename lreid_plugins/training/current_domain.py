@@ -60,6 +60,15 @@ class CurrentDomain:
         """A number for each image's tracklet. An image without one has its own."""
         return self._numbered(lambda record: record.labels if record.tracklet else record)
 
+    @cached_property
+    def attributes(self) -> dict[str, list[str]]:
+        """A manifest's other columns, by their names in lower case: a text for each image."""
+        parts = self._strategy.experience.parts
+        return {
+            name: [part.domain.attribute(name, record) for part in parts for record in part.records]
+            for name in dict.fromkeys(name for part in parts for name in part.domain.attributes)
+        }
+
     def _numbered(self, key: Callable[[Record], Hashable]) -> Tensor:
         parts = self._strategy.experience.parts
         numbers = numbered((part.domain.name, key(r)) for part in parts for r in part.records)

@@ -33,6 +33,20 @@ class TrainStep:
     """A further pass of the teacher, in the method's `teacher_mode`."""
     _teacher: Callable[[], ModelOutput | None] = field(repr=False)
     _reid: "Coordinator" = field(repr=False)
+    _owner: str = "a method"
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Log the number `value` under this `name`, beside the losses. It is not trained on."""
+        self._reid.losses.note(self._owner, name, value)
+
+    @cached_property
+    def attributes(self) -> dict[str, list[str]]:
+        """As `current_domain.attributes`, for this batch. An added image's are empty."""
+        places = self.indices.tolist()
+        return {
+            name: [values[place] if place >= 0 else "" for place in places]
+            for name, values in self._reid.current_domain.attributes.items()
+        }
 
     @cached_property
     def indices(self) -> Tensor:
@@ -89,7 +103,9 @@ class Iteration:
             )
             with reid.keyed(method.name, "losses"):
                 losses = method.losses(
-                    TrainStep(images, self.raw_images, labels, self.output, *passes, reid)
+                    TrainStep(
+                        images, self.raw_images, labels, self.output, *passes, reid, method.name
+                    )
                 )
             yield method.name, losses
 

@@ -23,9 +23,21 @@ class LossLedger:
         self._owners: dict[str, str] = {}
         self._current: dict[str, Tensor] = {}
         self._pending: list[tuple[int, Mapping[str, Tensor | float]]] = []
+        self._noted: dict[str, Tensor | float] = {}
+        self._statistics: set[str] = set()
+        self._prefix = ""
 
-    def begin_epoch(self) -> None:
-        self._owners, self._current, self._pending = {}, {}, []
+    def begin_epoch(self, prefix: str = "") -> None:
+        """The `prefix` sets a phase's losses apart in the log."""
+        self._owners, self._current, self._noted, self._pending = {}, {}, {}, []
+        self._statistics, self._prefix = set(), prefix
+
+    def note(self, owner: str, name: str, value: Tensor | float) -> None:
+        """A statistic is logged beside the losses. It may be NaN, which is left out."""
+        if isinstance(value, Tensor) and value.numel() != 1:
+            raise UserError(f"The statistic {name!r} of {owner} is no single number. Reduce it.")
+        self._noted[name] = value.detach().reshape(()) if isinstance(value, Tensor) else value
+        self._statistics.add(name)
 
     def total(self, owners: Iterable[tuple[str, Any]], progress: float) -> Tensor | float:
         """The sum of each owner's losses, `progress` of the way through the domain."""
@@ -60,24 +72,31 @@ class LossLedger:
         if not value.requires_grad:
             raise UserError(
                 f"{what} has no gradient. Compute it from step.output or the method's own "
-                "modules, without .detach(); leave it out where it does not apply."
+                "modules, without .detach(); leave it out where it does not apply. To log a "
+                "statistic, call step.log(name, value)."
             )
 
     def end_iteration(self, total: Tensor, iteration: int, domain: str) -> None:
         losses = self._current | {TOTAL: total.detach().reshape(())}
-        self._owners, self._current = {}, {}
+        for name in losses.keys() & self._statistics:
+            raise UserError(f"{name!r} names a loss and a statistic. Rename the statistic.")
+        values = losses | self._noted
+        self._owners, self._current, self._noted = {}, {}, {}
         # On a GPU, looking would make every iteration wait. There the epoch's end checks.
         on_cpu = total.device.type == "cpu"
-        self._pending.append((iteration, _finite(losses, iteration, domain) if on_cpu else losses))
+        self._pending.append(
+            (iteration, self._finite(values, iteration, domain) if on_cpu else values)
+        )
 
     def end_epoch(self, step: int, epoch: int, domain: str) -> None:
         windows: dict[tuple[int, str], list[float]] = defaultdict(list)
         whole: dict[str, list[float]] = defaultdict(list)
         for place, (iteration, losses) in enumerate(self._pending):
             last = min((place // LOG_EVERY + 1) * LOG_EVERY, len(self._pending)) - 1
-            for name, value in _finite(losses, iteration, domain).items():
-                windows[self._pending[last][0] + 1, name].append(value)
-                whole[name].append(value)
+            for name, value in self._finite(losses, iteration, domain).items():
+                if not (self._prefix and name == TOTAL):
+                    windows[self._pending[last][0] + 1, self._prefix + name].append(value)
+                    whole[self._prefix + name].append(value)
         self.history += [
             (step, epoch, end, name, sum(values) / len(values))
             for (end, name), values in windows.items()
@@ -85,13 +104,14 @@ class LossLedger:
         self.epoch_means = {name: sum(values) / len(values) for name, values in whole.items()}
         self._pending = []
 
-
-def _finite(losses: Mapping[str, Tensor | float], iteration: int, domain: str) -> dict[str, float]:
-    values = {name: float(value) for name, value in losses.items()}
-    for name, value in values.items():
-        if not math.isfinite(value):
-            raise TrainingError(
-                f"The loss {name!r} is {value} at iteration {iteration + 1} on {domain}. "
-                "Training stopped; lower train.lr or that loss's weight."
-            )
-    return values
+    def _finite(
+        self, logged: Mapping[str, Tensor | float], iteration: int, domain: str
+    ) -> dict[str, float]:
+        values = {name: float(value) for name, value in logged.items()}
+        for name, value in values.items():
+            if not (math.isfinite(value) or name in self._statistics):
+                raise TrainingError(
+                    f"The loss {self._prefix + name!r} is {value} at iteration {iteration + 1} on "
+                    f"{domain}. Training stopped; lower train.lr or that loss's weight."
+                )
+        return {name: value for name, value in values.items() if math.isfinite(value)}

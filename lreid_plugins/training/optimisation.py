@@ -1,6 +1,6 @@
 """The optimiser: which parameters it holds, and its state by their names."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -9,14 +9,12 @@ from torch.optim import Optimizer
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.config.settings import TrainSettings
-
-NETWORK = "model"
-"""The name of the network's parameter group. Each method's group has the method's name."""
+from lreid_plugins.training.ownership import NETWORK, Place
 
 
 def build_optimizer(settings: TrainSettings, device: torch.device) -> Optimizer:
     """An optimiser that is still empty: `regroup` fills it."""
-    groups = [{"params": [], "name": NETWORK}]
+    groups = [{"params": [], "name": NETWORK, "share": 1.0}]
     shared: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
     if settings.optimizer == "sgd":
         # Fused SGD cannot take parameters that join later, as new heads do. With `fused` left
@@ -27,18 +25,20 @@ def build_optimizer(settings: TrainSettings, device: torch.device) -> Optimizer:
 
 
 def regroup(
-    optimizer: Optimizer, parameters: Mapping[str, Parameter], with_network: Collection[str]
+    optimizer: Optimizer, places: Mapping[Parameter, Place], settings: TrainSettings
 ) -> None:
-    """Hold exactly these parameters, grouped by their owner unless their module is named."""
-    groups: dict[str, list[Parameter]] = {NETWORK: []}
-    for name, parameter in parameters.items():
-        owner, module, *_ = name.split(".")
-        group = NETWORK if f"{owner}.{module}" in with_network else owner
-        groups.setdefault(group, []).append(parameter)
+    """Hold exactly these parameters, in a group for each place."""
+    members: dict[Place, list[Parameter]] = {Place(NETWORK): []}
+    for parameter, place in places.items():
+        members.setdefault(place, []).append(parameter)
     optimizer.param_groups.clear()
-    for name, members in groups.items():
-        optimizer.add_param_group({"params": members, "name": name})
-    for gone in optimizer.state.keys() - set(parameters.values()):
+    for place, own in members.items():
+        group = {"params": own, "name": place.owner, "share": place.share}
+        stated = settings.groups.get(place.owner)
+        if stated and stated.weight_decay is not None:
+            group["weight_decay"] = stated.weight_decay
+        optimizer.add_param_group(group)
+    for gone in optimizer.state.keys() - places.keys():
         del optimizer.state[gone]
 
 

@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
 
 from avalanche.benchmarks import EagerCLStream
@@ -18,6 +18,7 @@ from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.store.checkpoint import to_device
 from lreid_plugins.training.current_domain import CurrentDomain
 from lreid_plugins.training.iteration import TrainStep
+from lreid_plugins.training.phases import Phase
 from lreid_plugins.training.streams import DomainExperience
 from lreid_plugins.training.teacher import TeacherMode
 
@@ -77,6 +78,8 @@ class StrategyPlugin(SupervisedPlugin):
     loss and no other method needs more, the later stages are not run, and there are no logits."""
     idle_on_first_domain: ClassVar[bool] = False
     """True if it does nothing in the first domain's epochs, so that a study can share them."""
+    check_settings: ClassVar[Mapping[str, Any]] = {}
+    """What `check_strategy` changes of its tiny recipe, such as the backbone."""
     stores_images: ClassVar[bool] = False
     joint: ClassVar[bool] = False
     """True to train on all domains together, as one step."""
@@ -97,6 +100,10 @@ class StrategyPlugin(SupervisedPlugin):
     def losses(self, step: TrainStep) -> dict[str, Tensor]:
         """Named, weighted scalars that the trainer adds to the identity loss."""
         return {}
+
+    def training_phases(self) -> Sequence[Phase]:
+        """Further training around the current domain. It is asked after before_training_exp."""
+        return ()
 
     def augment(self, images: Tensor, standard: Callable[[Tensor], Tensor]) -> Tensor:
         """From a uint8 batch to the network's input. `standard` does so by the recipe."""
@@ -129,7 +136,7 @@ class StrategyPlugin(SupervisedPlugin):
         return [] if self.idle_on_first_domain and not self.replaces else [self]
 
     def module_rate_factor(self) -> float:
-        """Multiplies the recipe's rate for this method's own modules."""
+        """Multiplies the recipe's rate for this method's parameters, also in the network."""
         return 1.0
 
     @property

@@ -44,6 +44,12 @@ class ReIDStrategy(SupervisedTemplate):
             return self.reid.iteration.forward()
         return self.reid.evaluation(self.mb_x)
 
+    def _train_exp(self, *args: Any, **kwargs: Any) -> None:
+        self.reid.phases.collect()
+        list(self.reid.phases.epochs(after=False))
+        super()._train_exp(*args, **kwargs)
+        list(self.reid.phases.epochs(after=True))
+
     def criterion(self) -> Tensor:
         """The whole loss. In evaluation it is 0: no classifier knows those identities."""
         loss = torch.zeros((), device=self.device)

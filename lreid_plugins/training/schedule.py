@@ -5,7 +5,6 @@ import math
 from lreid_plugins.config.settings import GroupSettings, TrainSettings
 
 PEAK_AT = 0.1
-WARMUP_FROM = 0.01
 COSINE_FLOOR = 0.002
 
 
@@ -28,10 +27,10 @@ def one_cycle(iteration: int, iterations: int) -> tuple[float, float]:
     return between(1, 1 / 25e4, share), between(0.85, 0.95, share)
 
 
-def cosine(progress: float, warmup: float) -> float:
-    """The share of the rate. Both arguments are fractions of the domain's iterations."""
+def cosine(progress: float, warmup: float, warmup_from: float) -> float:
+    """The share of the rate. `progress` and `warmup` are fractions of the domain's iterations."""
     if progress < warmup:
-        return WARMUP_FROM + (1 - WARMUP_FROM) * progress / warmup
+        return warmup_from + (1 - warmup_from) * progress / warmup
     fallen = (1 - math.cos(math.pi * (progress - warmup) / (1 - warmup))) / 2
     return 1 - (1 - COSINE_FLOOR) * fallen
 
@@ -47,10 +46,10 @@ def rate_and_momentum(
         return rate * share, momentum
     if settings.schedule == "cosine":
         warmup = settings.warmup_epochs / settings.epochs_at(domain)
-        return rate * cosine(iteration / iterations, warmup), 0.9
+        return rate * cosine(iteration / iterations, warmup, settings.warmup_from), 0.9
     if not settings.restart:
         epoch += sum(settings.epochs_at(earlier) for earlier in range(domain))
     if epoch < settings.warmup_epochs:
-        rate *= WARMUP_FROM + (1 - WARMUP_FROM) * epoch / settings.warmup_epochs
+        rate *= settings.warmup_from + (1 - settings.warmup_from) * epoch / settings.warmup_epochs
     milestones = settings.milestones if own.milestones is None else own.milestones
     return rate * (own.gamma or settings.gamma) ** sum(epoch >= m for m in milestones), 0.9

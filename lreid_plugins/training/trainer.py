@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,18 @@ from torch.optim import Optimizer
 from lreid_plugins._utils import PathLike, UserError
 from lreid_plugins.compute.devices import resolve_device
 from lreid_plugins.compute.ranks import ALONE, Ranks
+from lreid_plugins.config.layers import stated_groups
 from lreid_plugins.config.recipes import DEFAULT_RECIPE
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.models.test_features import load_network
+from lreid_plugins.store import migrate
 from lreid_plugins.store.checkpoint import read_checkpoint, snapshot, write_checkpoint
 from lreid_plugins.training import optimisation
 from lreid_plugins.training.avalanche_plugins import load_plugin_state, plugin_state
 from lreid_plugins.training.coordinator import Coordinator
 from lreid_plugins.training.evaluation_plugin import ReIDEvaluationPlugin
+from lreid_plugins.training.ownership import NETWORK, check_has_parameters
 from lreid_plugins.training.plugin import in_steps, trains_network
 from lreid_plugins.training.route import ReIDStrategy, resolve_settings
 from lreid_plugins.training.schedule import rate_and_momentum
@@ -65,6 +68,8 @@ class ReIDTrainer(ReIDStrategy):
         self.on_checkpoint = on_checkpoint
         self.seconds = {"wall": 0.0, "cpu": 0.0}
         """Time spent training."""
+        self.trained_parameters: int | None = 0
+        """How many values had a gradient in the latest of the recipe's iterations."""
         self._follows_recipe = optimizer is None
         self._domain_start: dict[str, Any] | None = None
         self._resume_from: dict[str, Any] | None = None
@@ -80,6 +85,8 @@ class ReIDTrainer(ReIDStrategy):
             eval_every=eval_every,
         )
         Coordinator(self, self.settings, seed, self.ranks)
+        if isinstance(settings, Mapping):
+            self.check_groups(stated_groups(settings))
         self._saved_plugins = self._find_saved_plugins(self.plugins[1 : 1 + len(plugins)])
 
     @property
@@ -88,7 +95,13 @@ class ReIDTrainer(ReIDStrategy):
 
     @property
     def finished_epochs(self) -> int:
-        """Of the domain under way; 0 between domains."""
+        """Of the domain under way, with those of the methods' phases; 0 between domains."""
+        state = self._resume_from
+        of_phases = state["phases"]["epochs"] if state else self.reid.phases.finished
+        return self.finished_recipe_epochs + sum(of_phases.values())
+
+    @property
+    def finished_recipe_epochs(self) -> int:
         if self._resume_from is not None:
             return self._resume_from["clock"]["train_exp_epochs"]
         return self.clock.train_exp_epochs if self._domain_start else 0
@@ -136,6 +149,7 @@ class ReIDTrainer(ReIDStrategy):
 
         So the teacher, the new head and whatever methods prepare are rebuilt by the usual code.
         """
+        state = migrate.trainer_state(state)
         start = state["start"] or state
         if start["plugins"].keys() != self._saved_plugins.keys():
             raise UserError(
@@ -146,10 +160,21 @@ class ReIDTrainer(ReIDStrategy):
         self._resume_from = state if state["start"] else None
         self._domain_start, self._can_save = None, True
 
+    def check_groups(self, names: Iterable[str]) -> None:
+        """Refuse a name in `train.groups` that no parameter would ever have."""
+        methods = {method.name: method for method in self.reid.methods}
+        for name in names:
+            if name not in methods:
+                raise UserError(
+                    f"train.groups.{name} names none of the methods ({', '.join(methods)}). The "
+                    "network's rate is train.lr."
+                )
+            check_has_parameters(methods[name], self.model)
+
     def collect_parameters(self) -> None:
         if self._follows_recipe:
-            named = [f"{m.name}.{own}" for m in self.reid.methods for own in m.trained_with_network]
-            optimisation.regroup(self.optimizer, self.reid.parameters(), named)
+            places = self.reid.ownership.places(self.reid.parameters(), self.reid.methods)
+            optimisation.regroup(self.optimizer, places, self.settings.train)
         else:
             self.reid.admit_new_parameters()
 
@@ -175,8 +200,8 @@ class ReIDTrainer(ReIDStrategy):
         for group in self.optimizer.param_groups if self._follows_recipe else ():
             name = group["name"]
             rate, momentum = rate_and_momentum(train, name, *position, self.reid.iterations)
-            factor = methods[name].module_rate_factor() if name != optimisation.NETWORK else 1
-            optimisation.set_rate(group, factor * rate, momentum)
+            factor = methods[name].module_rate_factor() if name != NETWORK else 1
+            optimisation.set_rate(group, factor * group["share"] * rate, momentum)
         if train.clip:
             trained = [p for group in self.optimizer.param_groups for p in group["params"]]
             torch.nn.utils.clip_grad_norm_(trained, train.clip)
@@ -206,6 +231,8 @@ class ReIDTrainer(ReIDStrategy):
         if self._resume_from is not None:
             state, self._resume_from = self._resume_from, None
             self._restore(state)
+        self.reid.phases.collect()
+        self._train_phases(after=False)
         while self.clock.train_exp_epochs < self.train_epochs:
             with self.reid.keyed("epoch"):  # For plugins that draw without a key of their own.
                 self._before_training_epoch(**kwargs)
@@ -213,10 +240,19 @@ class ReIDTrainer(ReIDStrategy):
                     break
                 self._agree_on_weights()
                 self.training_epoch(**kwargs)
+                trained = self.reid.parameters().values()
+                self.trained_parameters = sum(p.numel() for p in trained if p.grad is not None)
                 self._after_training_epoch(**kwargs)
             self._offer_checkpoint()
             self._can_save = False
         self._stop_training = False
+        self._train_phases(after=True)
+
+    def _train_phases(self, after: bool) -> None:
+        self._agree_on_weights()
+        for _ in self.reid.phases.epochs(after):
+            self._offer_checkpoint()
+            self._can_save = False
 
     def _after_training_exp(self, **kwargs: Any) -> None:
         with self.reid.keyed("domain end"):
@@ -247,6 +283,8 @@ class ReIDTrainer(ReIDStrategy):
             "learned": list(self.reid.learned),
             "losses": list(self.reid.losses.history),
             "seconds": dict(self.seconds),
+            "trained_parameters": self.trained_parameters,
+            "phases": snapshot(self.reid.phases.state_dict(), "a phase's optimizer"),
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
@@ -255,7 +293,8 @@ class ReIDTrainer(ReIDStrategy):
             load_plugin_state(self._saved_plugins[name], saved, self.device)
         self.clock.__dict__.update(state["clock"])
         self.reid.learned, self.reid.losses.history = list(state["learned"]), list(state["losses"])
-        self.seconds = dict(state["seconds"])
+        self.seconds, self.trained_parameters = dict(state["seconds"]), state["trained_parameters"]
+        self.reid.phases.load_state_dict(snapshot(state["phases"], "phases"))
         if state.get("optimizer"):
             self.collect_parameters()
             parameters = self.reid.parameters()

@@ -131,3 +131,11 @@ def test_a_deterministic_run_repeats_on_a_gpu(compiled):
     settings = {"train.deterministic": True, "train.compile": compiled}
     first, second = (tiny_trainer("aka", settings=settings, device="cuda") for _ in range(2))
     assert trained_digest(first) == trained_digest(second)
+
+
+def test_scoring_in_bfloat16_changes_only_the_backbones_rounding():
+    images = torch.randn(4, 3, 32, 16)
+    trainers = [tiny_trainer(settings={"eval.precision": kind}) for kind in ("fp32", "bf16")]
+    exact, rounded = (t.reid.compute.embed(t.reid.embedder().eval(), images) for t in trainers)
+    assert rounded.dtype == torch.float32
+    assert 0 < (exact - rounded).norm() < 0.03 * exact.norm()

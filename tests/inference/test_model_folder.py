@@ -17,7 +17,9 @@ from tests.helpers import bench, contents
 IMAGES = torch.rand(3, 3, 32, 16, generator=torch.Generator().manual_seed(0))
 
 
-@pytest.mark.parametrize("name", ["aka", "lstkc", "dkp", "krkc", "scatter", "keel", "dkp+scatter"])
+@pytest.mark.parametrize(
+    "name", ["aka", "lstkc", "dkp", "krkc", "scatter", "keel", "dkp+scatter", "pad"]
+)
 def test_the_folder_gives_the_runs_features(name, run_of):
     result = run_of(name)
     for step in (0, 1, 2):

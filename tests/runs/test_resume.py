@@ -33,6 +33,7 @@ def stop_early(strategy, arguments, stops, output="run"):
 @pytest.mark.parametrize("name", sorted(set(lp.list_names("strategies")) - {"joint"}))
 def test_every_method_resumes_from_every_checkpoint_and_extends(name, tiny, own_sites):
     plaza, depot = own_sites / "plaza", own_sites / "depot"
+    tiny = tiny | {"settings": TINY | dict(lp.create_strategy(name).check_settings)}
     unbroken = lp.run(name, **tiny | {"domains": [plaza, depot], "unseen": []}, output="unbroken")
     stop_early(name, tiny | {"domains": [plaza], "unseen": []}, 0 if name == "scatter" else 2)
     lp.run(name, **tiny | {"domains": [plaza], "unseen": []}, output="run", resume=True)

@@ -84,3 +84,36 @@ def test_it_reaches_the_same_weights_in_a_stock_strategy():
     trained_digest(ours := tiny_trainer("keel", **parts()), tiny_benchmark(2))
     torch.testing.assert_close(weights(naive.model), weights(ours.model))
     assert not torch.equal(ours.model.backbone[0].weight, parts()["model"].backbone[0].weight)
+
+
+def test_fitted_channels_find_what_tells_people_apart_and_averaging_loses():
+    people = torch.arange(40).repeat_interleave(5)
+    looks = torch.randn(40, 1, 8, 1)[people]
+
+    class Wide(torch.nn.Module):
+        """Its first two channels show the person, with opposite signs. The others are noise."""
+
+        def forward(self, images):
+            noise = 3 * torch.randn(len(images), 510, 8, 1)
+            look = images[:, :1, :8, :1]
+            return torch.cat([look, -look, noise], 1)
+
+    model = lp.create_model(Wide(), image_size="32x16")
+    images = torch.nn.functional.pad(looks, (0, 15, 0, 24, 0, 2))
+    channels = lp.StageDescriptor(model).fit_channels(lambda module: module(images), people)
+    (matrix,) = channels.values()
+    torch.testing.assert_close(matrix.T @ matrix, torch.eye(128), atol=1e-4, rtol=0)
+    # A random choice of 128 directions would keep half of its length.
+    assert (matrix[0] - matrix[1]).norm() / 2**0.5 > 0.7
+    assert matrix[:, 0].abs().topk(2).indices.sort().values.tolist() == [0, 1]
+
+
+def test_a_wide_backbones_channels_are_fitted_once_and_leave_with_the_model(tiny, monkeypatch):
+    monkeypatch.setattr("lreid_plugins.models.descriptor.STAGE_WIDTH", 64)
+    result = lp.run("keel", **tiny, output="run")
+    first, last = (lp.Embedder("run", step).module for step in (1, 2))
+    assert last.weights == result.matrix.rows[2].model
+    assert torch.equal(first.descriptor.channels_0, last.descriptor.channels_0)
+    lp.export("run", folder="model")
+    images = torch.randn(2, 3, 32, 16)
+    assert torch.equal(lp.Embedder("model").module(images), last(images))

@@ -104,12 +104,13 @@ def test_every_papers_config_is_valid_on_both_orders(order):
     outlines = {file.stem: planner.outline(make_request(file, benchmark=order)) for file in files}
     later = {"lstkc", "lstkc-plus", "dkp", "dask", "dkp-plus", "bi-c2r", "scatter", "keel"}
     assert {name: outline.strategy for name, outline in outlines.items()} == {
-        name: name for name in ("aka", "patchkd", "krkc", *later)
+        name: name for name in ("aka", "patchkd", "krkc", "clip-reid", "pad", *later)
     }
     labelled = {name for name, o in outlines.items() if o.settings.data.cuhk03 == "labelled"}
     assert labelled == later
     precisions = {name: outline.settings.train.precision for name, outline in outlines.items()}
-    assert precisions == dict.fromkeys(outlines, "fp32") | {"patchkd": "bf16"}
+    mixed = {"patchkd": "bf16", "clip-reid": "auto", "pad": "auto"}
+    assert precisions == dict.fromkeys(outlines, "fp32") | mixed
 
 
 def watched(settings, look, *methods):

@@ -1,8 +1,8 @@
 """A metric in closed form, from each domain's scatter between and within people."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,13 @@ from lreid_plugins import (
     UserError,
     option,
 )
-from lreid_plugins.strategies.scatter.gathering import Gatherer, Moments, TrackGatherer, fit_drift
+from lreid_plugins.strategies.scatter.gathering import (
+    Gatherer,
+    Moments,
+    TrackGatherer,
+    fit_drift,
+    some_of_each,
+)
 from lreid_plugins.strategies.scatter.statistics import Carrier, Entry, Statistics, pooled
 
 LEAST_VARIANCE = 1e-8
@@ -65,8 +71,15 @@ class Scatter(StrategyPlugin):
         ge=0,
         le=0.9,
     )
+    channels: Literal["averaged", "fitted"] = option(
+        "averaged",
+        "of a wide stage; fitted to the first site scores better, and outlasts its purge",
+        published=False,
+        fixed=True,
+    )
 
     def setup(self, model: ReIDModel) -> None:
+        self.channel_maps: dict[int, Tensor] = {}
         self.domains: dict[str, Entry] = {}
         self.metric: tuple[Tensor, Tensor] | None = None
         """None until it is used: see `_solved`."""
@@ -102,6 +115,7 @@ class Scatter(StrategyPlugin):
 
     def after_training_exp(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         domain = self.current_domain
+        self._fit_channels()
         previous = domain.previous_model
         drifted = previous is not None and not _alike(previous.backbone, domain.model.backbone)
         gatherer, old, across = self._gatherer(), Moments(), Moments()
@@ -125,7 +139,18 @@ class Scatter(StrategyPlugin):
         self.metric = None
 
     def _descriptor(self, model: ReIDModel) -> StageDescriptor:
-        return StageDescriptor(model, self.focus)
+        return StageDescriptor(model, self.focus, self.channel_maps)
+
+    def _fit_channels(self) -> None:
+        """Only once, since all domains' statistics must be of one descriptor."""
+        if self.channels == "averaged" or self.domains or self.channel_maps:
+            return
+        domain = self.current_domain
+        chosen = some_of_each(domain.labels)
+        features = partial(domain.features, indices=chosen)
+        self.channel_maps = self._descriptor(domain.model).fit_channels(
+            features, domain.labels[chosen]
+        )
 
     def _gatherer(self) -> Gatherer:
         domain = self.current_domain

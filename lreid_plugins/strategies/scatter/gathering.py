@@ -10,6 +10,7 @@ from lreid_plugins import AffineMap
 from lreid_plugins.strategies.scatter.statistics import Statistics
 
 CHUNK = 512
+OF_A_PERSON, SAMPLE = 6, 3000
 LINK_WEIGHT = 1.5
 """The tracks that get linked are a person's most alike ones, so they understate the variation."""
 
@@ -146,6 +147,14 @@ class TrackGatherer(Gatherer):
         centres = self._camera_sums / counts - self.moments.left_mean
         between_cameras = centres.T @ (centres * counts / images)
         return within_tracks + between_tracks + between_cameras, linked
+
+
+def some_of_each(labels: Tensor) -> Tensor:
+    """The places of a few images of each person, spread over all of theirs."""
+    by_person = labels.argsort(stable=True).split(labels.unique(return_counts=True)[1].tolist())
+    most_images_first = sorted(by_person, key=len, reverse=True)
+    spread = [own[:: max(1, len(own) // OF_A_PERSON)][:OF_A_PERSON] for own in most_images_first]
+    return torch.cat(spread)[:SAMPLE]
 
 
 def fit_drift(old: Moments, across: Moments, stiffness: float) -> dict[str, Tensor]:

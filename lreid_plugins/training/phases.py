@@ -1,0 +1,178 @@
+"""A method's further training, before or after a domain's own epochs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import torch
+from avalanche.evaluation.metric_results import MetricValue
+from torch import Tensor
+from torch.optim import Optimizer
+
+from lreid_plugins._utils import UserError
+from lreid_plugins._utils.transfer import upload
+from lreid_plugins.models.network import evaluating
+
+if TYPE_CHECKING:
+    from lreid_plugins.training.coordinator import Coordinator
+
+
+@dataclass(frozen=True, eq=False)
+class PhaseStep:
+    """What a phase is shown of one iteration: some of the domain's images, drawn at random."""
+
+    indices: Tensor
+    """Their places in `current_domain.labels`. `current_domain.images` reads them."""
+    labels: Tensor
+    precision: Callable[[], AbstractContextManager[None]] = field(repr=False)
+    """`with step.precision():` gives passes the trainer's precision and processes."""
+    log: Callable[[str, Tensor | float], None] = field(repr=False)
+    """As `TrainStep.log`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Phase:
+    """Further training, which the trainer logs, shows, saves and resumes as it does its own.
+
+    The model is in eval mode meanwhile.
+    """
+
+    name: str
+    optimizer: Optimizer
+    """Over parameters that the method or the model holds, so that they are saved."""
+    losses: Callable[[PhaseStep], dict[str, Tensor]]
+    length: float = 1.0
+    """Its epochs as a multiple of the domain's, and at least one. They are equally long."""
+    after: bool = False
+    """True to follow the domain's epochs. `after_training_exp` comes later still."""
+    batch_size: int | None = None
+    """Default: the recipe's."""
+    rate: Callable[[float], float] = lambda progress: 1.0
+    """The share of the optimiser's rates, from 0 to 1 of the way through."""
+    finish: Callable[[], None] = lambda: None
+    """Called once, after its last iteration."""
+
+
+class Position(NamedTuple):
+    """In a phase, after an iteration."""
+
+    phase: Phase
+    iteration: int
+    epoch_length: int
+    epochs: int
+
+
+class PhaseWatcher(Protocol):
+    def phase_iteration(self, position: Position) -> None: ...
+
+
+class Phases:
+    """Those of the domain under way."""
+
+    def __init__(self, reid: "Coordinator") -> None:
+        self.reid = reid
+        self.watchers: list[PhaseWatcher] = []
+        self.clear()
+
+    def clear(self) -> None:
+        self._phases: list[tuple[str, Phase]] = []
+        self.load_state_dict({"epochs": {}, "optimizer": None})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epochs": self.finished, "optimizer": self._optimizer_state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.finished: dict[str, int] = dict(state["epochs"])
+        """Epochs, by the phase's name."""
+        self._optimizer_state = state["optimizer"]
+
+    @property
+    def is_past_the_domain(self) -> bool:
+        return any(phase.after and phase.name in self.finished for _, phase in self._phases)
+
+    def collect(self) -> None:
+        """Ask the methods, once their state is as the next epoch needs it."""
+        self.reid.modules()  # Their new parameters reach the device before an optimiser has state.
+        self._phases = []
+        for method in self.reid.methods:
+            with self.reid.keyed(method.name, "phases"):
+                self._phases += [(method.name, phase) for phase in method.training_phases()]
+        names = [phase.name for _, phase in self._phases]
+        if len(set(names)) < len(names):
+            raise UserError(f"Two of the phases {', '.join(names)} have one name. Rename one.")
+        saved = {p for module in self.reid.modules().values() for p in module.parameters()}
+        for owner, phase in self._phases:
+            if any(p not in saved for p in _trained(phase)):
+                raise UserError(
+                    f"The phase {phase.name!r} trains parameters that would not be saved. Keep "
+                    f"them, or their module, in an attribute of {owner}."
+                )
+
+    def epochs(self, after: bool) -> Iterator[None]:
+        """Train what is left of the phases on one side. It yields after each epoch."""
+        if not after and self.reid.strategy.clock.train_exp_epochs:
+            return
+        for owner, phase in self._phases:
+            if phase.after == after:
+                yield from self._train(owner, phase)
+
+    def _train(self, owner: str, phase: Phase) -> Iterator[None]:
+        reid, optimizer = self.reid, phase.optimizer
+        of_domain = reid.strategy.train_epochs or reid.settings.train.epochs
+        epochs = max(1, round(phase.length * of_domain))
+        first, rates = self.finished.get(phase.name, 0), [g["lr"] for g in optimizer.param_groups]
+        if 0 < first < epochs:
+            optimizer.load_state_dict(self._optimizer_state)
+        for epoch in range(first, epochs):
+            with evaluating(reid.model):
+                self._epoch(owner, phase, rates, epoch, epochs)
+            self.finished[phase.name], self._optimizer_state = epoch + 1, optimizer.state_dict()
+            if epoch + 1 == epochs:
+                self._optimizer_state = None
+                with reid.keyed(owner, phase.name, "finish"):
+                    phase.finish()
+            yield
+
+    def _epoch(self, owner: str, phase: Phase, rates: list[float], epoch: int, epochs: int) -> None:
+        reid, ledger, domain = self.reid, self.reid.losses, self.reid.current_domain
+        labels, length = domain.labels, len(reid.batches)
+        size = phase.batch_size or reid.settings.train.batch_size
+        ledger.begin_epoch(f"{phase.name}/")
+        for iteration in range(epoch * length, (epoch + 1) * length):
+            progress = iteration / (epochs * length)
+            for group, rate in zip(phase.optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate * phase.rate(progress)
+            with reid.keyed(owner, phase.name, str(iteration)):
+                indices = upload(torch.randperm(len(labels))[:size], labels.device)
+                log = partial(ledger.note, owner)
+                losses = phase.losses(
+                    PhaseStep(indices, labels[indices], reid.compute.training, log)
+                )
+            loss = ledger.total([(owner, losses)], progress)
+            if not isinstance(loss, Tensor):
+                raise UserError(f"The phase {phase.name!r} of {owner} returned no loss.")
+            phase.optimizer.zero_grad()
+            loss.backward(inputs=(trained := _trained(phase)))
+            reid.compute.ranks.average(p.grad for p in trained if p.grad is not None)
+            phase.optimizer.step()
+            ledger.end_iteration(loss, iteration, domain.name)
+            if iteration + 1 == (epoch + 1) * length:
+                self._end_epoch(epoch)
+            for watcher in self.watchers:
+                watcher.phase_iteration(Position(phase, iteration + 1, length, epochs))
+        phase.optimizer.zero_grad()
+
+    def _end_epoch(self, epoch: int) -> None:
+        strategy, ledger = self.reid.strategy, self.reid.losses
+        ledger.end_epoch(strategy.clock.train_exp_counter + 1, epoch + 1, strategy.experience.name)
+        for name, mean in ledger.epoch_means.items():
+            position = strategy.clock.train_iterations
+            strategy.evaluator.publish_metric_value(
+                MetricValue(None, f"Loss_Epoch/train_phase/{name}", mean, position)
+            )
+
+
+def _trained(phase: Phase) -> list[Tensor]:
+    return [p for group in phase.optimizer.param_groups for p in group["params"] if p.requires_grad]
