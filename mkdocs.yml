@@ -35,4 +35,4 @@ nav:
       [reference.md, api.md, commands.md, settings.md, options.md, formats.md, network.md, results.md,
        speed.md, status.md, glossary.md, changelog.md]
   - Explanation:
-      [metrics.md, methods.md, later-methods.md, scatter.md, architecture.md, contributing.md]
+      [metrics.md, methods.md, later-methods.md, clip.md, scatter.md, architecture.md, contributing.md]

@@ -18,6 +18,8 @@ from lreid_plugins.galleries.nearest import nearest
 
 log = logging.getLogger(__name__)
 
+TRACKS_AT_ONCE = 2000
+
 
 class Filters(NamedTuple):
     cameras: Sequence[str]
@@ -31,29 +33,47 @@ class Found(NamedTuple):
     crop: Crop
 
 
+class _Match(NamedTuple):
+    distance: float
+    track_id: int
+    crop: int
+    """Its place in the track."""
+
+
 def find(
     store: Gallery, queries: Tensor, filters: Filters, top: int, by_track: bool
 ) -> list[list[Found]]:
     """For each query, nearest first. A track is shown by its crop that is nearest."""
-    ids, sizes, content = [], [], bytearray()
     where, values = _condition(store, filters)
     query = f"SELECT id, crops, vectors FROM tracks JOIN features ON id = track WHERE {where}"
-    for track, size, vectors in store.execute(f"{query} ORDER BY id", values):
-        ids.append(track)
-        sizes.append(size)
-        content += vectors
-    if not ids:
-        return [[] for _ in queries]
-    features, distance = torch.from_numpy(store.features(content)), store.fact("distance")
-    starts = np.cumsum([0, *sizes])
+    tracks = store.execute(f"{query} ORDER BY id", values)
+    best: list[list[_Match]] = [[] for _ in queries]
+    # A few at a time, since filling the memory with all would take longer than searching them.
+    while some := tracks.fetchmany(TRACKS_AT_ONCE):
+        for kept, more in zip(best, _matches(store, some, queries, top, by_track), strict=True):
+            kept[:] = sorted([*kept, *more])[:top]
 
-    def found(query: Tensor, how_far: float, row: int) -> Found:
+    def found(match: _Match) -> Found:
+        (track,) = store.tracks("id = ?", [match.track_id])
+        return Found(match.distance, track, store.crops(track.id)[match.crop])
+
+    return [list(map(found, kept)) for kept in best]
+
+
+def _matches(
+    store: Gallery, tracks: Sequence[Any], queries: Tensor, top: int, by_track: bool
+) -> list[list[_Match]]:
+    ids, sizes, blobs = zip(*tracks, strict=True)
+    features = torch.from_numpy(store.features(bytearray().join(blobs)))
+    starts, distance = np.cumsum([0, *sizes]), store.fact("distance")
+
+    def match(query: Tensor, how_far: float, row: int) -> _Match:
         if by_track:
             own = features[starts[row] : starts[row + 1]]
-            row = starts[row] + int(pairwise_distances(query[None], own, distance).argmin())
+            crop = int(pairwise_distances(query[None], own, distance).argmin())
+            return _Match(how_far, ids[row], crop)
         place = int(np.searchsorted(starts, row, side="right")) - 1
-        (track,) = store.tracks("id = ?", [ids[place]])
-        return Found(how_far, track, store.crops(track.id)[row - starts[place]])
+        return _Match(how_far, ids[place], int(row - starts[place]))
 
     candidates = features
     if by_track:
@@ -61,7 +81,7 @@ def find(
         candidates = torch.segment_reduce(rows, "mean", lengths=torch.tensor(sizes))
     distances, places = (part.tolist() for part in nearest(queries, candidates, top, distance))
     return [
-        [found(query, *match) for match in zip(distances[n], places[n], strict=True)]
+        [match(query, *pair) for pair in zip(distances[n], places[n], strict=True)]
         for n, query in enumerate(queries)
     ]
 

@@ -246,7 +246,7 @@ class TimmStages(Opaque):
             backbone.depth = depth
 
 
-def _create(name: str, settings: Settings, shape: dict[str, int]) -> Any:
+def _create(name: str, settings: Settings, shape: dict[str, Any]) -> Any:
     import timm
 
     # pretrained=False: weights come through our own loader, which runs no code.

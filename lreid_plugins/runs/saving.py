@@ -100,6 +100,7 @@ def _plan(
         benchmark=None,
         label=label or f"{'+'.join(method.name for method in methods)} (own loop)",
         chose_weights=True,
+        groups=[],
         data=Data(seen, unseen, [], None),
         weights=None,
     )

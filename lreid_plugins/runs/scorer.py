@@ -136,7 +136,9 @@ class Scorer:
             try:
                 gallery = self.upgrades.gallery(domain.name, step, metric).numpy()
             except UserError as error:
-                log.warning("%s The stored gallery of %s scores null.", error, domain.name)
+                # A loop that was saved as a run never had its earlier steps' files.
+                if self.run.folder.model(self.run.record.step_of(domain.name)).exists():
+                    log.warning("%s The stored gallery of %s scores null.", error, domain.name)
                 return
             queries = retrieval.features[: retrieval.queries]
             stored = replace(retrieval, features=np.concatenate([queries, gallery]))

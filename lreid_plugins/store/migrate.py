@@ -44,5 +44,8 @@ def setup(content: dict[str, Any]) -> dict[str, Any]:
 
 def trainer_state(state: dict[str, Any]) -> dict[str, Any]:
     """A checkpoint's content. Those of 0.1 had no phases, and counted no parameters."""
-    added = {"phases": {"epochs": {}, "optimizer": None}, "trained_parameters": None}
+    added: dict[str, Any] = {
+        "phases": {"epochs": {}, "optimizer": None},
+        "trained_parameters": None,
+    }
     return added | state | {"start": state["start"] and added | state["start"]}

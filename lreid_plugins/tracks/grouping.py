@@ -30,6 +30,9 @@ TIME_WEIGHT = 0.4
 DOUBT_WEIGHT = 1.5
 """Both are in deviations of strangers' cosines."""
 LEAST_STRANGERS = 50
+USUAL_TAIL = 3.3
+"""The 99th percentile of strangers' cosines, in deviations, up to which the threshold holds."""
+SAMPLE = 2000
 REPRESENTATIVES = 12
 """So many of a group's tracks stand for its times and recordings."""
 RECENT = 10_000
@@ -68,6 +71,7 @@ def group_tracks(sightings: Sightings, groups: Indices, known: NDArray[np.bool_]
     def by_recordings(one: Indices, other: Indices) -> Floats:
         return -DOUBT_WEIGHT * linkage.deviation * doubts[recordings[one], recordings[other]]
 
+    linkage.allow_for_lookalikes(linkage.joined(groups, by_recordings))
     joined = linkage.joined(groups, by_recordings)
     adjustment: Adjustment = by_recordings
     if np.isfinite(sightings.times).any():
@@ -88,8 +92,8 @@ class _Linkage:
         self.overlaps = sightings.overlaps()
         self.deviation = _deviation_of_strangers(self.appearance)
         # The largest of n normal values is about √(2 ln n).
-        nearest_stranger = np.sqrt(2 * np.log(max(len(known), LEAST_STRANGERS)))
-        self.threshold = np.tanh(nearest_stranger * self.deviation)
+        self.nearest_stranger = np.sqrt(2 * np.log(max(len(known), LEAST_STRANGERS)))
+        self.threshold = np.tanh(self.nearest_stranger * self.deviation)
 
         neighbours = _neighbours(self.appearance, asking)[1]
         self.candidates = _distinct(asking.repeat(neighbours.shape[1]), neighbours.ravel())
@@ -97,6 +101,19 @@ class _Linkage:
         crowding = _neighbours(self.appearance, involved)[0][:, :HUB_NEIGHBOURS].mean(1)
         self.hubness = np.zeros(len(known))
         self.hubness[involved] = (crowding - crowding.mean()) / 2
+
+    def allow_for_lookalikes(self, groups: Indices) -> None:
+        """Raise the threshold where strangers' cosines have a long upper tail.
+
+        A trained network brings like-dressed people closer than the lower half lets one expect.
+        `groups` is a first guess at who is a stranger to whom.
+        """
+        every = max(1, len(groups) // SAMPLE)
+        sample, own = self.appearance[::every], groups[::every]
+        cosines = (sample @ sample.T)[own[:, None] != own]
+        if len(cosines):
+            tail = np.arctanh(np.quantile(cosines, 0.99).clip(-0.99, 0.99)) / USUAL_TAIL
+            self.threshold = np.tanh(self.nearest_stranger * max(self.deviation, tail))
 
     def joined(
         self,
@@ -169,7 +186,7 @@ class _Linkage:
 
 def _deviation_of_strangers(appearance: Floats) -> float:
     """From the lower half of the cosines, where one person's pairs are not."""
-    sample = appearance[:: max(1, len(appearance) // 2000)]
+    sample = appearance[:: max(1, len(appearance) // SAMPLE)]
     cosines = (sample @ sample.T)[np.triu_indices(len(sample), 1)]
     low, middle = np.arctanh(np.quantile(cosines, [0.16, 0.5]).clip(-0.99, 0.99))
     return float(max(middle - low, appearance.shape[1] ** -0.5))

@@ -62,7 +62,10 @@ def test_a_time_may_be_spelled_in_several_ways(text):
     assert read_moment(text, "").seconds == 1_777_878_000
 
 
-def test_adding_twice_changes_nothing_and_searching_needs_no_crops(gallery, site, model):
+def test_adding_twice_changes_nothing_and_searching_needs_no_crops(
+    gallery, site, model, monkeypatch
+):
+    monkeypatch.setattr("lreid_plugins.galleries.finding.TRACKS_AT_ONCE", 3)
     query = Path(shutil.copy(next(Path(site).glob("crops/hall*/0003/*.jpg")), "query.jpg"))
     expected = {t: lp.search(model, query, site, top=5, tracks=t)[query] for t in (False, True)}
     shutil.rmtree(Path(site, "crops"))

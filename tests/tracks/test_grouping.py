@@ -105,3 +105,16 @@ def test_a_few_identical_tracks_are_no_error(count):
     assert (
         len(grouped(Sightings(np.ones((count, 4), "f"), cameras, cameras, times, times))) == count
     )
+
+
+@pytest.mark.parametrize("outfit", [0, 1])
+def test_the_threshold_rises_only_where_many_strangers_dress_alike(outfit):
+    rng = np.random.default_rng(0)
+    looks = outfit * rng.normal(size=(40, 96))[np.arange(480) % 40] + rng.normal(size=(480, 96))
+    people, cameras = np.arange(480).repeat(2), np.tile([0, 1], 480)
+    features, unknown = looks[people] + 0.5 * rng.normal(size=(960, 96)), np.full((960, 2), np.nan)
+    sightings = Sightings(features, cameras, cameras, unknown, unknown)
+    links = grouping._Linkage(sightings, np.arange(960), np.zeros(960, bool))
+    before = links.threshold
+    links.allow_for_lookalikes(people)
+    assert (links.threshold > before) == bool(outfit)
