@@ -113,6 +113,12 @@ def run_commands(sites, device):
     main([*run, "--output=run"], standalone_mode=False)
 
 
+def with_phases(**arguments):
+    trainer = tiny_trainer("pad", settings={"train.epochs": 1, "train.lr": 1e-4}, **arguments)
+    trainer.train(tiny_benchmark(2).train_stream)
+    return {f"{step} {name}": value for step, _, _, name, value in trainer.reid.losses.history}
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     rank, device = int(os.environ["RANK"]), sys.argv[1]
@@ -127,10 +133,11 @@ if __name__ == "__main__":
         torch.cat([p.detach().flatten() for p in trainer.reid.parameters().values()])
     )
     trainer.train(benchmark.train_stream)
-    trainer.model.backbone.conv1.register_forward_hook(lambda _, inputs, out: rows.append(len(out)))
+    trainer.model.backbone[0].register_forward_hook(lambda _, inputs, out: rows.append(len(out)))
     trainer.eval(benchmark.test_stream[0])
     seen |= {"parameters": states, "embedded": sum(rows), "trainer": trainer.state_dict()}
     seen["short run"] = short_run(output="short", **together).summary["mAP"]["seen"]
     seen |= {name: scattered(name, **together) for name in ("scatter", "keel")}
+    seen["phases"] = with_phases(**together)
     torch.save(seen | {"device": device}, f"rank{rank}.pt")
     run_commands(sys.argv[2], device)

@@ -33,6 +33,7 @@ PUBLIC = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
@@ -103,6 +104,7 @@ def test_each_public_function_explains_every_parameter():
             assert re.search(rf"`{name}`|^ +{name}: ", function.__doc__, re.M), (function, name)
 
 
+@pytest.mark.slow
 def test_the_tables_are_those_of_the_stored_results(monkeypatch):
     monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
     import tables

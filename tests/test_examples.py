@@ -1,7 +1,11 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
 from tests.helpers import REPOSITORY
+
+pytestmark = pytest.mark.slow
 
 
 def example(name):

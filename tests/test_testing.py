@@ -8,6 +8,8 @@ from torch import nn
 import lreid_plugins as lp
 from lreid_plugins.testing import check_strategy
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", lp.list_names("strategies"))
 def test_every_built_in_passes(name):

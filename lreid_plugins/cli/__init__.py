@@ -95,4 +95,6 @@ def main() -> None:
 
 
 for name in COMMANDS.split():
-    main.add_command(import_module(f"{__name__}.{name}").command, name.replace("_", "-"))
+    command = import_module(f"{__name__}.{name}").command
+    command.name = name.replace("_", "-")  # The manual's reference reads it.
+    main.add_command(command)

@@ -92,7 +92,7 @@ class StageDescriptor(nn.Module):
             features: gives a module's output for some images.
             people: each of those images' person.
         """
-        stages = probe(self.model.backbone, self.model.image_size).stages
+        stages = probe(self.model.backbone, self.model.image_size, len(STRIPES)).stages
         shapes = [
             _roots(own, count, 0).shape[1:] for own, count in zip(stages, STRIPES, strict=False)
         ]

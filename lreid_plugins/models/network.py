@@ -60,7 +60,7 @@ def evaluating(network: nn.Module) -> Iterator[None]:
 
 
 def channels_last(module: ModuleT) -> ModuleT:
-    """The layout of the faster convolutions. `Module.to` would fail on a tensor with five axes."""
+    """Give `module` the layout of the faster convolutions. `to` would fail on five axes."""
     for tensor in (*module.parameters(), *module.buffers()):
         if tensor.ndim == 4:
             tensor.data = tensor.data.to(memory_format=torch.channels_last)
@@ -282,8 +282,8 @@ class Embedding(nn.Module):
 
 
 @torch.no_grad()
-def probe(backbone: nn.Module, image_size: tuple[int, int]) -> Maps:
+def probe(backbone: nn.Module, image_size: tuple[int, int], depth: int | None = None) -> Maps:
     """Of a blank image, since torchreid's `feature_dim` cannot be trusted."""
     device = next(backbone.parameters(), torch.empty(0)).device
     with evaluating(backbone):
-        return stages_of(backbone, torch.zeros(1, 3, *image_size, device=device))
+        return stages_of(backbone, torch.zeros(1, 3, *image_size, device=device), depth)

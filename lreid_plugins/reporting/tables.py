@@ -263,7 +263,7 @@ class SectionTables:
         }
 
         def known(group: Group, key: str) -> Collection[float]:
-            return group.by_seed(lambda result: result.cost[key]).values()
+            return group.by_seed(lambda result: result.cost.get(key)).values()
 
         rows: list[list[Cell]] = [
             [

@@ -37,6 +37,7 @@ def test_the_command_gives_the_calls_scores_with_progress_on_stderr(sites, finis
     assert "left" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_is_learned_forgotten_and_called_generated():
     # At full length: half-trained, sft forgets no more than rounding on another CPU can hide.
     shown = bench("--strategy=sft", "--device=cpu", "--output=run")

@@ -18,6 +18,8 @@ from lreid_plugins.training.optimisation import build_optimizer
 from tests.helpers import TINY, bench, scores, tiny_benchmark, tiny_trainer
 from tests.second_device import DEVICE, SecondDevice
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {"train.epochs": 1, "train.steps_per_epoch": 2, "augment.colour": 1}
 SETTINGS |= {"augment.erase": 0.5, "train.optimizer": "sgd", "train.lr": 1e-3}
 

@@ -58,7 +58,7 @@ def test_attributes_reach_methods_and_metrics_also_after_a_resume(sites, tiny):
     assert "moods for each person,1" in Path("run/losses.csv").read_text()
     lp.run(Reader(), **arguments, output="edited")
     assert [len(groups) for groups in lp.load_study("run", "edited").sections()] == [2]
-    assert bench("purge", "run", "--domain=site", "--yes").exit_code == 0
+    lp.purge("run", "site", plugins=["metric.py", Reader])
     assert not any(b"calm" in content for content in contents("run").values())
 
 

@@ -13,6 +13,8 @@ from lreid_plugins.models.affine import STRENGTH
 from lreid_plugins.runs.map_fitter import MapFitter
 from tests.helpers import bench, scores
 
+pytestmark = pytest.mark.slow
+
 
 def stored_map(run, name, **how):
     return lp.evaluate(run, name, stored_gallery=True, **how)[0].models[0].scores["mAP"]

@@ -17,6 +17,8 @@ from torchreid import models, utils
 import lreid_plugins as lp
 from tests.helpers import TINY, bench
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_graph_needs_its_consumer(finished):
     refused = bench("export", finished.folder, "--onnx=m.onnx")

@@ -15,6 +15,8 @@ from lreid_plugins.store.arrays import read_arrays
 from lreid_plugins.store.folder import RunFolder
 from tests.helpers import bench, contents
 
+pytestmark = pytest.mark.slow
+
 
 def evaluated(*flags):
     return json.loads(bench("eval", *flags, "--json").stdout)

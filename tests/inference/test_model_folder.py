@@ -14,6 +14,8 @@ import lreid_plugins as lp
 from lreid_plugins.models import hub
 from tests.helpers import bench, contents
 
+pytestmark = pytest.mark.slow
+
 IMAGES = torch.rand(3, 3, 32, 16, generator=torch.Generator().manual_seed(0))
 
 
@@ -68,7 +70,6 @@ def test_commands_take_it_in_place_of_a_run(run_of, sites):
     assert "in its run" in bench("embed", "model", query, "--output=f.npz", "--step=1").stderr
 
 
-@pytest.mark.slow
 def test_loading_it_imports_no_avalanche(run_of):
     lp.export(run_of("keel").folder, folder="model")
     program = (

@@ -14,6 +14,8 @@ import lreid_plugins as lp
 from lreid_plugins.galleries import nearest
 from tests.helpers import bench
 
+pytestmark = pytest.mark.slow
+
 
 def test_embed_names_and_skips_a_bad_file(finished, own_sites):
     folder = own_sites / "plaza/0001"

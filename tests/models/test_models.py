@@ -21,6 +21,7 @@ def resnet18_state():
     return torchreid_models.build_model("resnet18", 751, pretrained=False).state_dict()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", lp.list_names("backbones"))
 def test_every_listed_backbone_trains(name):
     model = lp.create_model(name, weights="none", image_size="64x32")

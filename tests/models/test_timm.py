@@ -10,6 +10,8 @@ from lreid_plugins.testing import check_strategy
 from lreid_plugins.training.route import resolve_settings
 from tests.helpers import bench, scores
 
+pytestmark = pytest.mark.slow
+
 PIXELS = torch.randint(256, (2, 3, 64, 32), dtype=torch.uint8, generator=torch.manual_seed(0))
 
 

@@ -21,6 +21,8 @@ from lreid_plugins.reporting.table import paired_difference
 from lreid_plugins.reporting.tables import row_label, study_tables
 from tests.helpers import REPOSITORY, bench
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["<script>", "=1+1", "a_b&c%$x^{$"]
 
 

@@ -10,6 +10,8 @@ from lreid_plugins.store.splits import StoredSplit
 from tests.helpers import bench, contents, scores
 from tests.runs.test_resume import stop_early
 
+pytestmark = pytest.mark.slow
+
 
 def test_with_output_the_original_is_untouched(run_copy, sites, tiny):
     before = contents(run_copy)

@@ -9,6 +9,8 @@ from avalanche.logging import TextLogger
 import lreid_plugins as lp
 from tests.helpers import bench
 
+pytestmark = pytest.mark.slow
+
 
 def stopped_and_resumed(tiny, *loggers):
     with pytest.raises(lp.Interrupted, match=f"--logger={loggers[0]}"):

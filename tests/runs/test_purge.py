@@ -6,6 +6,8 @@ import pytest
 import lreid_plugins as lp
 from tests.helpers import TINY, bench, contents, picture
 
+pytestmark = pytest.mark.slow
+
 
 def test_purge_leaves_no_name_path_or_feature_of_the_site(tiny, own_sites, sites):
     for person in list((own_sites / "plaza").iterdir()):

@@ -21,6 +21,8 @@ from lreid_plugins.runs.tensorboard import EventLogger
 from lreid_plugins.store.folder import RunFolder
 from tests.helpers import TINY, TINY_FLAGS, bench, contents, picture, scores
 
+pytestmark = pytest.mark.slow
+
 
 def stop_early(strategy, arguments, stops, output="run"):
     """Each stop lies one checkpoint further on: epochs 1 and 2, the step, epochs 1 and 2."""

@@ -15,6 +15,8 @@ from lreid_plugins.store.splits import StoredSplit
 from tests import scenes
 from tests.helpers import TINY, bench, contents, leaks, tiny_domains
 
+pytestmark = pytest.mark.slow
+
 
 def record(camera, name, site="site"):
     frames = scenes.write_frames(f"frames-{site}-{camera}", camera)

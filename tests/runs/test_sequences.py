@@ -12,6 +12,8 @@ import lreid_plugins as lp
 from tests import scenes
 from tests.helpers import bench, leaks
 
+pytestmark = pytest.mark.slow
+
 LABELLED = ("plaza", "depot", "night", "campus")
 
 

@@ -14,6 +14,8 @@ from lreid_plugins.store.folder import RunFolder
 from tests.helpers import bench, contents, picture
 from tests.runs.test_extend import stopped_in_its_second_domain
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(run_of):

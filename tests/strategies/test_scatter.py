@@ -24,6 +24,8 @@ from tests.helpers import (
     trained_digest,
 )
 
+pytestmark = pytest.mark.slow
+
 PROBES = torch.randint(256, (6, 3, 32, 16), dtype=torch.uint8, generator=torch.manual_seed(0))
 
 

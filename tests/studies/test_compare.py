@@ -13,6 +13,8 @@ import lreid_plugins as lp
 from lreid_plugins.training.trainer import ReIDTrainer
 from tests.helpers import TINY, TINY_FLAGS, bench, contents, scores
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["sft", "lwf", "spd", "crl", "sft-t", "crl-t", "aka", "lwf+replay"]
 
 

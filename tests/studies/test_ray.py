@@ -12,6 +12,8 @@ import lreid_plugins as lp
 from tests.helpers import REPOSITORY, bench, scores
 from tests.studies.test_compare import Faulty
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def cluster(monkeypatch, tmp_path):

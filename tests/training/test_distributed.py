@@ -13,6 +13,8 @@ from lreid_plugins.compute.ranks import Ranks
 from tests import distributed_worker as worker
 from tests.helpers import REPOSITORY, bench, scores, tiny_benchmark, tiny_trainer
 
+pytestmark = pytest.mark.slow
+
 TWO_GPUS = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
@@ -52,6 +54,12 @@ def test_a_step_has_the_gradients_and_statistics_of_one_process(ranks, stack):
         gap = (ranks[0][stack][name] - expected).float().norm()
         # The gradient of AKA's edge bias is a sum that nearly cancels, so rounding weighs more.
         assert gap <= 1e-3 * expected.float().norm() + 1e-5, name
+
+
+def test_a_method_with_phases_and_prompts_has_the_losses_of_one_process(ranks):
+    alone = worker.with_phases(device=ranks[0]["device"])
+    assert "2 words/anchor" in alone
+    assert ranks[0]["phases"] == pytest.approx(alone, rel=1e-2, abs=1e-4)
 
 
 def test_heads_and_methods_parameters_are_identical_after_every_iteration(ranks):

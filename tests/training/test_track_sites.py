@@ -13,6 +13,8 @@ from lreid_plugins.tracks.linking import Candidates, Span, _joined, link
 from tests import scenes
 from tests.helpers import bench, scores, tiny_domains, tiny_trainer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):

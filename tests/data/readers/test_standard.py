@@ -161,14 +161,15 @@ def test_the_standard_orders_run_end_to_end(root, benchmark):
         benchmark=benchmark,
         data_root=root,
         recipe="demo",
-        settings=TINY | {"train.epochs": 1},
+        settings=TINY | {"train.epochs": 1, "data.msmt17": "v1"},
     )
     assert [step["trained_on"] for step in result.steps] == result.seen
     assert (len(result.seen), len(result.unseen), result.partial) == (5, 7, False)
     assert None not in result.summary["mAP"].values()
     assert result.summary["mAP"]["unseen_pooled"] < result.summary["mAP"]["unseen"]
     facts = result.setup["domains"]["cuhk03"]
-    assert (facts["variant"], facts["train_identities"]) == ("detected", "1 2 3 4 5 6")
+    boxes = "labelled" if benchmark.endswith("lpw") else "detected"
+    assert (facts["variant"], facts["train_identities"]) == (boxes, "1 2 3 4 5 6")
 
 
 def test_missing_sets_are_named_at_once_or_excused_as_partial(tmp_path):
