@@ -16,6 +16,8 @@ from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.record import identities
 from lreid_plugins.evaluation.scoring import numbered
 from lreid_plugins.models.discriminant import discriminant
+from lreid_plugins.tracks.grouping import group_tracks
+from lreid_plugins.tracks.sightings import Sightings
 
 CHUNK = 512
 SPACE_WIDTH = 384
@@ -66,7 +68,7 @@ class Candidates(NamedTuple):
 
 
 @torch.no_grad()
-def link_site(site: Domain, describe: Callable[[Tensor], Tensor]) -> Links:
+def link_site(site: Domain, describe: Callable[[Tensor], Tensor], whole: bool = False) -> Links:
     """`describe` gives the descriptors of some training images, by their places."""
     names = identities(site.train)
     number_of = {name: place for place, name in enumerate(names)}
@@ -78,7 +80,7 @@ def link_site(site: Domain, describe: Callable[[Tensor], Tensor]) -> Links:
     # A track is named CAMERA/TRACKLET or CAMERA/RECORDING/TRACKLET.
     frames = site.tracks or {}
     spans = [Span(n.rpartition("/")[0], *frames[n]) if n in frames else None for n in names]
-    return link(_track_features(tracks, cameras, describe), cameras, spans)
+    return link(_track_features(tracks, cameras, describe), cameras, spans, whole)
 
 
 def _means(rows: Tensor, groups: Tensor) -> Tensor:
@@ -130,8 +132,14 @@ def _track_features(
     return torch.cat([part @ projection for part in centred()])
 
 
-def link(features: Tensor, cameras: Tensor, spans: Sequence[Span | None]) -> Links:
-    """Each round links afresh, by a metric that it learns from the links of the round before."""
+def link(
+    features: Tensor, cameras: Tensor, spans: Sequence[Span | None], whole: bool = False
+) -> Links:
+    """Each round links afresh, by a metric that it learns from the links of the round before.
+
+    The clearest links leave most people in several pieces. With `whole`, a gallery's grouping
+    then finds whole people by the last metric.
+    """
     total = features.T @ features / len(features)
     unit = first_unit = F.normalize(features[:, :METRIC_WIDTH])
     for share in SHARES:
@@ -141,8 +149,23 @@ def link(features: Tensor, cameras: Tensor, spans: Sequence[Span | None]) -> Lin
             break
         within = deviations.T @ deviations
         unit = F.normalize(features @ discriminant(total, within, shrinkage=2, width=METRIC_WIDTH))
+    if whole:
+        people = _grouped(unit, cameras, spans)
     # By the first metric, since the later ones have learned to like these very links.
     return Links(people.tolist(), _confidences(first_unit, people))
+
+
+def _grouped(unit: Tensor, cameras: Tensor, spans: Sequence[Span | None]) -> Tensor:
+    pairs = zip(cameras.tolist(), spans, strict=True)
+    sightings = Sightings(
+        features=unit.numpy(),
+        cameras=cameras.numpy(),
+        recordings=numbered((camera, span and span.recording) for camera, span in pairs),
+        times=np.full((len(unit), 2), np.nan),
+        frames=np.array([(s.first, s.last) if s else (np.nan, np.nan) for s in spans], float),
+    )
+    found = group_tracks(sightings, np.arange(len(unit)), known=np.zeros(len(unit), bool))
+    return torch.from_numpy(found.groups)
 
 
 def _confidences(unit: Tensor, people: Tensor) -> list[float | None]:

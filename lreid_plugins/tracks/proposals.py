@@ -71,7 +71,7 @@ def propose_links(
 
         return torch.cat(list(embedder.describe(in_threads(pixels, places.tolist()), stripes)))
 
-    links, records = link_site(domain, describe), by_identity(domain.train)
+    links, records = link_site(domain, describe, whole=True), by_identity(domain.train)
     doubt: dict[int, float] = {}
     for person, confidence in zip(*links, strict=True):
         doubt[person] = min(doubt.get(person, 2.0), 2.0 if confidence is None else confidence)

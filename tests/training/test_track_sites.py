@@ -44,6 +44,14 @@ def test_links_find_the_people_and_never_join_tracks_that_overlap():
         assert _joined(torch.ones(3, 1), links, spans).tolist() == people
 
 
+def test_proposals_also_join_a_cameras_broken_tracks():
+    people, cameras = torch.arange(400) % 100, torch.arange(400) // 200
+    features = torch.randn(100, 64)[people] + 0.3 * torch.randn(400, 64)
+    clearest, whole = (link(features, cameras, [None] * 400, w).people for w in (False, True))
+    assert len(set(clearest)) > 200
+    assert len(set(whole)) == len(set(zip(whole, people.tolist(), strict=True))) == 100
+
+
 def test_a_track_sites_statistics_by_their_formula(monkeypatch):
     monkeypatch.setattr(gathering, "CHUNK", 5)
     tracks = torch.randperm(24) % 8
