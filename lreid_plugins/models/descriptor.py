@@ -81,9 +81,12 @@ class StageDescriptor(nn.Module):
         for place, matrix in (channels or {}).items():
             self.register_buffer(f"channels_{place}", matrix)
 
+    @property
+    def channels(self) -> Channels:
+        return {place: getattr(self, f"channels_{place}") for place in self._fitted}
+
     def forward(self, images: Tensor) -> Tensor:
-        channels = {place: getattr(self, f"channels_{place}") for place in self._fitted}
-        return describe(self.model.outputs(images, len(STRIPES)).stages, self.focus, channels)
+        return describe(self.model.outputs(images, len(STRIPES)).stages, self.focus, self.channels)
 
     def fit_channels(self, features: Callable[[nn.Module], Tensor], people: Tensor) -> Channels:
         """For each stage that is too wide, the directions in which people's stripes differ most.

@@ -27,7 +27,8 @@ class KeptDescriptors:
 
     def drop_unless_from(self, descriptor: nn.Module) -> None:
         if type(descriptor) is StageDescriptor:  # It does not depend on the heads, which grow.
-            weights = digest(weights_digest(descriptor.model.backbone), descriptor.focus)
+            fitted = [matrix.tolist() for matrix in descriptor.channels.values()]
+            weights = digest(weights_digest(descriptor.model.backbone), descriptor.focus, *fitted)
         else:
             weights = weights_digest(descriptor)
         if weights != self.weights:

@@ -108,9 +108,14 @@ def test_fitted_channels_find_what_tells_people_apart_and_averaging_loses():
     assert matrix[:, 0].abs().topk(2).indices.sort().values.tolist() == [0, 1]
 
 
-def test_a_wide_backbones_channels_are_fitted_once_and_leave_with_the_model(tiny, monkeypatch):
+@pytest.mark.parametrize("name", ["keel", "scatter"])
+def test_a_wide_backbones_channels_are_fitted_once_and_leave_with_the_model(
+    name, tiny, monkeypatch
+):
     monkeypatch.setattr("lreid_plugins.models.descriptor.STAGE_WIDTH", 64)
-    result = lp.run("keel", **tiny, output="run")
+    result = lp.run(lp.create_strategy(name, channels="fitted"), **tiny, output="run")
+    afresh = lp.evaluate("run", tiny["unseen"][0])[0].models[0].scores["mAP"]
+    assert result.matrix.score(2, "campus") == pytest.approx(afresh)
     first, last = (lp.Embedder("run", step).module for step in (1, 2))
     assert last.weights == result.matrix.rows[2].model
     assert torch.equal(first.descriptor.channels_0, last.descriptor.channels_0)
