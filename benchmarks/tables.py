@@ -106,7 +106,7 @@ TABLES = {
     "keel-reversed": partial(
         differences, "compact-reversed", [p for p in KEELS[0] if p[1] != "scatter"], KEELS[1]
     ),
-    **{name: partial(final, name) for name in ("compact", "compact-reversed", "compact-backbones")},
+    **{study.parent.name: partial(final, study.parent.name) for study in HOME.glob("*/study.toml")},
 }
 
 
