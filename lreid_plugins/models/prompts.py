@@ -46,8 +46,9 @@ class BlockPrompts(nn.Module):
         for block in Backbone.of(backbone).blocks():
             if not hasattr(block, "prompts"):  # Another trainer may have trained this model.
                 block.prompts = cls(backbone.width, **shape)
-                block.register_forward_pre_hook(_insert)
-                block.register_forward_hook(_remove)
+                # What becomes of a prompt is thrown away, so it can skip the block's MLP.
+                block.norm1.register_forward_pre_hook(block.prompts.insert)
+                block.attn.register_forward_hook(block.prompts.remove)
 
     @property
     def picks(self) -> int:
@@ -67,13 +68,10 @@ class BlockPrompts(nn.Module):
             prompts.append(picked.reshape(-1, self.picks * self.length, slots.shape[2]))
         return torch.cat(prompts, 1).to(tokens.dtype)
 
+    def insert(self, norm: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        (tokens,) = inputs
+        return torch.cat([tokens[:, :1], self(tokens), tokens[:, 1:]], 1)
 
-def _insert(block: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    tokens, *rest = inputs
-    return torch.cat([tokens[:, :1], block.prompts(tokens), tokens[:, 1:]], 1), *rest
-
-
-def _remove(block: Any, inputs: Any, tokens: Tensor) -> Tensor:
-    prompts = block.prompts
-    count = len(prompts.shared) + prompts.picks * prompts.length
-    return torch.cat([tokens[:, :1], tokens[:, 1 + count :]], 1)
+    def remove(self, attention: nn.Module, inputs: Any, tokens: Tensor) -> Tensor:
+        count = len(self.shared) + self.picks * self.length
+        return torch.cat([tokens[:, :1], tokens[:, 1 + count :]], 1)

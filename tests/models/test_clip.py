@@ -1,5 +1,7 @@
 """CLIP's two towers, against open_clip's own model with the same random weights."""
 
+from copy import deepcopy
+
 import open_clip
 import pytest
 import torch
@@ -87,9 +89,10 @@ def test_each_image_gets_the_slots_with_the_nearest_keys():
 
 def test_prompts_go_through_one_block_only():
     model, tokens = tiny_clip().eval(), torch.randn(2, 9, 32)
+    plain = deepcopy(lp.Backbone.of(model.backbone).blocks()[0])
     lp.BlockPrompts.install(model, shared=2, slots=3, length=2, chosen=2)
-    block = lp.Backbone.of(model.backbone).blocks()[0]
+    block = deepcopy(lp.Backbone.of(model.backbone).blocks()[0])  # A copy uses its own prompts.
     block.prompts.pool.grow()
-    longer = block.forward(torch.cat([tokens, block.prompts(tokens)], 1))  # Without its hooks.
+    longer = plain(torch.cat([tokens, block.prompts(tokens)], 1))
     assert longer.shape[1] == 9 + 2 + 4
     torch.testing.assert_close(block(tokens), longer[:, :9])
