@@ -1,6 +1,8 @@
 import gc
 import shutil
+import sys
 from functools import cache
+from importlib.metadata import entry_points
 
 import pytest
 import torch
@@ -9,12 +11,16 @@ from hypothesis import settings
 import lreid_plugins as lp
 from lreid_plugins.data import generated
 from lreid_plugins.data.generated import SITES, write_site
+from lreid_plugins.plugins import registry
 from tests.helpers import TINY
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 generated.render = cache(generated.render)  # Hundreds of tests draw the same people.
+# Thousands of lookups would each read every installed package. Tests add theirs to the path.
+installed = cache(lambda group, _path: entry_points(group=group))
+registry.entry_points = lambda group: installed(group, tuple(sys.path))
 
 
 def pytest_collection_finish():

@@ -99,7 +99,7 @@ class Registry:
 
     def built_in(self, kind: str, name: str) -> Any:
         """Also if a plugin has taken its name. None if there is none."""
-        values = getattr(self._manager.get_plugin(BUILT_IN), f"lreid_{kind}")()
+        values = getattr(BUILT_IN_POINT.load(), f"lreid_{kind}")()
         return next((value for value in values if value.name == name), None)
 
     def from_plugin(self, kind: str, name: str, files: Iterable[str] = ()) -> Any:
