@@ -34,13 +34,14 @@ class ProgressDisplay(SupervisedPlugin):
         self._whole = self.bars.add_task(title, visible=False)
         self._part = self.bars.add_task("", visible=False)
         self._left = self._done = 0
-        self._began = time.monotonic()
+        self._epoch_began = self._seconds_in_epochs = 0.0
 
     def expect(self, iterations_left: int) -> None:
-        self._left, self._began = iterations_left, time.monotonic()
+        self._left = iterations_left
         self.bars.reset(self._whole, total=iterations_left, visible=True)
 
     def before_training_epoch(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
+        self._epoch_began = time.monotonic()
         self.bars.update(
             self._part,
             description=f"training on {strategy.experience.name}",
@@ -59,10 +60,12 @@ class ProgressDisplay(SupervisedPlugin):
         self.bars.advance(self._part)
 
     def after_training_epoch(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
+        # A phase or a scoring comes once a step, and must not count as if every epoch had one.
+        self._seconds_in_epochs += time.monotonic() - self._epoch_began
         if self.bars.disable and self._done:
-            left = (time.monotonic() - self._began) * self._left / self._done
+            left = self._seconds_in_epochs * self._left / self._done
             log.info(
-                "%s: %s, epoch %d/%d, %s; %s left",
+                "%s: %s, epoch %d/%d, %s; %s of epochs left",
                 self.title,
                 strategy.experience.name,
                 strategy.clock.train_exp_epochs,
