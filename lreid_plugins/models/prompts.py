@@ -43,7 +43,8 @@ class BlockPrompts(nn.Module):
     def install(cls, model: ReIDModel, **shape: int) -> None:
         """Give each block of `model`'s CLIP its `prompts`, of this `shape`."""
         backbone: Any = model.backbone
-        for block in Backbone.of(backbone).blocks():
+        blocks: Any = Backbone.of(backbone).blocks()
+        for block in blocks:
             if not hasattr(block, "prompts"):  # Another trainer may have trained this model.
                 block.prompts = cls(backbone.width, **shape)
                 # What becomes of a prompt is thrown away, so it can skip the block's MLP.
