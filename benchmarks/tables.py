@@ -106,6 +106,7 @@ TABLES = {
     "keel-reversed": partial(
         differences, "compact-reversed", [p for p in KEELS[0] if p[1] != "scatter"], KEELS[1]
     ),
+    "pad": partial(differences, "compact-clip", [("pad", "clip-reid")], KEELS[1]),
     **{study.parent.name: partial(final, study.parent.name) for study in HOME.glob("*/study.toml")},
 }
 
