@@ -39,8 +39,12 @@ def main() -> None:
     names = given.strategy.split("+")
     methods = [lp.create_strategy(name, **section(name)) for name in names]
     benchmark = lp.create_benchmark(given.benchmark, given.data_root, **section("data"))
+    size = settings.get("data.image_size")
+    model = lp.create_model(
+        recipe=given.recipe, seed=given.seed, image_size=size, **section("model")
+    )
     trainer = lp.ReIDTrainer(
-        model=lp.create_model(recipe=given.recipe, seed=given.seed, **section("model")),
+        model=model,
         plugins=methods,
         recipe=given.recipe,
         settings={k: v for k, v in settings.items() if k.partition(".")[0] not in names},
