@@ -4,6 +4,9 @@
 
 It prints a row of compact/tuning.csv: each seen domain's validation mAP after each step. A domain
 that is not learned yet stands in for an unseen one.
+
+To try settings on the last step alone, run once with `--steps 2 --keep FILE`, and then each trial
+with `--start FILE`.
 """
 
 import argparse
@@ -29,6 +32,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--cache", type=Path, help="a folder in which trials share first steps")
+    parser.add_argument("--keep", type=Path, help="a file for the state at the end")
+    parser.add_argument("--start", type=Path, help="a kept state to go on from")
     given = parser.parse_args()
     settings = HELD_OUT | dict(setting.split("=") for setting in given.settings)
 
@@ -51,15 +56,21 @@ def main() -> None:
         seed=given.seed,
     )
     joint = any(method.joint for method in methods)
-    if given.cache and not joint:
+    if given.start:
+        trainer.load_state_dict(torch.load(given.start, weights_only=True))
+    elif given.cache and not joint:
         share_first_step(trainer, methods, given.cache)
-    scores = []
-    for step in [benchmark.train_stream] if joint else benchmark.train_stream[: given.steps]:
+    skipped = 2 if joint else trainer.finished_steps
+    steps = [benchmark.train_stream] if joint else benchmark.train_stream[skipped : given.steps]
+    scores = [""] * 3 * skipped
+    for step in steps:
         trainer.train(step)
         trainer.eval(benchmark.validation_stream)
         cells = trainer.evaluator.matrix.rows[trainer.finished_steps].validation.values()
         scores += [f"{100 * cell['mAP']:.1f}" for cell in cells]
-    row = [given.strategy, " ".join(given.settings), given.seed, *[""] * 6 * joint, *scores]
+    if given.keep:
+        trainer.save(given.keep)
+    row = [given.strategy, " ".join(given.settings), given.seed, *scores]
     csv.writer(sys.stdout, lineterminator="\n").writerow(row + [""] * (12 - len(row)))
 
 
