@@ -45,6 +45,10 @@ class Backbone:
         """The first `depth` stages, without the work of the later ones. Default: all."""
         raise NotImplementedError
 
+    def token_width(self) -> int:
+        """Of the class token, before any projection of it. 0 if there is none."""
+        return 0
+
     def cut(self, depth: int) -> None:
         """Drop what comes after the first `depth` stages, where the module allows it."""
 

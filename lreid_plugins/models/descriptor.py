@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lreid_plugins.models.backbone import Backbone
 from lreid_plugins.models.discriminant import discriminant
-from lreid_plugins.models.network import ReIDModel, probe
+from lreid_plugins.models.network import ModelOutput, ReIDModel, probe
 
 STRIPES = (8, 8, 4)
 """Of the first three stages. Later ones know ImageNet's classes better than people's clothes."""
@@ -46,9 +47,12 @@ def _roots(feature_map: Tensor, stripes: int, focus: float) -> Tensor:
 
 
 def describe(
-    stages: tuple[Tensor, ...], focus: float = 0.0, channels: Channels | None = None
+    stages: tuple[Tensor, ...],
+    focus: float = 0.0,
+    channels: Channels | None = None,
+    token: Tensor | None = None,
 ) -> Tensor:
-    """Each stage's stripes, of unit length."""
+    """Each stage's stripes, and then any class token, each of unit length."""
     parts = []
     for place, (feature_map, stripes) in enumerate(zip(stages, STRIPES, strict=False)):
         roots = _roots(feature_map, stripes, focus)
@@ -57,6 +61,8 @@ def describe(
         else:
             fewer = _means(roots, STAGE_WIDTH // roots.shape[1])
         parts.append(F.normalize(fewer.flatten(1)))
+    if token is not None:
+        parts.append(F.normalize(_roots(token[:, :, None, None], 1, 0).flatten(1)))
     return torch.cat(parts, 1)
 
 
@@ -65,19 +71,27 @@ class StageDescriptor(nn.Module):
 
     With `focus`, a column at x of the width counts as sin(πx) to this power: the sides are mostly
     background. A stage that is too wide goes through its matrix in `channels`, from
-    `fit_channels`. Without one, neighbouring channels are averaged.
+    `fit_channels`. Without one, neighbouring channels are averaged. With `token`, a ViT's last
+    class token follows the stripes.
     """
 
     of = staticmethod(describe)
     """The same from a pass that was already made: `StageDescriptor.of(output.stages, focus)`."""
 
     def __init__(
-        self, model: ReIDModel, focus: float = 0.0, channels: Channels | None = None
+        self,
+        model: ReIDModel,
+        focus: float = 0.0,
+        channels: Channels | None = None,
+        token: bool = False,
     ) -> None:
         super().__init__()
         self.model, self.focus, self._fitted = model, focus, list(channels or ())
         if focus:  # Features are told apart by a digest of the state dict.
             self.register_buffer("mark", torch.tensor(focus))
+        self.token_width = Backbone.of(model.backbone).token_width() if token else 0
+        if self.token_width:
+            self.register_buffer("token_mark", torch.tensor(self.token_width))
         for place, matrix in (channels or {}).items():
             self.register_buffer(f"channels_{place}", matrix)
 
@@ -85,8 +99,24 @@ class StageDescriptor(nn.Module):
     def channels(self) -> Channels:
         return {place: getattr(self, f"channels_{place}") for place in self._fitted}
 
+    @property
+    def depth(self) -> int:
+        """The stages that it runs. A ViT has four."""
+        return len(STRIPES) + bool(self.token_width)
+
     def forward(self, images: Tensor) -> Tensor:
-        return describe(self.model.outputs(images, len(STRIPES)).stages, self.focus, self.channels)
+        return self.read(self.model.outputs(images, self.depth))
+
+    def read(self, output: ModelOutput) -> Tensor:
+        """From a pass that was already made."""
+        return describe(output.stages, self.focus, self.channels, self.token_of(output))
+
+    def token_of(self, output: ModelOutput) -> Tensor | None:
+        """The class token, if it reads one. CLIP's projection of it would add nothing."""
+        if not self.token_width:
+            return None
+        assert output.token is not None
+        return output.token[:, : self.token_width]
 
     def fit_channels(self, features: Callable[[nn.Module], Tensor], people: Tensor) -> Channels:
         """For each stage that is too wide, the directions in which people's stripes differ most.

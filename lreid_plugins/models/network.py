@@ -242,13 +242,13 @@ class ReIDModel(nn.Module):
             return [whole(token) for token in maps.block_tokens]
 
         feature_map = whole(maps.stages[-1])
+        token = None if maps.token is None else whole(maps.token)
         if depth is not None:
             pooled = feature_map.mean((2, 3))
             logits = pooled.new_zeros(pooled.shape[0], self.num_identities)
-            return ModelOutput(feature_map, pooled, pooled, logits, earlier)
+            return ModelOutput(feature_map, pooled, pooled, logits, earlier, token)
         # Mixed precision ends with the backbone: heads and losses always work in float32.
         with torch.autocast(images.device.type, enabled=False):
-            token = None if maps.token is None else whole(maps.token)
             pooled = self._pool(feature_map, token)
             embedding, logits = self.heads(pooled)
             return ModelOutput(feature_map, pooled, embedding, logits, earlier, token, block_tokens)

@@ -61,7 +61,8 @@ def built_in_feature(model: ReIDModel, options: Options, state: Mapping[str, Any
     for name in options.keys() & READOUTS:
         own, is_fitted = state["plugins"][name], options[name]["channels"] == "fitted"
         metric, channels = own["metric"], own["channel_maps"] if is_fitted else {}
-        descriptor = StageDescriptor(model, options[name]["focus"], channels)
+        token = options[name].get("token", False)  # Only keel has the option.
+        descriptor = StageDescriptor(model, options[name]["focus"], channels, token)
         return TwoParts(descriptor, Metric(*metric) if metric else nn.Identity())
     if "krkc" in options:
         own = state["plugins"]["krkc"]

@@ -67,6 +67,7 @@ class TimmBackbone(Staged):
         self.network: Any = _create(name, settings, shape)
         self.grid: tuple[int, int] | None = None
         """The rows and columns of the patch tokens, which come after any others."""
+        self.token_width = 0
         self._size, self._channels_last = settings.data.image_size, False
         self._find_layout(name, settings.data.image_size)
         self.stages = self._find_stages()
@@ -195,6 +196,8 @@ class TimmBackbone(Staged):
             if features.ndim == 3:
                 _, (last_map,) = network.forward_intermediates(blank, indices=1)
                 self.grid = last_map.shape[2:]
+                _, token = self.map_and_token(features)
+                self.token_width = 0 if token is None else token.shape[1]
         except (AssertionError, AttributeError, RuntimeError, TypeError) as error:
             native = "x".join(map(str, network.pretrained_cfg["input_size"][1:]))
             raise UserError(
@@ -213,6 +216,9 @@ class TimmStages(Opaque):
 
     def stage_modules(self) -> list[nn.Module]:
         return list(map(self.module.network.get_submodule, self.module.stages.values()))
+
+    def token_width(self) -> int:
+        return self.module.token_width
 
     def blocks(self) -> list[nn.Module]:
         network = self.module.network

@@ -67,6 +67,7 @@ class ModelConfig(StoredFile):
     backbone_from_plugin: bool = False
     descriptor: Kind
     focus: float = 0.0
+    token: bool = False
     projected_pool: Literal["whole", "cut"] | None = None
     prompts: dict[str, int] = Field(default_factory=dict)
     has_metric: bool = False
@@ -114,6 +115,7 @@ def describe_step(run: StoredRun, step: int, encoder: Encoder) -> ModelConfig:
         backbone_from_plugin=f"backbone {run.settings.model.backbone}" in run.setup.sources,
         descriptor=kind,
         focus=getattr(encoder.descriptor, "focus", 0.0) if kind == "stripes" else 0.0,
+        token=kind == "stripes" and bool(encoder.descriptor.token_width),
         projected_pool=("cut" if cuts[0] else "whole") if cuts else None,
         prompts={} if PROMPTING in run.plugin_methods else prompt_shape(options),
         has_metric=encoder.metric is not None,
@@ -129,12 +131,14 @@ def _without_files(options: dict[str, dict[str, Any]]) -> dict[str, dict[str, An
     }
 
 
-def _trim(network: ReIDModel, kind: Kind) -> None:
-    """Drop what this kind of descriptor never runs."""
+def _trim(network: ReIDModel, config: ModelConfig) -> None:
+    """Drop what this descriptor never runs."""
+    kind = config.descriptor
     network.heads.keep_newest_neck()
     if kind == "stripes":
-        Backbone.of(network.backbone).cut(len(STRIPES))
         network.pool = None
+    if kind == "stripes" and not config.token:
+        Backbone.of(network.backbone).cut(len(STRIPES))
     if kind in ("stripes", "pooled", "unit-pooled"):
         del network.heads.blocks[:]
 
@@ -151,7 +155,7 @@ def write_model(folder: Path, config: ModelConfig, encoder: Encoder, checkpoint:
         if encoder.metric is not None:
             parts.metric = encoder.metric
         for network in [m for m in parts.modules() if isinstance(m, ReIDModel)]:
-            _trim(network, config.descriptor)
+            _trim(network, config)
         tensors = {name: tensor.cpu().contiguous() for name, tensor in parts.state_dict().items()}
     write_bytes(folder / WEIGHTS, save(tensors))
     config.write(folder / CONFIG)
@@ -185,12 +189,12 @@ def _assembled(config: ModelConfig, network: ReIDModel, tensors: dict[str, Tenso
         ProjectedPool.install(network, cut=config.projected_pool == "cut")
     if config.prompts:
         BlockPrompts.install(network, **config.prompts)
-    _trim(network, kind)
+    _trim(network, config)
     descriptor: nn.Module
     if kind == "stripes":
         names = {place: f"descriptor.channels_{place}" for place in range(len(STRIPES))}
         channels = {place: tensors[name] for place, name in names.items() if name in tensors}
-        descriptor = StageDescriptor(network, config.focus, channels)
+        descriptor = StageDescriptor(network, config.focus, channels, config.token)
     elif kind == "embedding":
         descriptor = Embedding(network)
     elif kind in ("pooled", "unit-pooled"):

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lreid_plugins import (
+    ModelOutput,
     ReIDModel,
     ReIDStrategy,
     StageDescriptor,
@@ -31,14 +32,15 @@ def projected(descriptors: Tensor, projection: Tensor) -> Tensor:
     return F.normalize((descriptors - descriptors.mean(0)) @ projection)
 
 
-def whole_stage(stages: tuple[Tensor, ...]) -> Tensor:
-    """The last of the descriptor's stages as a whole, with values of about 1."""
-    whole = gem(stages[:3][-1])
+def whole_image(descriptor: StageDescriptor, output: ModelOutput) -> Tensor:
+    """The descriptor's class token, or else its last stage as a whole, with values of about 1."""
+    token = descriptor.token_of(output)
+    whole = gem(output.stages[:3][-1]) if token is None else token
     return F.normalize(whole) * whole.shape[1] ** 0.5
 
 
 class Head(nn.Module):
-    """Tells one domain's people apart by a whole stage, wherever in the image they stand."""
+    """Tells one domain's people apart by the whole image, wherever in it they stand."""
 
     def __init__(self, channels: int, people: int) -> None:
         super().__init__()
@@ -61,7 +63,6 @@ class Keel(Scatter):
     loss_names = ("centres", "head", "anchor")
     replaces = ("identity-loss", "readout")  # type: ignore[assignment]
     teacher_mode = "batch"
-    stages_used = 3
 
     scale: float = option(16.0, "of the cosines to the people's centres", published=False, gt=0)
     anchor: float = option(0.0, "weight of the drift in the earlier metric", published=False, ge=0)
@@ -80,6 +81,13 @@ class Keel(Scatter):
         fixed=True,
         absent="averaged",
     )
+    token: bool = option(
+        True,
+        "on a ViT: the last class token joins the descriptor, and feeds the head",
+        published=False,
+        fixed=True,
+        absent=False,
+    )
 
     def setup(self, model: ReIDModel) -> None:
         super().setup(model)
@@ -87,6 +95,7 @@ class Keel(Scatter):
         self.centres: nn.Parameter | None = None
         self.head: Head | None = None
         self.share = 1.0
+        self.stages_used = self._descriptor(model).depth
 
     def first_domain_methods(self) -> list[StrategyPlugin]:
         return [self]
@@ -115,21 +124,22 @@ class Keel(Scatter):
             sample = (
                 copy_of(domain.model).eval().outputs(domain.images(chosen[:1]), self.stages_used)
             )
-            self.head = Head(whole_stage(sample.stages).shape[1], len(sums))
+            self.head = Head(
+                whole_image(self._descriptor(domain.model), sample).shape[1], len(sums)
+            )
 
     def losses(self, step: TrainStep) -> dict[str, Tensor]:
         assert self.projection is not None and self.centres is not None
-        descriptors = StageDescriptor.of(step.output.stages, self.focus, self.channel_maps)
+        descriptor = self._descriptor(self.current_domain.model)
+        descriptors = descriptor.read(step.output)
         cosines = projected(descriptors, self.projection) @ F.normalize(self.centres).T
         people = step.labels - (self.current_domain.model.num_identities - len(self.centres))
         losses = {"centres": F.cross_entropy(self.scale * cosines, people)}
         if self.head is not None:
-            losses["head"] = self.head_weight * self.head(whole_stage(step.output.stages), people)
+            whole = whole_image(descriptor, step.output)
+            losses["head"] = self.head_weight * self.head(whole, people)
         if self.anchor and (metric := self._solved()) and step.teacher is not None:
-            sides = (
-                descriptors,
-                StageDescriptor.of(step.teacher.stages, self.focus, self.channel_maps),
-            )
+            sides = descriptors, descriptor.read(step.teacher)
             now, before = (projected(side, metric[1]) for side in sides)
             losses["anchor"] = self.anchor * (now - before).square().sum(1).mean()
         return losses
@@ -140,3 +150,6 @@ class Keel(Scatter):
             fuse(domain.model, domain.previous_model.state_dict(), self.share)
         self.projection = self.centres = self.head = None
         super().after_training_exp(strategy, **kwargs)
+
+    def _descriptor(self, model: ReIDModel) -> StageDescriptor:
+        return StageDescriptor(model, self.focus, self.channel_maps, self.token)

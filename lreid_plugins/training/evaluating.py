@@ -28,7 +28,9 @@ class KeptDescriptors:
     def drop_unless_from(self, descriptor: nn.Module) -> None:
         if type(descriptor) is StageDescriptor:  # It does not depend on the heads, which grow.
             fitted = [matrix.tolist() for matrix in descriptor.channels.values()]
-            weights = digest(weights_digest(descriptor.model.backbone), descriptor.focus, *fitted)
+            token = ["token"] if descriptor.token_width else []
+            backbone = weights_digest(descriptor.model.backbone)
+            weights = digest(backbone, descriptor.focus, *fitted, *token)
         else:
             weights = weights_digest(descriptor)
         if weights != self.weights:

@@ -73,9 +73,10 @@ class StrategyPlugin(SupervisedPlugin):
     """
     trained_with_network: ClassVar[Sequence[str]] = ()
     """Its modules, by attribute name, that follow the network's rate and schedule."""
-    stages_used: ClassVar[int | None] = None
+    stages_used: int | None = None
     """If its losses need only the backbone's first so many stages. Where it replaces the identity
-    loss and no other method needs more, the later stages are not run, and there are no logits."""
+    loss and no other method needs more, the later stages are not run, and there are no logits.
+    `setup` may set it."""
     idle_on_first_domain: ClassVar[bool] = False
     """True if it does nothing in the first domain's epochs, so that a study can share them."""
     check_settings: ClassVar[Mapping[str, Any]] = {}

@@ -96,13 +96,13 @@ class Witness(lp.StrategyPlugin):
 PLAIN_LOSS = {"train.label_smoothing": 0, "train.softmax": "all-heads"}
 
 
-def witnessed(method, domains=2, spy=None, **options):
+def witnessed(method, domains=2, spy=None, model=None, **options):
     """The trainer, the method and the witness after some domains.
 
     `spy(method, step, losses)` is called in the last iteration, with the losses as numbers.
     """
     method, witness = lp.create_strategy(method, **options), Witness()
-    trainer = tiny_trainer(witness, method, settings=PLAIN_LOSS)
+    trainer = tiny_trainer(witness, method, settings=PLAIN_LOSS, model=model)
     own = type(method).losses
 
     def losses(step):

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from tests.helpers import (
     TINY,
     scores,
     tiny_benchmark,
+    tiny_clip,
     tiny_domains,
     tiny_model,
     tiny_trainer,
@@ -22,9 +24,8 @@ def units(rows):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
-def head_loss(head, stage, people):
+def head_loss(head, whole, people):
     own = {name: tensor.double().numpy() for name, tensor in head.state_dict().items()}
-    whole = np.cbrt((stage.detach().double().numpy().clip(1e-6) ** 3).mean((2, 3)))
     unit = units(units(whole) * whole.shape[1] ** 0.5 @ own["linear.weight"].T + own["linear.bias"])
     standard = (unit - unit.mean(0)) / np.sqrt(unit.var(0) + 1e-5)
     logits = (standard * own["neck.weight"] + own["neck.bias"]) @ own["classifier.weight"].T
@@ -37,22 +38,31 @@ def head_loss(head, stage, people):
     return identity + 1.5 * np.log1p(np.exp(gaps)).mean()
 
 
-def test_its_losses_by_hand():
+def descriptor_and_whole(output, has_token):
+    stripes = lp.StageDescriptor.of(output.stages, 1.5).detach().double().numpy()
+    if not has_token:
+        stage = output.stages[2].detach().double().numpy()
+        return stripes, np.cbrt((stage.clip(1e-6) ** 3).mean((2, 3)))
+    token = output.token.detach().double().numpy()[:, :32]  # CLIP's projection follows.
+    return np.hstack([stripes, units(np.sign(token) * np.abs(token) ** 0.5)]), token
+
+
+@pytest.mark.parametrize("has_token", [False, True])
+def test_its_losses_by_hand(has_token):
     checked = []
 
     def spy(method, step, losses):
-        sides = (
-            lp.StageDescriptor.of(side.stages, 1.5).detach() for side in (step.output, step.teacher)
-        )
-        now, before = ((side - side.mean(0)).double().numpy() for side in sides)
+        now, whole = descriptor_and_whole(step.output, has_token)
+        before, _ = descriptor_and_whole(step.teacher, has_token)
+        now, before = now - now.mean(0), before - before.mean(0)
         cosines = units(now @ method.projection.numpy()) @ units(method.centres.detach().numpy()).T
         metric = method.metric[1].numpy()
         drift = ((units(now @ metric) - units(before @ metric)) ** 2).sum(1).mean()
         centres = cross_entropy((16 * cosines).tolist(), (step.labels - 6).tolist())
-        head = head_loss(method.head, step.output.stages[2], (step.labels - 6).numpy())
+        head = head_loss(method.head, whole, (step.labels - 6).numpy())
         checked.append((losses, {"centres": centres, "head": 2 * head, "anchor": 5 * drift}))
 
-    witnessed("keel", spy=spy, head_weight=2, anchor=5)
+    witnessed("keel", spy=spy, model=tiny_clip() if has_token else None, head_weight=2, anchor=5)
     assert checked[0][0] == pytest.approx(checked[0][1], rel=1e-3, abs=1e-6)
 
 
@@ -122,3 +132,24 @@ def test_a_wide_backbones_channels_are_fitted_once_and_leave_with_the_model(
     lp.export("run", folder="model")
     images = torch.randn(2, 3, 32, 16)
     assert torch.equal(lp.Embedder("model").module(images), last(images))
+
+
+@pytest.mark.parametrize("token", [True, False])
+def test_a_vits_last_block_trains_and_leaves_with_the_model_only_for_its_token(token, tiny):
+    on_clip = tiny | {"settings": TINY | {"model.backbone": "clip-mini"}}
+    result = lp.run(lp.create_strategy("keel", token=token), **on_clip, output="run")
+    if not token:  # As runs were stored before there was the option.
+        record = json.loads(Path("run/run.json").read_text())
+        del record["setup"]["options"]["keel"]["token"]
+        Path("run/run.json").write_text(json.dumps(record))
+    start, last = (lp.Embedder("run", step).module for step in (0, 2))
+    assert last.weights == result.matrix.rows[2].model
+    ends = (side.network.backbone.network.blocks[-1].mlp.fc1.weight for side in (start, last))
+    assert torch.equal(*ends) != token
+
+    lp.export("run", folder="model")
+    alone, images = lp.Embedder("model").module, torch.randn(2, 3, 32, 16)
+    assert torch.equal(alone(images), last(images))
+    assert len(alone.network.backbone.network.blocks) == (6 if token else 5)
+    extended = lp.extend("run", tiny["unseen"][0].with_name("night"))
+    assert extended.matrix.steps == 3

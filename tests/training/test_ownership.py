@@ -111,7 +111,7 @@ def test_the_lora_example_passes_resumes_extends_and_leaves_its_run(tiny, sites)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["clip-reid", "pad", "lora"])
+@pytest.mark.parametrize("name", ["clip-reid", "pad", "lora", "keel"])
 def test_onnx_gives_the_same_features(name, tiny):
     lp.run(name, **tiny | {"settings": ON_CLIP}, plugins=[LORA], output="run")
     lp.export(embedder := lp.Embedder("run", plugins=[LORA]), onnx="model.onnx", consumer="torch")
