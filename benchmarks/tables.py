@@ -97,11 +97,18 @@ def stored_galleries() -> str:
     return markdown(["Method", "Indexed again", "Upgraded"], rows)
 
 
+TUNED = {name: f"{name}-tuned" for name in ("aka", "crl", "spd")}
+"""lwf's best trial has its defaults."""
+TUNED_PAIRS = [
+    (TUNED[first], TUNED.get(second, second)) for first, second in PAPERS_PAIRS if first in TUNED
+]
+AKAS_MEASURES = {"delta": "δ", "unseen": "ū"}
 KEELS = [("keel", rival) for rival in RIVALS], {"seen": "s̄", "unseen": "ū"}
 TABLES = {
     "headline": headline,
     "stored-galleries": stored_galleries,
-    "aka": partial(differences, "compact", PAPERS_PAIRS, {"delta": "δ", "unseen": "ū"}),
+    "aka": partial(differences, "compact", PAPERS_PAIRS, AKAS_MEASURES),
+    "aka-tuned": partial(differences, "compact", TUNED_PAIRS, {"seen": "s̄"} | AKAS_MEASURES),
     "keel": partial(differences, "compact", *KEELS),
     "keel-reversed": partial(
         differences, "compact-reversed", [p for p in KEELS[0] if p[1] != "scatter"], KEELS[1]
