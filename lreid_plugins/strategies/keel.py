@@ -124,9 +124,8 @@ class Keel(Scatter):
             sample = (
                 copy_of(domain.model).eval().outputs(domain.images(chosen[:1]), self.stages_used)
             )
-            self.head = Head(
-                whole_image(self._descriptor(domain.model), sample).shape[1], len(sums)
-            )
+            whole = whole_image(self._descriptor(domain.model), sample)
+            self.head = Head(whole.shape[1], len(sums))
 
     def losses(self, step: TrainStep) -> dict[str, Tensor]:
         assert self.projection is not None and self.centres is not None
