@@ -17,6 +17,11 @@ Channels = dict[int, Tensor]
 """By a stage's place: a matrix from its channels to fewer."""
 
 
+def stages_read(token: bool) -> int:
+    """A class token comes after a ViT's fourth stage."""
+    return len(STRIPES) + token
+
+
 def _means(values: Tensor, groups: int) -> Tensor:
     """Of neighbours along the last axis. ONNX has no adaptive pooling for uneven groups."""
     size = values.shape[-1]
@@ -36,14 +41,17 @@ def _row_means(feature_map: Tensor, focus: float) -> Tensor:
     return (feature_map * (weights / weights.sum())).sum(3)
 
 
+def _signed_roots(values: Tensor) -> Tensor:
+    roots = (values.sign() * values.abs().sqrt()).detach()
+    if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+        bounded = values * (values.abs() + 1e-3).rsqrt()  # The root's own slope is infinite at 0.
+        roots = roots + (bounded - bounded.detach())
+    return roots
+
+
 def _roots(feature_map: Tensor, stripes: int, focus: float) -> Tensor:
     """B × stripes × C: the signed square roots of the horizontal stripes' means."""
-    rows = _means(_row_means(feature_map, focus), stripes)
-    roots = (rows.sign() * rows.abs().sqrt()).detach()
-    if torch.is_grad_enabled() and not torch.compiler.is_compiling():
-        bounded = rows * (rows.abs() + 1e-3).rsqrt()  # The root's own slope is infinite at 0.
-        roots = roots + (bounded - bounded.detach())
-    return roots.mT
+    return _signed_roots(_means(_row_means(feature_map, focus), stripes)).mT
 
 
 def describe(
@@ -62,7 +70,7 @@ def describe(
             fewer = _means(roots, STAGE_WIDTH // roots.shape[1])
         parts.append(F.normalize(fewer.flatten(1)))
     if token is not None:
-        parts.append(F.normalize(_roots(token[:, :, None, None], 1, 0).flatten(1)))
+        parts.append(F.normalize(_signed_roots(token)))
     return torch.cat(parts, 1)
 
 
@@ -101,8 +109,7 @@ class StageDescriptor(nn.Module):
 
     @property
     def depth(self) -> int:
-        """The stages that it runs. A ViT has four."""
-        return len(STRIPES) + bool(self.token_width)
+        return stages_read(bool(self.token_width))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.read(self.model.outputs(images, self.depth))

@@ -19,7 +19,7 @@ from lreid_plugins.config.options import instantiate
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.loading.augment import MEAN, STD
 from lreid_plugins.models.backbone import Backbone
-from lreid_plugins.models.descriptor import STRIPES, StageDescriptor
+from lreid_plugins.models.descriptor import STRIPES, StageDescriptor, stages_read
 from lreid_plugins.models.encoder import Encoder
 from lreid_plugins.models.factory import build_model, stored_backbone
 from lreid_plugins.models.network import Embedding, ReIDModel, channels_last
@@ -136,9 +136,8 @@ def _trim(network: ReIDModel, config: ModelConfig) -> None:
     kind = config.descriptor
     network.heads.keep_newest_neck()
     if kind == "stripes":
+        Backbone.of(network.backbone).cut(stages_read(config.token))
         network.pool = None
-    if kind == "stripes" and not config.token:
-        Backbone.of(network.backbone).cut(len(STRIPES))
     if kind in ("stripes", "pooled", "unit-pooled"):
         del network.heads.blocks[:]
 
