@@ -42,12 +42,7 @@ class ClipBackbone(TimmBackbone):
         settings = settings or Settings()
         super().__init__(IN_TIMM, settings, **design.image)
         self.design, self.source = design, settings.model.weights
-        self.projection: nn.Module = nn.Linear(self.width, design.shared_width, bias=False)
-
-    @property
-    def width(self) -> int:
-        """Of a token before the projection."""
-        return self.network.embed_dim
+        self.projection: nn.Module = nn.Linear(self.token_width, design.shared_width, bias=False)
 
     def view(self) -> Backbone:
         return _ClipStages(self)

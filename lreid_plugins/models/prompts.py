@@ -46,7 +46,7 @@ class BlockPrompts(nn.Module):
         blocks: Any = Backbone.of(backbone).blocks()
         for block in blocks:
             if not hasattr(block, "prompts"):  # Another trainer may have trained this model.
-                block.prompts = cls(backbone.width, **shape)
+                block.prompts = cls(backbone.token_width, **shape)
                 # What becomes of a prompt is thrown away, so it can skip the block's MLP.
                 block.norm1.register_forward_pre_hook(block.prompts.insert)
                 block.attn.register_forward_hook(block.prompts.remove)
