@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from findings import PAPERS_PAIRS, difference
+from findings import PAPERS_PAIRS, SYMBOLS, difference
 
 import lreid_plugins as lp
 from lreid_plugins.reporting.study import Group
@@ -78,13 +78,13 @@ def headline() -> str:
     return markdown(["Method", "Seen domains", "Unseen domains", "Pick it for"], rows)
 
 
-def differences(study: str, pairs: Sequence[tuple[str, str]], measures: dict[str, str]) -> str:
+def differences(study: str, pairs: Sequence[tuple[str, str]], measures: tuple[str, ...]) -> str:
     rows = []
     for pair in pairs:
         sides = [groups(study)[name] for name in pair]
         by_seed = ({result.seed: result for result in side.results} for side in sides)
-        rows.append([" − ".join(map(row_label, sides)), *difference(*by_seed, tuple(measures))])
-    columns = [f"{sign}, {how}" for sign in measures.values() for how in ("seeds", "people")]
+        rows.append([" − ".join(map(row_label, sides)), *difference(*by_seed, measures)])
+    columns = [f"{SYMBOLS[name]}, {how}" for name in measures for how in ("seeds", "people")]
     return markdown(["Pair", "Seeds", *columns], rows)
 
 
@@ -102,13 +102,12 @@ TUNED = {name: f"{name}-tuned" for name in ("aka", "crl", "spd")}
 TUNED_PAIRS = [
     (TUNED[first], TUNED.get(second, second)) for first, second in PAPERS_PAIRS if first in TUNED
 ]
-AKAS_MEASURES = {"delta": "δ", "unseen": "ū"}
-KEELS = [("keel", rival) for rival in RIVALS], {"seen": "s̄", "unseen": "ū"}
+KEELS = [("keel", rival) for rival in RIVALS], ("seen", "unseen")
 TABLES = {
     "headline": headline,
     "stored-galleries": stored_galleries,
-    "aka": partial(differences, "compact", PAPERS_PAIRS, AKAS_MEASURES),
-    "aka-tuned": partial(differences, "compact", TUNED_PAIRS, {"seen": "s̄"} | AKAS_MEASURES),
+    "aka": partial(differences, "compact", PAPERS_PAIRS, ("delta", "unseen")),
+    "aka-tuned": partial(differences, "compact", TUNED_PAIRS, ("seen", "delta", "unseen")),
     "keel": partial(differences, "compact", *KEELS),
     "keel-reversed": partial(
         differences, "compact-reversed", [p for p in KEELS[0] if p[1] != "scatter"], KEELS[1]
