@@ -103,6 +103,7 @@ TUNED_PAIRS = [
     (TUNED[first], TUNED.get(second, second)) for first, second in PAPERS_PAIRS if first in TUNED
 ]
 KEELS = [("keel", rival) for rival in RIVALS], ("seen", "unseen")
+CLIP_PAIRS = [("keel", "pad"), ("keel", "clip-reid"), ("pad", "clip-reid")]
 TABLES = {
     "headline": headline,
     "stored-galleries": stored_galleries,
@@ -112,7 +113,7 @@ TABLES = {
     "keel-reversed": partial(
         differences, "compact-reversed", [p for p in KEELS[0] if p[1] != "scatter"], KEELS[1]
     ),
-    "pad": partial(differences, "compact-clip", [("pad", "clip-reid")], KEELS[1]),
+    "keel-clip": partial(differences, "compact-clip", CLIP_PAIRS, KEELS[1]),
     **{study.parent.name: partial(final, study.parent.name) for study in HOME.glob("*/study.toml")},
 }
 
