@@ -103,6 +103,7 @@ TUNED_PAIRS = [
     (TUNED[first], TUNED.get(second, second)) for first, second in PAPERS_PAIRS if first in TUNED
 ]
 KEELS = [("keel", rival) for rival in RIVALS], ("seen", "unseen")
+REVERSED_PAIRS = [*(pair for pair in KEELS[0] if pair[1] != "scatter"), ("keel-longer", "keel")]
 CLIP_PAIRS = [("keel", "pad"), ("keel", "clip-reid"), ("pad", "clip-reid")]
 TABLES = {
     "headline": headline,
@@ -110,9 +111,7 @@ TABLES = {
     "aka": partial(differences, "compact", PAPERS_PAIRS, ("delta", "unseen")),
     "aka-tuned": partial(differences, "compact", TUNED_PAIRS, ("seen", "delta", "unseen")),
     "keel": partial(differences, "compact", *KEELS),
-    "keel-reversed": partial(
-        differences, "compact-reversed", [p for p in KEELS[0] if p[1] != "scatter"], KEELS[1]
-    ),
+    "keel-reversed": partial(differences, "compact-reversed", REVERSED_PAIRS, KEELS[1]),
     "keel-clip": partial(differences, "compact-clip", CLIP_PAIRS, KEELS[1]),
     **{study.parent.name: partial(final, study.parent.name) for study in HOME.glob("*/study.toml")},
 }
