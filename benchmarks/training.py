@@ -38,6 +38,7 @@ from lreid_plugins.losses import distillation
 from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.progress import ProgressDisplay
 from lreid_plugins.training import optimisation
+from lreid_plugins.training.ownership import NETWORK, Place
 from lreid_plugins.training.route import resolve_settings
 from lreid_plugins.training.teacher import Teacher
 
@@ -123,7 +124,8 @@ def bare(bench: Bench, end_turn: Callable[[], None]) -> None:
     teacher = Teacher(model)
     model.heads.grow(PEOPLE)
     optimizer = optimisation.build_optimizer(settings.train, device)
-    optimisation.regroup(optimizer, dict(model.named_parameters("model")), ())
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimisation.regroup(optimizer, dict.fromkeys(trained, Place(NETWORK)), settings.train)
     with compute.algorithms():
         for iteration, _ in enumerate(bench.ticks(end_turn)):
             chosen = sampler.batch(iteration)
