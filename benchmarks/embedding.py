@@ -18,7 +18,7 @@ import lreid_plugins as lp
 from lreid_plugins.data.loading.augment import MEAN, STD
 
 BATCH = 64
-ENGINES = ("torch", "onnx", "onnx-int8")
+ENGINES = ("torch", "bf16", "onnx", "onnx-int8")
 
 
 def embed_forever(embed: Callable[[list[str]], object], site: Path, end_turn: Callable) -> None:

@@ -12,6 +12,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MOST_IN_A_LAUNCH = 16
+SHARES_A_THREAD = 4
 
 
 @cache
@@ -32,5 +33,11 @@ def in_threads(work: Callable[[T], R], items: Sequence[T], chunk: int = 256) -> 
     if (threads := thread_count()) == 1:
         yield from map(work, items)
         return
+    pool = _pool(threads, os.getpid())
     for start in range(0, len(items), chunk):
-        yield from _pool(threads, os.getpid()).map(work, items[start : start + chunk])
+        held = items[start : start + chunk]
+        # Handing out small crops one by one would take longer than decoding them.
+        size = max(1, len(held) // (SHARES_A_THREAD * threads))
+        shares = [held[first : first + size] for first in range(0, len(held), size)]
+        for results in pool.map(lambda share: list(map(work, share)), shares):
+            yield from results

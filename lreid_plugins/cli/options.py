@@ -77,7 +77,7 @@ model = together(
 )
 engine = together(
     device,
-    click.option("--engine", help="torch or, on a CPU, onnx or onnx-int8 (ONNX Runtime)."),
+    click.option("--engine", help="torch, bf16 or, on a CPU, onnx or onnx-int8 (ONNX Runtime)."),
     click.option("--calibration", metavar="DIR", help="For onnx-int8: crops like those to come."),
 )
 execution = together(

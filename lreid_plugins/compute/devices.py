@@ -56,6 +56,22 @@ def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
+def best_precision(device: torch.device) -> str:
+    """bf16 where the device has instructions for it, since emulating it is slower than fp32."""
+    if device.type == "cuda":
+        is_native = torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        # oneDNN's public check also says yes to CPUs that only emulate it.
+        uses_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+        is_native = uses_avx512 and torch.cpu._is_avx512_bf16_supported()
+    return "bf16" if is_native else "fp32"
+
+
+def gains_from_winograd() -> bool:
+    """With AVX2 it saves a quarter of an iteration. With AVX-512, direct convolutions win."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
 def _obstacle(index: int) -> str | None:
     if not torch.backends.cuda.is_built():
         return f"torch {torch.__version__} is built without CUDA. Install a CUDA build."

@@ -1,35 +1,28 @@
 """How a pass through the backbone is computed. None of it changes more than the rounding."""
 
-import ctypes
 import os
-import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError
+from lreid_plugins.compute.allocator import keep_small_blocks, keeping_all_blocks
+from lreid_plugins.compute.devices import best_precision, gains_from_winograd
+from lreid_plugins.compute.folding import for_bfloat16
 from lreid_plugins.compute.onnx_engine import Engines
 from lreid_plugins.compute.ranks import Ranks
+from lreid_plugins.compute.small_maps import SmallMaps
 from lreid_plugins.compute.split_batch import gathered, own_share, shared_out
 from lreid_plugins.compute.winograd import Winograd
 from lreid_plugins.config.settings import TrainSettings
 from lreid_plugins.models.backbone import Maps, stages_of
 from lreid_plugins.models.network import Passes, backbone_passes
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-
-
-@cache
-def keep_freed_memory() -> None:
-    """glibc would hand the activations' memory back after each iteration, and fault it in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_TRIM_THRESHOLD, 1 << 30)
-        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+PIXELS_AT_ONCE = 8 * 256 * 128
 
 
 @contextmanager
@@ -70,17 +63,21 @@ class Compute:
         ranks: Ranks,
         engines: Engines | None,
         embeds_in_bf16: bool = False,
+        frozen: bool = False,
     ) -> None:
+        """`frozen` promises that no weights change, so that they are prepared only once."""
+        self._frozen = frozen
+        self._folded: dict[tuple[nn.Module, int | None], nn.Module] = {}
         self.engines, self._embeds_in_bf16 = engines, embeds_in_bf16
         check_can_share(settings, ranks)
         self.settings, self.device, self.ranks = settings, device, ranks
-        native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
-        self._bf16 = settings.precision == "bf16" or (settings.precision == "auto" and native_bf16)
+        precision = best_precision(device) if settings.precision == "auto" else settings.precision
+        self._bf16 = precision == "bf16"
         self._compiled: Callable[..., Maps] | None = None
         if settings.compile:
             self._compiled = torch.compile(stages_of, dynamic=False)
         if device.type == "cpu":
-            keep_freed_memory()
+            keep_small_blocks()
         if settings.deterministic:  # cuBLAS reads this once, at its first product.
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
@@ -103,11 +100,22 @@ class Compute:
             backbone_passes(Passes(self._in_bf16 if self._embeds_in_bf16 else self._eager)),
             nullcontext() if images.is_cpu else without_tf32(),
         ):
-            return shared_out(self.ranks, embedder, images)
+            pieces = [shared_out(self.ranks, embedder, piece) for piece in self._pieces(images)]
+        return torch.cat(pieces)
+
+    def _pieces(self, images: Tensor) -> Sequence[Tensor]:
+        """Outside a trainer, activations must stay small enough for the allocator to keep them."""
+        if not (self._frozen and images.is_cpu):
+            return [images]
+        pixels = PIXELS_AT_ONCE * (2 if self._embeds_in_bf16 else 1)
+        return images.split(max(1, pixels // images[0, 0].numel()))
 
     @contextmanager
     def algorithms(self) -> Iterator[None]:
-        """The fastest of cuDNN's algorithms, or only ones that repeat. The choice is put back."""
+        """The fastest of cuDNN's algorithms, or only ones that repeat, and a CPU's memory kept.
+
+        The choices are put back afterwards.
+        """
         cudnn, repeat = torch.backends.cudnn, self.settings.deterministic
         benchmark, strict = cudnn.benchmark, torch.are_deterministic_algorithms_enabled()
         switch = repeat and not strict
@@ -115,7 +123,8 @@ class Compute:
         if switch:
             torch.use_deterministic_algorithms(True)
         try:
-            yield
+            with keeping_all_blocks() if self.device.type == "cpu" else nullcontext():
+                yield
         finally:
             cudnn.benchmark = benchmark
             if switch:
@@ -125,11 +134,20 @@ class Compute:
         return own_share(self.ranks, partial(self._eager, backbone, depth=depth), images)
 
     def _in_bf16(self, backbone: nn.Module, images: Tensor, depth: int | None) -> Maps:
+        if self._frozen:
+            if (backbone, depth) not in self._folded:
+                self._folded[backbone, depth] = for_bfloat16(backbone, images[:1], depth)
+            backbone = self._folded[backbone, depth]
         with torch.autocast(self.device.type, torch.bfloat16):
             return self._eager(backbone, images, depth)
 
     def _eager(self, backbone: nn.Module, images: Tensor, depth: int | None) -> Maps:
-        wanted = self.settings.winograd and images.is_cpu
-        kernels: AbstractContextManager[Any] = Winograd() if wanted else nullcontext()
-        with kernels:
+        with self._kernels():
             return stages_of(backbone, images, depth)
+
+    def _kernels(self) -> AbstractContextManager[Any]:
+        if self.device.type != "cpu":
+            return nullcontext()
+        if torch.is_autocast_enabled("cpu"):
+            return SmallMaps()
+        return Winograd() if self.settings.winograd and gains_from_winograd() else nullcontext()

@@ -9,6 +9,7 @@ import torch
 from pydantic_core import to_jsonable_python
 
 from lreid_plugins._utils import UserError, digest, expanded, unknown
+from lreid_plugins.compute.devices import best_precision, name_device
 from lreid_plugins.compute.onnx_engine import runtime
 from lreid_plugins.config.layers import build_settings, merge, over_recipe, stated_groups
 from lreid_plugins.config.options import Option, describe_options, instantiate, option_values
@@ -217,8 +218,9 @@ class Earlier:
 class Planner:
     """Makes plans that share one registry, and reads each set of data once."""
 
-    def __init__(self, registry: Registry) -> None:
-        self.registry = registry
+    def __init__(self, registry: Registry, precision: str | None = None) -> None:
+        """`precision` is the best one of the machines that train, if they are not this one."""
+        self.registry, self._precision = registry, precision
         self._data: dict[str, Data] = {}
         self._weights: dict[str, str | None] = {}
 
@@ -265,7 +267,10 @@ class Planner:
         for name in set(groups) - self.registry.entries("strategies").keys():
             raise unknown("method in train.groups", name, self.registry.entries("strategies"))
         backbone = find_backbone(self.registry, settings.model)
-        settings = build_settings(flat, {"model.backbone": backbone.name})
+        settled = {"model.backbone": backbone.name}
+        if settings.train.precision == "auto":
+            settled["train.precision"] = self._auto_precision(request, earlier)
+        settings = build_settings(flat, settled)
 
         return Outline(
             self.registry,
@@ -283,6 +288,12 @@ class Planner:
             chose_weights,
             [method.name for method in methods if method.name in groups],
         )
+
+    def _auto_precision(self, request: Request, earlier: Earlier | None) -> str:
+        """It is stored, so that a run goes on as it began on whatever machine."""
+        if earlier:
+            return earlier.settings.train.precision
+        return self._precision or best_precision(name_device(request.device))
 
     def benchmark(self, request: Request) -> BenchmarkSpec | None:
         if request.benchmark and request.domains:

@@ -1,5 +1,8 @@
 """All that is known of older formats. Everything else sees a stored file as it is written today."""
 
+import json
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 SETTINGS_OF_0_1: dict[str, dict[str, Any]] = {
@@ -29,17 +32,27 @@ OPTIONS_OF_0_1: dict[str, dict[str, Any]] = {
 """The same of the built-in methods' options."""
 
 
-def setup(content: dict[str, Any]) -> dict[str, Any]:
-    """The `setup` of run.json or results.json."""
+def setup(record: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The `setup` of the run.json or results.json at `path`."""
+    content = record["setup"]
     settings = {
         section: SETTINGS_OF_0_1.get(section, {}) | values
         for section, values in content["settings"].items()
     }
+    if settings["train"]["precision"] == "auto" and _device(record, path) == "cpu":
+        settings["train"]["precision"] = "fp32"  # Up to 0.2, it never meant bf16 there.
     options = {
         method: values if method in content["sources"] else OPTIONS_OF_0_1.get(method, {}) | values
         for method, values in content["options"].items()
     }
     return content | {"settings": settings, "options": options}
+
+
+def _device(record: dict[str, Any], path: Path) -> str:
+    """A study plans its workers' runs on the CPU, so only the results know where they trained."""
+    with suppress(OSError, ValueError, LookupError):
+        return json.loads(path.with_name("results.json").read_bytes())["environment"]["device"]
+    return record["environment"]["device"]
 
 
 def trainer_state(state: dict[str, Any]) -> dict[str, Any]:

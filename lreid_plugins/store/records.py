@@ -34,7 +34,7 @@ class StoredFile(Stored):
         del content[cls.VERSION[0]]
         if "setup" in cls.model_fields:
             with suppress(LookupError, TypeError, AttributeError):  # Validation names the damage.
-                content["setup"] = migrate.setup(content["setup"])
+                content["setup"] = migrate.setup(content, path)
         try:
             return cls.model_validate(content)
         except ValidationError as error:

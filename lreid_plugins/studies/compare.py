@@ -104,7 +104,7 @@ def compare(
     workers = _workers(jobs, ray, request.device)
     if workers and not all(isinstance(logger, str | type) for logger in launch.loggers):
         raise UserError("A logger cannot move to another process. Give its name, or use jobs=0.")
-    work = _Work(request, shard)
+    work = _Work(request, shard, workers.precision() if isinstance(workers, RayWorkers) else None)
     plans = [row[0].plan for row in work.rows]
     try:
         trials: list[Trial] = []
@@ -158,7 +158,9 @@ def _request(
 class _Work:
     """A request's folder, rows and seeds, checked."""
 
-    def __init__(self, request: Request, shard: tuple[int, int] | None) -> None:
+    def __init__(
+        self, request: Request, shard: tuple[int, int] | None, precision: str | None = None
+    ) -> None:
         self.folder = folder = StudyFolder(request.output or "runs/study")
         # In this order, because another shard may be starting the study at this moment.
         if not is_free(folder.path) and not folder.file.exists():
@@ -169,7 +171,7 @@ class _Work:
         if request.grid and shards > 1:
             raise UserError("A grid is chosen from all its trials at once. Use --jobs or --ray.")
         self.share = slice(index % shards, None, shards)
-        rows = Rows(request, folder)
+        rows = Rows(request, folder, precision)
         self.rows, self.swept, request = rows.candidates, rows.swept, rows.request
         self.baseline = request.baseline
         self.seeds = list(dict.fromkeys(request.seeds or [request.seed or 0]))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from lreid_plugins._utils import UserError
+from lreid_plugins.compute.devices import best_precision, name_device
 from lreid_plugins.studies.workers import Death, Job
 
 LOGGER_VARIABLES = ("WANDB_", "MLFLOW_")
@@ -25,6 +26,10 @@ def logger_variables() -> dict[str, str]:
 def _work(job: Job, threads: int, variables: dict[str, str]) -> str | None:
     os.environ.update(variables)
     return job.run(threads)
+
+
+def _precision(device: str) -> str:
+    return best_precision(name_device(device))
 
 
 class RayWorkers:
@@ -49,6 +54,11 @@ class RayWorkers:
         resources = {"num_cpus": self._threads, "num_gpus": int(use_gpus)}
         self._task = ray.remote(max_calls=1, max_retries=0, **resources)(_work)
         self._running: list[Any] = []
+
+    def precision(self) -> str:
+        """What `auto` means for the whole study. This machine may lack what the workers have."""
+        ask = self._ray.remote(max_calls=1, num_gpus=int(self._device == "cuda"))(_precision)
+        return self._ray.get(ask.remote(self._device))
 
     def start(self, job: Job) -> Any:
         launch = replace(job.launch, device=self._device, bars=False)

@@ -19,9 +19,11 @@ Values = Mapping[str, Sequence[Any]]
 class Rows:
     """The rows of a study's tables, each as a plan for each point of the grid that applies."""
 
-    def __init__(self, request: Request, folder: StudyFolder) -> None:
+    def __init__(self, request: Request, folder: StudyFolder, precision: str | None) -> None:
         variants = _variants(request)
-        self._planner = Planner(registry_for(request.plugins, [v.strategy for v in variants]))
+        self._planner = Planner(
+            registry_for(request.plugins, [v.strategy for v in variants]), precision
+        )
         self._stored = StoredStudy(folder, self._planner.registry, request)
         self.request = self._stored.completed(request)
         grid, sweep = read_grid(request.grid), read_grid(request.sweep, "sweep")

@@ -28,6 +28,7 @@ def last_losses(settings, size="32x16"):
 
 
 def test_winograd_reaches_the_model_the_teacher_and_scoring_and_can_be_turned_off(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
     batches, apply = [], winograd._Convolution.apply
     monkeypatch.setattr(
         winograd._Convolution,
@@ -41,6 +42,10 @@ def test_winograd_reaches_the_model_the_teacher_and_scoring_and_can_be_turned_of
     assert batches == []
     assert last_losses({}, "128x64") == pytest.approx(without, rel=1e-4)
     assert batches == [(8, True), (8, True), (8, False), (12, True), (12, True)]
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    batches.clear()
+    last_losses({}, "128x64")
+    assert batches == []
 
 
 def test_a_compiled_backbone_gives_the_same_losses(monkeypatch):

@@ -97,7 +97,7 @@ def test_sgd_is_left_its_foreach_path_and_scoring_has_no_tf32():
 
     with SecondDevice():
         passes = compute.Compute(build_settings().train, DEVICE, Ranks(), None)
-        passes.embed(lambda images: seen.append(uses_tf32()), torch.zeros(1, device=DEVICE))
+        passes.embed(lambda images: seen.append(uses_tf32()) or images, torch.zeros(1, device=DEVICE))
     assert (seen, uses_tf32()) == ([False], True)
 
 
