@@ -35,6 +35,11 @@ DROP_BEYOND_MARGIN, NOT_ALL_CHECKED = 3, 4
 @click.option(
     "--queries", metavar="DOMAIN", help="With --stored-gallery: new labelled images as queries."
 )
+@click.option(
+    "--splits",
+    type=click.IntRange(min=1),
+    help="For a small standard set: the mean over so many splits, as papers give it.",
+)
 @click.option("--against", metavar="MODEL", help="Compare with this run or model.")
 @click.option(
     "--against-step", type=int, help="Compare with this step (of MODEL, without --against)."
@@ -85,8 +90,9 @@ def command(
         open_sites = [name for name in unchecked if not {name, record.site_of(name)} & set(waive)]
     if as_json:
         click.echo(json.dumps(listed["domains"][0] if len(domains) == 1 else listed))
-    for each in () if as_json else found:
-        _print(each)
+    else:
+        for each in found:
+            _print(each)
     if unchecked:
         click.echo(f"Could not be scored: {', '.join(unchecked)}.", err=True)
     worse = [e.domain.name for e in found if e.difference and 100 * e.difference.value < -margin]
@@ -114,6 +120,7 @@ def _print(found: Assessment) -> None:
         "re-ranked": found.how.reranked,
         "stored gallery": found.how.stored_gallery,
         "upgraded": found.how.upgraded,
+        f"mean of {found.trials} trials": found.trials > 1,
         "by tracklet": found.domain.by_tracklet,
         "no same-camera rule": not found.domain.has_cameras,
     }

@@ -127,6 +127,14 @@ class DataSettings(Section):
         "detected", "which of CUHK03's boxes to use"
     )
     msmt17: Choice[Literal["any", "v1", "v2"]] = _setting("any", "MSMT17's release; any: V1 first")
+    msmt17_val: bool = _setting(False, "true: MSMT17 also trains on the images of list_val.txt")
+    cuhksysu_images: Count = _setting(4, "CUHK-SYSU trains on people with at least so many images")
+    cuhk02_single_shot: bool = _setting(
+        False, "true: CUHK02 tests on one image of each person in each camera"
+    )
+    test_resize: Choice[Literal["bicubic", "bilinear"]] = _setting(
+        "bicubic", "the filter for every image but those of training, which is bicubic"
+    )
     partial: bool = _no_effect(False, "run a benchmark without its missing sets, labelled partial")
     cache_mb: int = _no_effect(
         2048, "memory for decoded training images, and as much again for test images", ge=0
@@ -165,6 +173,9 @@ class AugmentSettings(Section):
     flip: Fraction = _setting(0.5, "chance of a horizontal flip")
     pad: int = _setting(5, "black border, in pixels, before the random crop", ge=0, le=256)
     erase: Fraction = _setting(0.0, "chance of random erasing")
+    erase_with: Choice[Literal["mean", "noise"]] = _setting(
+        "mean", "mean: a constant, on up to 0.4 of the image; noise: as timm's, on up to a third"
+    )
     colour: Annotated[float, BeforeValidator(_switch)] = _setting(
         0.0, "strength of random exposure, tint, gamma and saturation; 1 is usual", ge=0, le=4
     )
@@ -190,8 +201,10 @@ class TrainSettings(Section):
     )
     identities_per_batch: int = _setting(8, "P of a P×K batch, or all people if fewer", ge=2)
     images_per_identity: Count = _setting(4, "K of a P×K batch")
-    sampler: Choice[Literal["identity", "cameras"]] = _setting(
-        "identity", "a person's K images: any, or one and then K−1 from other cameras"
+    sampler: Choice[Literal["identity", "cameras", "images"]] = _setting(
+        "identity",
+        "identity: each person equally often, with any K images; cameras: with one and then K−1 "
+        "from other cameras; images: each image about once an epoch",
     )
     even_repeats: bool = _setting(
         False, "a person with fewer than K images gives each of them before any comes twice"
@@ -219,6 +232,7 @@ class TrainSettings(Section):
         "one-cycle", "learning-rate schedule"
     )
     milestones: Epochs = _setting((), "step: multiply the rate by gamma after this many epochs")
+    first_milestones: Maybe[Epochs] = _setting(None, "step: the first domain's, if they differ")
     domain_milestones: dict[str, Epochs] = _setting({}, "step: domain name -> its own milestones")
     gamma: Positive = _setting(0.1, "step: factor at each milestone")
     warmup_epochs: int = _setting(0, "step and cosine: epochs of linear warm-up", ge=0)
@@ -240,9 +254,9 @@ class TrainSettings(Section):
         {}, "loss name -> the fractions of a domain's iterations over which it rises from 0"
     )
     precision: Choice[Literal["auto", "fp32", "bf16"]] = _setting(
-        "auto", "of the backbone in training; auto: bf16 on a GPU that has it, else fp32"
+        "auto", "of the backbone in training; auto: bf16 on a device that has it, else fp32"
     )
-    winograd: bool = _no_effect(True, "faster 3×3 convolutions on a CPU, in embedding too")
+    winograd: bool = _no_effect(True, "faster 3×3 convolutions on a CPU with AVX2 and no AVX-512")
     compile: bool = _no_effect(False, "train the backbone through torch.compile")
     deterministic: bool = _no_effect(False, "on a GPU, use only algorithms whose results repeat")
     checkpoint_seconds: Maybe[Annotated[float, Field(ge=0)]] = _no_effect(
@@ -260,9 +274,15 @@ class TrainSettings(Section):
     def epochs_at(self, domain_index: int) -> int:
         return self.first_epochs if domain_index == 0 and self.first_epochs else self.epochs
 
+    def milestones_at(self, domain_index: int, name: str) -> tuple[int, ...]:
+        if domain_index == 0 and self.first_milestones is not None:
+            return self.first_milestones
+        return self.domain_milestones.get(name, self.milestones)
+
     @model_validator(mode="after")
     def _fits_the_schedule(self) -> "TrainSettings":
-        if self.schedule != "step" and (self.milestones or self.domain_milestones):
+        has_milestones = self.milestones or self.first_milestones or self.domain_milestones
+        if self.schedule != "step" and has_milestones:
             raise ValueError("milestones need train.schedule=step; else set train.milestones=[]")
         if self.schedule == "one-cycle" and self.warmup_epochs:
             raise ValueError("warmup_epochs needs train.schedule=step or cosine")

@@ -1,5 +1,6 @@
 """From images to a model's features."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
@@ -16,7 +17,7 @@ from lreid_plugins._utils import PathLike, UserError, digest, expanded, shuffled
 from lreid_plugins._utils.files import cache_folder
 from lreid_plugins._utils.hashing import content_digest
 from lreid_plugins._utils.threads import in_threads
-from lreid_plugins.compute.devices import resolve_device
+from lreid_plugins.compute.devices import best_precision, resolve_device
 from lreid_plugins.compute.onnx_engine import Engines
 from lreid_plugins.compute.passes import Compute
 from lreid_plugins.compute.ranks import ALONE
@@ -32,9 +33,12 @@ from lreid_plugins.inference.sources import load
 from lreid_plugins.plugins.registry import PluginLike, Registry
 from lreid_plugins.store.run import StoredRun
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 Channels = Literal["rgb", "bgr"]
-ENGINES = ("torch", "onnx", "onnx-int8")
+ENGINES = ("torch", "bf16", "onnx", "onnx-int8")
+ONNX_ENGINES = ("onnx", "onnx-int8")
 CALIBRATION_IMAGES = 128
 
 
@@ -46,7 +50,8 @@ class Embedder:
         step: which of a run's models; 0 is untrained. Default: the last that was scored.
         device: auto, cpu, cuda or cuda:N.
         plugins: the plugin files or classes that the network needs.
-        engine: torch or, for ONNX Runtime on a CPU, onnx or onnx-int8. Default: the run's.
+        engine: torch; bf16, for torch in bfloat16; or, for ONNX Runtime on a CPU, onnx or
+            onnx-int8. Default: the run's.
         calibration: for onnx-int8, a folder of crops like those that it is going to see.
     """
 
@@ -62,7 +67,9 @@ class Embedder:
     ) -> None:
         _check_engine(engine, device, calibration)
         self.source, self.registry = run, Registry(plugins)
-        self.device = resolve_device("cpu" if engine in ("onnx", "onnx-int8") else device)
+        self.device = resolve_device("cpu" if engine in ONNX_ENGINES else device)
+        if engine == "bf16" and best_precision(self.device) != "bf16":
+            log.warning("This device only emulates bfloat16, so the engine torch is faster.")
         self.module, self.step, self.run, self.sites = load(run, step, self.registry, self.device)
         """`module` leads from normalised images to features. A model's folder has no `run`."""
         self.settings = self.module.settings
@@ -70,12 +77,15 @@ class Embedder:
         self.distance: str = self.settings.eval.distance
         self.fingerprint = self.module.fingerprint
         """Features can be compared only if they have the same one."""
-        on_onnx = (engine or self.settings.eval.engine) != "torch" and self.device.type == "cpu"
+        engine = engine or self.settings.eval.engine
+        on_onnx = engine in ONNX_ENGINES and self.device.type == "cpu"
         engines = self._engines(calibration) if on_onnx else None
-        self._compute = Compute(self.settings.train, self.device, ALONE, engines)
+        self._compute = Compute(
+            self.settings.train, self.device, ALONE, engines, engine == "bf16", frozen=True
+        )
 
     def _engines(self, calibration: PathLike | None) -> Engines:
-        crops = _calibration_images(expanded(calibration), self.image_size) if calibration else None
+        crops = _calibration_images(expanded(calibration), self.resized) if calibration else None
         if crops is not None:
             self.fingerprint = digest(self.fingerprint, content_digest(crops.numpy().tobytes()))
         home = self.run.folder.searches if self.run else cache_folder() / "engines"
@@ -119,8 +129,12 @@ class Embedder:
         if not items:
             raise UserError("There are no images to embed.")
         size = self.settings.eval.batch_size
-        resized = in_threads(lambda item: to_tensor(read(item), self.image_size), items, size)
+        resized = in_threads(lambda item: self.resized(read(item)), items, size)
         return torch.cat([self.features_of(rows) for rows in self.describe(resized)])
+
+    def resized(self, image: Image.Image) -> Tensor:
+        """As uint8, in the way that the model was scored."""
+        return to_tensor(image, self.image_size, self.settings.data.test_resize)
 
     def describe(
         self, images: Iterator[Tensor], module: nn.Module | None = None
@@ -149,7 +163,7 @@ def as_embedder(model: ModelLike) -> Embedder:
 def _check_engine(engine: str | None, device: str | None, calibration: PathLike | None) -> None:
     if engine is not None and engine not in ENGINES:
         raise unknown("engine", engine, ENGINES)
-    if engine not in (None, "torch") and str(device) not in ("None", "auto", "cpu"):
+    if engine in ONNX_ENGINES and str(device) not in ("None", "auto", "cpu"):
         raise UserError(
             f"The engine {engine} runs on the CPU. Leave out the device, or the engine."
         )
@@ -157,11 +171,11 @@ def _check_engine(engine: str | None, device: str | None, calibration: PathLike 
         raise UserError("The engine onnx-int8 and --calibration, a folder of crops, go together.")
 
 
-def _calibration_images(folder: Path, size: tuple[int, int]) -> Tensor:
+def _calibration_images(folder: Path, resized: Callable[[Image.Image], Tensor]) -> Tensor:
     chosen = shuffled(walk_images(folder), "calibration")[:CALIBRATION_IMAGES]
     if not chosen:
         raise UserError(f"{folder} holds no images to calibrate on. Give a folder of crops.")
-    return torch.stack([to_tensor(open_image(folder / name), size) for name in chosen])
+    return torch.stack([resized(open_image(folder / name)) for name in chosen])
 
 
 def _as_rows(features: Any) -> Tensor:

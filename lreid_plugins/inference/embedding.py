@@ -13,7 +13,7 @@ from torch import Tensor
 from lreid_plugins._utils import PathLike, UserError, expanded
 from lreid_plugins._utils.progress import with_progress
 from lreid_plugins._utils.threads import in_threads
-from lreid_plugins.data.loading.images import open_image, to_tensor
+from lreid_plugins.data.loading.images import open_image
 from lreid_plugins.data.readers.listing import walk_images
 from lreid_plugins.data.readers.manifest import site_manifest
 from lreid_plugins.data.readers.manifest_rows import Row, read_rows
@@ -104,7 +104,7 @@ def embed_readable(
 
     def pixels(path: Path) -> Tensor | None:
         try:
-            return to_tensor(open_image(path), embedder.image_size)
+            return embedder.resized(open_image(path))
         except UserError as error:
             log.warning("Skipping %s.", error)
             return None

@@ -96,7 +96,7 @@ def export_onnx(embedder: Embedder, path: Path, consumer: str, descriptors: bool
     module = Fed(deepcopy(embedder.module).cpu(), feed, size, descriptors).eval()
     free = ("batch",) if feed.resize else ("batch", "height", "width")
     notes = {
-        "preprocessing": json.dumps(feed.description(size)),
+        "preprocessing": json.dumps(feed.description(size, embedder.settings.data.test_resize)),
         "distance": embedder.distance,
         "fingerprint": embedder.fingerprint,
     }

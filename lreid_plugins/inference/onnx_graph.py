@@ -7,8 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lreid_plugins.data.loading.augment import MEAN, STD, normalise
-from lreid_plugins.inference.resampling import as_bicubic
+from lreid_plugins.inference.resampling import as_bicubic, as_bilinear
 from lreid_plugins.models.encoder import Encoder
+
+OWN = "as the model was scored"
 
 
 class Feed(NamedTuple):
@@ -20,13 +22,13 @@ class Feed(NamedTuple):
     enlarge: int = 1
     """Trackers shrink without smoothing. So the graph asks for more pixels, and shrinks them."""
 
-    def description(self, size: tuple[int, int]) -> dict[str, Any]:
+    def description(self, size: tuple[int, int], own_resize: str) -> dict[str, Any]:
         if self.resize is None:
             return {"channels": "bgr", "layout": "NHWC", "dtype": "uint8"}
         return {
             "height": size[0] * self.enlarge,
             "width": size[1] * self.enlarge,
-            "resize": self.resize,
+            "resize": own_resize if self.resize == OWN else self.resize,
             "channels": "rgb",
             "layout": "NCHW",
             "scale": 1 / 255,
@@ -44,7 +46,7 @@ class Feed(NamedTuple):
 
 
 FEEDS = {
-    "torch": Feed("bicubic", True),
+    "torch": Feed(OWN, True),
     "ultralytics": Feed("bilinear", False, enlarge=3),
     "boxmot": Feed("bilinear", True, enlarge=3),
     "opencv": Feed(None, False),
@@ -59,12 +61,16 @@ class Fed(nn.Module):
         self.module, self.feed, self.size, self.descriptors = module, feed, size, descriptors
 
     def forward(self, images: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        resize = self.module.settings.data.test_resize
         if self.feed.resize is None:
             pixels = images.flip(3).permute(0, 3, 1, 2).float()
-            pixels = F.interpolate(pixels, self.size, mode="bicubic", antialias=True)
+            pixels = F.interpolate(pixels, self.size, mode=resize, antialias=True)
             images = normalise(pixels.round().clamp(0, 255))
         elif self.feed.enlarge > 1:
-            images = as_bicubic(images, self.size)
+            if resize == "bicubic":
+                images = as_bicubic(images, self.size)
+            else:
+                images = as_bilinear(images, self.size)
             images = images if self.feed.normalises else normalise(255 * images)
         descriptors = self.module.descriptor(images)
         features = self.module.features_of(descriptors)

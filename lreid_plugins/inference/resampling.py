@@ -23,6 +23,11 @@ def as_bicubic(images: Tensor, size: tuple[int, int]) -> Tensor:
     return _sharpened(_shrunk(rows.mT, size[0]), tall).mT
 
 
+def as_bilinear(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """For a model that was scored on bilinear images, which have the tracker's blur themselves."""
+    return _shrunk(_shrunk(images, size[1]).mT, size[0]).mT
+
+
 def _bends(images: Tensor, apart: int = 1) -> Tensor:
     padded = F.pad(images, (apart, apart, 0, 0), mode="replicate")
     return 2 * images - padded[..., 2 * apart :] - padded[..., : -2 * apart]

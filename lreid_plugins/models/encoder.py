@@ -55,4 +55,6 @@ def fingerprint_of(weights: str | None, settings: Settings) -> str:
     for name in ("stem_pool", "test_feature"):
         if getattr(model, name) != ModelSettings.model_fields[name].default:
             named[name] = getattr(model, name)
+    if settings.data.test_resize != "bicubic":
+        named["test_resize"] = settings.data.test_resize
     return digest(weights, settings.data.image_size, named)

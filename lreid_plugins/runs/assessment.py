@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 from lreid_plugins._utils import PathLike, UserError, refuse
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.seen import LATER_RECORDING
-from lreid_plugins.data.sources import DomainLoader, named_place
+from lreid_plugins.data.sources import DomainLoader, find_data_root, named_place
+from lreid_plugins.data.trials import trials
 from lreid_plugins.evaluation.reranking import reranked_rows
 from lreid_plugins.evaluation.retrieval import RetrievalScores, as_features, score_rows
 from lreid_plugins.evaluation.scoring import (
@@ -132,12 +134,16 @@ class Assessment:
     """Left out, since a model was trained on them."""
     unknown_sites: list[str]
     """The weights have learned them, and whether they had these people could not be checked."""
+    trials: int = 1
+    """The scores are means over so many splits and directions. The counts are the first one's."""
 
     def to_dict(self) -> dict[str, Any]:
         own, *other = ({"run": m.run, "step": m.step, **m.scores} for m in self.models)
         content = {"domain": self.domain.name, "generated": self.domain.generated, **own}
         content["skipped_queries"] = self.skipped_queries
         content |= {"trained_people": self.trained_people, "unknown_sites": self.unknown_sites}
+        if self.trials > 1:
+            content["trials"] = self.trials
         if self.difference:
             content |= {"against": other[0], "difference": vars(self.difference)}
         return content
@@ -159,6 +165,22 @@ def _assess(embedders: Sequence[Embedder], tested: Tested, how: How) -> Assessme
     )
 
 
+def _over_splits(
+    embedder: Embedder, name: str, count: int, how: How, data_root: PathLike | None
+) -> Assessment:
+    root = StoredDomains(embedder.run, data_root, ()).root if embedder.run else None
+    loader = DomainLoader(
+        embedder.registry, root or find_data_root(data_root), embedder.settings.data
+    )
+    found = [
+        _assess([embedder], find_test_set([embedder], domain, data_root), how)
+        for domain in trials(loader, name, count)
+    ]
+    model = found[0].models[0]
+    means = {key: fmean(each.models[0].scores[key] for each in found) for key in model.scores}
+    return replace(found[0], models=[model._replace(scores=means)], trials=len(found))
+
+
 def evaluate(
     model: ModelLike,
     domains: Any = (),
@@ -168,6 +190,7 @@ def evaluate(
     stored_gallery: bool = False,
     upgraded: bool = False,
     queries: str | None = None,
+    splits: int | None = None,
     data_root: PathLike | None = None,
     moved: Sequence[str] = (),
 ) -> list[Assessment]:
@@ -182,6 +205,7 @@ def evaluate(
         stored_gallery: use the gallery features of the domain's own step.
         upgraded: with `stored_gallery`, carry those features to this model first.
         queries: with `stored_gallery`, a domain of new labelled images to use as the queries.
+        splits: give a small standard set's mean over so many splits, as papers do.
         data_root: where the named data sets are now.
         moved: where own domains of the run are now, as NAME=PATH.
     """
@@ -193,6 +217,15 @@ def evaluate(
     run = embedders[0].run
     if run:
         StoredDomains(run, data_root, moved)  # Refuses a wrong name before any site is passed over.
+
+    given = list(dict.fromkeys(domains)) if isinstance(domains, list | tuple) else [domains]
+    how = How(rerank, stored_gallery, upgraded)
+    if splits is not None:
+        if against is not None or stored_gallery or not given or splits < 1:
+            raise UserError(
+                "--splits N goes with --domain, and not with a second model or gallery."
+            )
+        return [_over_splits(embedders[0], name, splits, how, data_root) for name in given]
 
     def find(source: Any) -> Tested:
         if not stored_gallery:
@@ -207,7 +240,6 @@ def evaluate(
             )
         return Tested(domain, 0, [])
 
-    given = list(dict.fromkeys(domains)) if isinstance(domains, list | tuple) else [domains]
     data = [find(source) for source in given]
     for name in testable_sites(run, stored_gallery) if run and not given else ():
         try:
@@ -216,7 +248,7 @@ def evaluate(
             log.warning("%s is not checked. %s", name, " ".join(str(error).splitlines()[:2]))
     if not data:
         raise UserError("No site of the model has test images at hand. Name one with --domain.")
-    return [_assess(embedders, domain, How(rerank, stored_gallery, upgraded)) for domain in data]
+    return [_assess(embedders, domain, how) for domain in data]
 
 
 def testable_sites(run: StoredRun, seen_only: bool) -> list[str]:

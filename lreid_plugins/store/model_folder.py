@@ -59,6 +59,7 @@ class ModelConfig(StoredFile):
     sites: list[str]
     """Those that it has learned."""
     image_size: tuple[int, int]
+    resize: str = "bicubic"
     mean: tuple[float, ...] = MEAN
     std: tuple[float, ...] = STD
     distance: str
@@ -76,9 +77,8 @@ class ModelConfig(StoredFile):
 
     def settings(self) -> Settings:
         model = self.network | {"weights": "none"}
-        return build_settings(
-            {"model": model, "data.image_size": self.image_size, "eval.distance": self.distance}
-        )
+        data = {"image_size": self.image_size, "test_resize": self.resize}
+        return build_settings({"model": model, "data": data, "eval.distance": self.distance})
 
 
 def _kind(encoder: Encoder) -> Kind:
@@ -110,6 +110,7 @@ def describe_step(run: StoredRun, step: int, encoder: Encoder) -> ModelConfig:
         step=step,
         sites=run.sites_in_model(step),
         image_size=run.settings.data.image_size,
+        resize=run.settings.data.test_resize,
         distance=run.settings.eval.distance,
         network=run.settings.model.model_dump(include=NETWORK_SETTINGS),
         backbone_from_plugin=f"backbone {run.settings.model.backbone}" in run.setup.sources,

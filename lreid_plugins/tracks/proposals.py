@@ -13,7 +13,7 @@ from lreid_plugins._utils import PathLike, UserError, absolute, refuse, write_by
 from lreid_plugins._utils.escaping import csv_text
 from lreid_plugins._utils.threads import in_threads
 from lreid_plugins.config.settings import DataSettings
-from lreid_plugins.data.loading.images import read_image, to_tensor
+from lreid_plugins.data.loading.images import read_image
 from lreid_plugins.data.readers.links import MODEL_LABELLED
 from lreid_plugins.data.readers.manifest_rows import SITE_MANIFEST
 from lreid_plugins.data.record import identities
@@ -67,7 +67,7 @@ def propose_links(
 
     def describe(places: Tensor) -> Tensor:
         def pixels(place: int) -> Tensor:
-            return to_tensor(read_image(domain, domain.train[place].path), embedder.image_size)
+            return embedder.resized(read_image(domain, domain.train[place].path))
 
         return torch.cat(list(embedder.describe(in_threads(pixels, places.tolist()), stripes)))
 

@@ -112,7 +112,7 @@ def build_scenario(
     """
     check_names([domain.name for domain in (*seen, *unseen)])
     train_cache = ImageCache(settings.image_size, settings.cache_mb)
-    test_cache = ImageCache(settings.image_size, settings.cache_mb)
+    test_cache = ImageCache(settings.image_size, settings.cache_mb, settings.test_resize)
     members = {
         "train": seen[already_learned:],
         "test": seen,

@@ -193,9 +193,8 @@ class ReIDTrainer(ReIDStrategy):
     def optimizer_step(self) -> None:
         clock = self.clock
         position = clock.train_exp_counter, clock.train_exp_epochs, clock.train_exp_iterations
-        train = self.settings.train
-        if (own := train.domain_milestones.get(self.experience.name)) is not None:
-            train = train.model_copy(update={"milestones": own})
+        milestones = self.settings.train.milestones_at(self.finished_steps, self.experience.name)
+        train = self.settings.train.model_copy(update={"milestones": milestones})
         methods = {method.name: method for method in self.reid.methods}
         for group in self.optimizer.param_groups if self._follows_recipe else ():
             name = group["name"]

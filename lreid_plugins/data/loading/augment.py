@@ -4,6 +4,7 @@ Random draws come from torch's CPU generator, so every device gets the same. The
 table, which can travel to the device with its batch.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cache
 
@@ -19,6 +20,8 @@ STD = (0.229, 0.224, 0.225)
 ERASE_AREA = (0.02, 0.4)
 ERASE_ASPECT = (0.3, 3.33)
 ERASE_TRIES = 20
+NOISE_AREA = (0.02, 1 / 3)
+NOISE_ASPECT = (0.3, 1 / 0.3)
 # Deviations of the logarithms of: the exposure, each channel's gain, the gamma and the saturation.
 COLOUR_SPREADS = (0.25, 0.08, 0.08, 0.08, 0.2, 0.25)
 
@@ -37,7 +40,7 @@ def _mean_and_deviation(device: torch.device) -> Tensor:
 def normalise(images: Tensor) -> Tensor:
     """From `images` of RGB values 0 to 255 to the network's input, by ImageNet's statistics."""
     mean, deviation = _mean_and_deviation(images.device)
-    return (images.float() / 255 - mean) / deviation
+    return (images.float() / 255).sub_(mean).div_(deviation)
 
 
 def draw_augmentation(shape: Sequence[int], settings: AugmentSettings) -> Tensor:
@@ -47,7 +50,7 @@ def draw_augmentation(shape: Sequence[int], settings: AugmentSettings) -> Tensor
     if settings.colour:
         parts.append(_draw_colours(count, settings.colour))
     if settings.erase:
-        parts.append(_draw_boxes(count, height, width, settings.erase))
+        parts.append(_draw_boxes(count, height, width, settings))
     return torch.cat(parts, 1)
 
 
@@ -64,6 +67,9 @@ def augment(images: Tensor, settings: AugmentSettings, draws: Tensor | None = No
     erased = (
         (rows[:, None] >= top) & (rows[:, None] < bottom) & (columns >= left) & (columns < right)
     )
+    if settings.erase_with == "noise":
+        # CLIP-ReID's is standard normal, in pixels that it normalises by 0.5 and 0.5.
+        return torch.where(erased, normalise(127.5 * (1 + torch.randn_like(batch))), batch)
     # The published pipeline fills with the raw mean although the image is already normalised.
     return torch.where(erased, _mean_and_deviation(images.device)[0], batch)
 
@@ -98,14 +104,20 @@ def _recoloured(images: Tensor, factors: Tensor) -> Tensor:
     return 255 * lit.mean(1, keepdim=True).lerp(lit, saturation).clamp(0, 1)
 
 
-def _draw_boxes(count: int, height: int, width: int, chance: float) -> Tensor:
+def _draw_boxes(count: int, height: int, width: int, settings: AugmentSettings) -> Tensor:
     """Top, bottom, left and right. An image that is left whole gets an empty box."""
-    area = torch.empty(count, ERASE_TRIES).uniform_(*ERASE_AREA) * height * width
-    aspect = torch.empty(count, ERASE_TRIES).uniform_(*ERASE_ASPECT)
+    area, aspect = torch.empty(2, count, ERASE_TRIES)
+    if settings.erase_with == "noise":
+        area.uniform_(*NOISE_AREA)
+        aspect.uniform_(*map(math.log, NOISE_ASPECT)).exp_()
+    else:
+        area.uniform_(*ERASE_AREA)
+        aspect.uniform_(*ERASE_ASPECT)
+    area = area * height * width
     tall, wide = (area * aspect).sqrt().round(), (area / aspect).sqrt().round()
     fits = (tall < height) & (wide < width)
     first = fits.int().argmax(1, keepdim=True)
-    chosen = fits.gather(1, first) & (torch.rand(count, 1) < chance)
+    chosen = fits.gather(1, first) & (torch.rand(count, 1) < settings.erase)
 
     def span(lengths: Tensor, size: int) -> list[Tensor]:
         length = lengths.gather(1, first)

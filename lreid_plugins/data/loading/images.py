@@ -88,9 +88,9 @@ def read_image(domain: Domain, path: str) -> Image.Image:
     return open_image(file, io.BytesIO(content))
 
 
-def to_tensor(image: Image.Image, size: tuple[int, int]) -> Tensor:
-    """3 × H × W uint8, resized bicubically."""
-    resized = image.resize((size[1], size[0]), Image.Resampling.BICUBIC)
+def to_tensor(image: Image.Image, size: tuple[int, int], resize: str) -> Tensor:
+    """3 × H × W uint8. `resize` is bicubic or bilinear."""
+    resized = image.resize((size[1], size[0]), Image.Resampling[resize.upper()])
     return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
 
 
@@ -102,8 +102,8 @@ class ImageCache:
     fragment the heap, and the process would grow to many times the cache's size.
     """
 
-    def __init__(self, size: tuple[int, int], megabytes: int) -> None:
-        self.size = size
+    def __init__(self, size: tuple[int, int], megabytes: int, resize: str = "bicubic") -> None:
+        self.size, self.resize = size, resize
         image_bytes = 3 * size[0] * size[1]
         self.capacity = (megabytes << 20) // image_bytes
         self._slab_length = SLAB_BYTES // image_bytes
@@ -117,7 +117,7 @@ class ImageCache:
         key = domain.name, path
         if key in self._places:
             return self._slot(self._places[key])
-        image = to_tensor(read_image(domain, path), self.size)
+        image = to_tensor(read_image(domain, path), self.size, self.resize)
         with _CACHE_LOCK:
             if key not in self._places and len(self) < self.capacity:
                 if len(self) % self._slab_length == 0:

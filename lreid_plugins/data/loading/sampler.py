@@ -36,6 +36,47 @@ def _merge_small(pools: list[list[Indices]], least: int) -> list[list[Indices]]:
     return large
 
 
+class RoundsOfImages:
+    """The strong baseline's batches, in which a person with more images comes more often.
+
+    A round deals each person's shuffled images into groups of K. Each batch takes a group from P
+    people, until fewer than P have any left.
+    """
+
+    def __init__(
+        self, people: list[Indices], per_batch: int, group: int, key: tuple[object, ...]
+    ) -> None:
+        self._people, self._per_batch, self._group, self._key = people, per_batch, group, key
+        # Rounds differ in length, so finding a late batch takes all the rounds before it, once.
+        self._starts = [0]
+        self._dealt: tuple[int, list[list[int]]] = -1, []
+
+    def batch(self, turn: int) -> list[int]:
+        while self._starts[-1] <= turn:
+            self._starts.append(self._starts[-1] + len(self._round(len(self._starts) - 1)))
+        number = bisect(self._starts, turn) - 1
+        return self._round(number)[turn - self._starts[number]]
+
+    def _round(self, number: int) -> list[list[int]]:
+        if self._dealt[0] != number:
+            generator = np.random.default_rng(seed_for(*self._key, "round of images", number))
+            self._dealt = number, self._deal(generator)
+        return self._dealt[1]
+
+    def _deal(self, generator: np.random.Generator) -> list[list[int]]:
+        hands = []
+        for images in self._people:
+            groups = max(1, len(images) // self._group)
+            too_few = len(images) < self._group
+            hands.append(generator.choice(images, (groups, self._group), replace=too_few).tolist())
+        batches = []
+        while len(hands) >= self._per_batch:
+            chosen = generator.choice(len(hands), self._per_batch, replace=False)
+            batches.append([image for person in chosen for image in hands[person].pop()])
+            hands = [hand for hand in hands if hand]
+        return batches
+
+
 class IdentitySampler:
     """Goes round the shuffled people, P at a time, and drops each round's short last batch.
 
@@ -72,12 +113,20 @@ class IdentitySampler:
         shares = np.sqrt([sum(map(len, pool)) for pool in self._pools])
         self._rates = shares / shares.sum()
 
+        shape = self._people_per_batch, settings.images_per_identity
+        self._rounds_of_images = [
+            RoundsOfImages(pool, *shape, key=(*key, number))
+            for number, pool in enumerate(self._pools)
+        ]
+
         self._cameras = np.full(len(labels), -1)
         self._cameras[: len(cameras)] = cameras
 
     def batch(self, iteration: int) -> list[int]:
         """The places of its P×K images among `labels`."""
         pool_number, turn = self._turn(iteration)
+        if self._settings.sampler == "images":
+            return self._rounds_of_images[pool_number].batch(turn)
         pool, size = self._pools[pool_number], self._people_per_batch
         round_number, place = divmod(turn, len(pool) // size)
         # The first pool's key has no number, so one domain is drawn alike whether mixed or not.

@@ -27,7 +27,7 @@ _READERS = [
     DatasetSpec("cuhk03", "CUHK03, 767/700; detected or labelled (data.cuhk03).", cuhk03.load),
     DatasetSpec("viper", "VIPeR.", random_splits.load_viper),
     DatasetSpec("prid", "PRID 2011, single shot.", random_splits.load_prid),
-    DatasetSpec("grid", "GRID, first fold.", fixed_splits.load_grid),
+    DatasetSpec("grid", "GRID; data.split_seed picks the fold.", fixed_splits.load_grid),
     DatasetSpec("ilids", "i-LIDS Pedestrian.", random_splits.load_ilids),
     DatasetSpec("cuhk01", "CUHK01.", random_splits.load_cuhk01),
     DatasetSpec("cuhk02", "CUHK02; tests on camera pair P5.", fixed_splits.load_cuhk02),

@@ -26,7 +26,7 @@ SCENES = "Image/SSM"
 ANNOTATIONS = [f"annotation/test/train_test/{name}.mat" for name in ("Train", "TestG50")]
 # It has no cameras. Different constants keep the camera rule from dropping every match.
 CAMERAS = {"train": 0, "query": 2, "gallery": 1}
-MIN_TRAINING_IMAGES = 4
+USUAL_LEAST = DataSettings().cuhksysu_images
 
 
 def _crops(root: Path | None) -> tuple[Path, Path]:
@@ -46,9 +46,11 @@ def load(root: Path | None, settings: DataSettings) -> Domain:
         ]
         for split, camera in CAMERAS.items()
     )
+    least = settings.cuhksysu_images
     images = Counter(record.identity for record in train)
-    train = [record for record in train if images[record.identity] >= MIN_TRAINING_IMAGES]
-    return Domain("cuhksysu", train, query, gallery, root=folder)
+    train = [record for record in train if images[record.identity] >= least]
+    variant = "" if least == USUAL_LEAST else f"people with {least} or more images"
+    return Domain("cuhksysu", train, query, gallery, root=folder, variant=variant)
 
 
 def _appearances(release: Path) -> Iterator[tuple[str, Any, Any, Any, Any]]:

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
-from lreid_plugins._utils import read_text, refuse
+from lreid_plugins._utils import read_text, refuse, shuffled
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.readers.standard import market_style
 from lreid_plugins.data.readers.standard.locate import Layout, inside, only, read_names, without
 from lreid_plugins.data.readers.standard.matlab import matlab_file
 from lreid_plugins.data.record import SPLITS, Record
+from lreid_plugins.data.splitting import by_identity
 
 MSMT17 = Layout(
     "msmt17",
@@ -26,7 +27,7 @@ ID_AND_CAMERA = r"(?P<id>\d+)_(?P<camera>\d+)"
 
 
 def load_msmt17(root: Path | None, settings: DataSettings) -> Domain:
-    lists = [f"list_{split}.txt" for split in SPLITS]  # The protocol leaves list_val.txt out.
+    lists = [f"list_{split}.txt" for split in SPLITS]
     releases = list(MSMT17_FOLDERS) if settings.msmt17 == "any" else [settings.msmt17]
     for release in releases:
         if folder := MSMT17.find(root, *lists, *MSMT17_FOLDERS[release]):
@@ -34,7 +35,11 @@ def load_msmt17(root: Path | None, settings: DataSettings) -> Domain:
             # The lists number training and test people from 0 alike.
             query, gallery = (_read_list(inside(folder, name), test, "test-") for name in lists[1:])
             training = _read_list(inside(folder, lists[0]), train, "")
-            return Domain("msmt17", training, query, gallery, root=folder, variant=release.upper())
+            variant = release.upper()
+            if settings.msmt17_val:
+                training += _read_list(inside(folder, "list_val.txt"), train, "")
+                variant += " with val"
+            return Domain("msmt17", training, query, gallery, root=folder, variant=variant)
     if folder := MSMT17.find(root, *market_style.FOLDERS):
         copy = market_style.read_folders("msmt17", folder, "Market-style copy")
         query, gallery = (
@@ -64,8 +69,9 @@ def _read_list(path: Path, images: str, mark: str) -> list[Record]:
 def load_grid(root: Path | None, settings: DataSettings) -> Domain:
     folder = GRID.locate(root, "probe", "gallery", "features_and_partitions.mat")
     with matlab_file(inside(folder, "features_and_partitions.mat")) as content:
-        first_fold = content["trainIdxAll"][0][0]
-        trained = {str(int(number)) for number in first_fold[0][0][2].ravel()}
+        folds = content["trainIdxAll"][0]
+        fold = folds[settings.split_seed % len(folds)]
+        trained = {str(int(number)) for number in fold[0][0][2].ravel()}
     probe, gallery = (
         read_names(folder, part, ID_AND_CAMERA, lambda camera: camera - 1)
         for part in ("probe", "gallery")
@@ -86,7 +92,15 @@ def load_cuhk02(root: Path | None, settings: DataSettings) -> Domain:
         ]
         for view in range(10)
     )
-    return Domain("cuhk02", [r for view in training for r in view], query, gallery, root=folder)
+    domain = Domain("cuhk02", [r for view in training for r in view], query, gallery, root=folder)
+    if not settings.cuhk02_single_shot:
+        return domain
+    query, gallery = (_one_of_each(side, settings.split_seed) for side in (query, gallery))
+    return replace(domain, query=query, gallery=gallery, variant="single shot")
+
+
+def _one_of_each(records: list[Record], seed: int) -> list[Record]:
+    return [shuffled(own, seed, "cuhk02")[0] for own in by_identity(records).values()]
 
 
 def load_sensereid(root: Path | None, settings: DataSettings) -> Domain:
