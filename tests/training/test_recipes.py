@@ -1,3 +1,4 @@
+from lreid_plugins.compute.devices import best_precision, name_device
 from itertools import pairwise
 
 import pytest
@@ -109,7 +110,8 @@ def test_every_papers_config_is_valid_on_both_orders(order):
     labelled = {name for name, o in outlines.items() if o.settings.data.cuhk03 == "labelled"}
     assert labelled == later
     precisions = {name: outline.settings.train.precision for name, outline in outlines.items()}
-    mixed = {"patchkd": "bf16", "clip-reid": "auto", "pad": "auto"}
+    auto = best_precision(name_device("auto"))
+    mixed = {"patchkd": "bf16", "clip-reid": auto, "pad": auto}
     assert precisions == dict.fromkeys(outlines, "fp32") | mixed
 
 

@@ -223,3 +223,31 @@ def test_compact_queries_all_of_prid_and_from_every_ward_camera(tmp_path):
     assert result.matrix.score(3, "ward") == pytest.approx(np.mean(precisions))
     again = bench("eval", result.folder, "--domain=ward", "--json")
     assert json.loads(again.stdout)["mAP"] == pytest.approx(np.mean(precisions))
+
+
+def test_pads_protocol_has_everyone_of_cuhksysu_msmt17s_val_and_single_shots(tmp_path):
+    trees.cuhksysu_cut(tmp_path / "cuhksysu4reid")
+    picture(tmp_path / "cuhksysu4reid/train/00032_s1_0000000_0.jpg")
+    assert counts(lp.load_domain("cuhksysu", tmp_path))[:2] == [24, 6]
+    assert counts(lp.load_domain("cuhksysu", tmp_path, cuhksysu_images=1))[:2] == [25, 7]
+    trees.msmt17(tmp_path / "msmt17/MSMT17_V1")
+    assert counts(lp.load_domain("msmt17", tmp_path, msmt17_val=True))[:2] == [18, 6]
+    trees.cuhk02(tmp_path / "cuhk02/Dataset")
+    picture(tmp_path / "cuhk02/Dataset/P5/cam1/001_51002.png")
+    assert counts(lp.load_domain("cuhk02", tmp_path))[2:] == [3, 2, 2, 2]
+    assert counts(lp.load_domain("cuhk02", tmp_path, cuhk02_single_shot=True))[2:] == [2] * 4
+
+
+def test_a_small_set_is_scored_over_its_splits_and_both_directions(root, finished):
+    assert {r.identity for r in lp.load_domain("grid", root, split_seed=1).train} == {"1"}
+    model, found = lp.Embedder(finished.folder), []
+    for seed in range(3):
+        viper = lp.load_domain("viper", root, split_seed=seed)
+        sides = [[viper.root / r.path for r in side] for side in (viper.query, viper.gallery)]
+        people = [[int(r.identity) for r in side] for side in (viper.query, viper.gallery)]
+        for order in (1, -1):
+            found.append(lp.evaluate_retrieval(*map(model, sides[::order]), *people[::order]).mAP)
+    flags = ["eval", finished.folder, "--data-root", root, "--splits=3", "--json"]
+    scored = json.loads(bench(*flags, "--domain=viper").stdout)
+    assert (scored["trials"], scored["mAP"]) == (6, pytest.approx(np.mean(found)))
+    assert "has one split" in bench(*flags, "--domain=market1501").stderr
