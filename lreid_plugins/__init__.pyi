@@ -68,12 +68,12 @@ from .tracks.importing import import_tracks as import_tracks
 from .tracks.proposals import propose_links as propose_links
 from .training.current_domain import CurrentDomain as CurrentDomain
 from .training.evaluation_plugin import ReIDEvaluationPlugin as ReIDEvaluationPlugin
-from .training.iteration import TrainStep as TrainStep
-from .training.phases import Phase as Phase
-from .training.phases import PhaseStep as PhaseStep
+from .training.phase import Phase as Phase
+from .training.phase import PhaseStep as PhaseStep
 from .training.plugin import StrategyPlugin as StrategyPlugin
 from .training.route import ReIDStrategy as ReIDStrategy
 from .training.route import adapt_strategy as adapt_strategy
+from .training.step import TrainStep as TrainStep
 from .training.trainer import ReIDTrainer as ReIDTrainer
 
 __version__: str

@@ -23,7 +23,7 @@ from lreid_plugins.evaluation.matrix import NOT_METRICS
 from lreid_plugins.store.records import LoggersRecord
 from lreid_plugins.store.result import Result
 from lreid_plugins.store.run import StoredRun
-from lreid_plugins.training.evaluation_plugin import check_loggers
+from lreid_plugins.training.avalanche_metrics import check_loggers
 
 log = logging.getLogger(__name__)
 

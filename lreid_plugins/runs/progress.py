@@ -45,7 +45,7 @@ class ProgressDisplay(SupervisedPlugin):
         self.bars.update(
             self._part,
             description=f"training on {strategy.experience.name}",
-            total=strategy.reid.iterations,
+            total=strategy.reid.context.iterations,
             completed=strategy.clock.train_exp_iterations,
             visible=True,
         )

@@ -3,11 +3,12 @@
 import warnings
 from collections import defaultdict
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from avalanche.training import plugins as stock
 from avalanche.training.plugins.clock import Clock
 from avalanche.training.storage_policy import ExperienceBalancedBuffer
+from avalanche.training.templates import SupervisedTemplate
 from avalanche.training.templates.base_sgd import PeriodicEval
 from avalanche.training.utils import ParamData, zerolike_params_dict
 from torch.optim import lr_scheduler
@@ -15,9 +16,6 @@ from torch.optim import lr_scheduler
 from lreid_plugins._utils import UserError
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.training.plugin import StrategyPlugin
-
-if TYPE_CHECKING:
-    from lreid_plugins.training.route import ReIDStrategy
 
 REFUSED = {
     stock.SynapticIntelligencePlugin: "on a CPU its importances stay 0, so it does nothing. "
@@ -46,7 +44,7 @@ RESTARTABLE_SCHEDULERS = (
 )
 
 
-def adapt_plugin(plugin: Any, strategy: "ReIDStrategy") -> Any:
+def adapt_plugin(plugin: Any, strategy: SupervisedTemplate) -> Any:
     """The plugin, mended in place, or the one that stands in for it."""
     if isinstance(plugin, type):
         raise UserError(f"Pass an object in plugins=[...], not a class: {plugin.__name__}().")
@@ -86,7 +84,7 @@ def _replay(plugin: Any) -> StrategyPlugin:
     return Registry().built_in("strategies", "replay")(images=plugin.mem_size)
 
 
-def _mas_importance(strategy: "ReIDStrategy") -> dict[str, Any]:
+def _mas_importance(strategy: SupervisedTemplate) -> dict[str, Any]:
     """In eval mode: Avalanche's pass shifts BatchNorm's statistics, and fails on a batch of one."""
     model = strategy.model.eval()
     importance, batches = dict(zerolike_params_dict(model)), 0
@@ -103,7 +101,7 @@ def _mas_importance(strategy: "ReIDStrategy") -> dict[str, Any]:
     return importance
 
 
-def _check_scheduler(plugin: Any, strategy: "ReIDStrategy") -> None:
+def _check_scheduler(plugin: Any, strategy: SupervisedTemplate) -> None:
     if plugin.scheduler.optimizer is not strategy.optimizer:
         _refuse(plugin, "its scheduler steers another optimiser. Pass that one as optimizer=.")
     if plugin.metric == "val_loss":
@@ -117,7 +115,7 @@ def _check_scheduler(plugin: Any, strategy: "ReIDStrategy") -> None:
         )
 
 
-def _check_early_stopping(plugin: Any, strategy: "ReIDStrategy") -> None:
+def _check_early_stopping(plugin: Any, strategy: SupervisedTemplate) -> None:
     if plugin.val_stream_name not in ("validation", "validation_stream"):
         _refuse(
             plugin,
@@ -137,7 +135,7 @@ def _score_name(plugin: Any) -> str:
     return plugin.metric_name.removesuffix("_Stream").removesuffix("_Exp")
 
 
-def _watch_current_domain(plugin: Any, strategy: "ReIDStrategy", **kwargs: Any) -> None:
+def _watch_current_domain(plugin: Any, strategy: SupervisedTemplate, **kwargs: Any) -> None:
     """Avalanche's would start from the previous domain's last score, and watch a mean over all."""
     name = strategy.experience.name
     watched = (e for stream in strategy._eval_streams for e in stream)

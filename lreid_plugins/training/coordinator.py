@@ -1,11 +1,12 @@
 """What a strategy needs around its batches: the methods, heads and teacher of each step."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack
+from typing import Any
 
 import torch.nn.functional as F
 from avalanche.core import SupervisedPlugin
+from avalanche.training.templates import SupervisedTemplate
 from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError
@@ -14,17 +15,18 @@ from lreid_plugins.compute.onnx_engine import Engines
 from lreid_plugins.compute.passes import Compute
 from lreid_plugins.compute.ranks import ALONE, Ranks
 from lreid_plugins.config.settings import Settings
-from lreid_plugins.losses import identity_loss
+from lreid_plugins.models.methods import FEATURE_PARTS, feature_owner
 from lreid_plugins.models.network import Embedding, ReIDModel, channels_last, evaluating
-from lreid_plugins.models.test_features import FEATURE_PARTS, feature_owner
+from lreid_plugins.training.avalanche_metrics import check_evaluator
 from lreid_plugins.training.avalanche_plugins import adapt_plugin
 from lreid_plugins.training.batches import IdentityBatches
+from lreid_plugins.training.context import Context
 from lreid_plugins.training.current_domain import CurrentDomain
 from lreid_plugins.training.evaluating import EvaluationPasses
 from lreid_plugins.training.iteration import Iteration
 from lreid_plugins.training.ledger import LossLedger
 from lreid_plugins.training.optimisation import admit
-from lreid_plugins.training.ownership import NETWORK, Ownership, owners
+from lreid_plugins.training.ownership import Ownership, held_modules, owners
 from lreid_plugins.training.phases import Phases
 from lreid_plugins.training.plugin import (
     StrategyPlugin,
@@ -32,14 +34,10 @@ from lreid_plugins.training.plugin import (
     check_takes_more_steps,
     is_readout,
     stages_needed,
-    state_attributes,
 )
 from lreid_plugins.training.streams import DomainExperience
 from lreid_plugins.training.teacher import Teacher
 from lreid_plugins.training.track_sites import with_linked_people
-
-if TYPE_CHECKING:
-    from lreid_plugins.training.route import ReIDStrategy
 
 
 class Coordinator(SupervisedPlugin):
@@ -49,9 +47,10 @@ class Coordinator(SupervisedPlugin):
     """
 
     batches: IdentityBatches
+    iteration: Iteration
 
     def __init__(
-        self, strategy: "ReIDStrategy", settings: Settings, seed: int, ranks: Ranks = ALONE
+        self, strategy: SupervisedTemplate, settings: Settings, seed: int, ranks: Ranks = ALONE
     ) -> None:
         super().__init__()
         if not isinstance(strategy.model, ReIDModel):
@@ -61,8 +60,8 @@ class Coordinator(SupervisedPlugin):
         in_bf16 = settings.eval.precision == "bf16"
         self.compute = Compute(settings.train, strategy.device, ranks, engines, in_bf16)
         self.losses = LossLedger(settings.train.ramp)
-        self.evaluation = EvaluationPasses(self)
-        self.phases = Phases(self)
+        self.context = Context(strategy, settings, seed, self.compute, self.losses)
+        self.evaluation = EvaluationPasses(self.context)
         self.teacher: Teacher | None = None
         self.learned: list[str] = []
         self._current_domain: CurrentDomain | None = None
@@ -77,6 +76,7 @@ class Coordinator(SupervisedPlugin):
             strategy.plugins[place] = method
         self.methods: list[StrategyPlugin] = in_order
         check_stack(self.methods)
+        self.phases = Phases(self.context, self.methods)
         self.ownership = Ownership(self.model, settings.train)
         self.model.image_size = settings.data.image_size
         for method in self.methods:
@@ -91,7 +91,7 @@ class Coordinator(SupervisedPlugin):
         strategy.reid = self
         strategy.train_mb_size = settings.train.batch_size
         strategy.eval_mb_size = settings.eval.batch_size
-        strategy._criterion = self.identity_loss
+        strategy._criterion = self.context.identity_loss
 
     @property
     def model(self) -> ReIDModel:
@@ -107,26 +107,8 @@ class Coordinator(SupervisedPlugin):
     def is_mid_domain(self) -> bool:
         return self._current_domain is not None and self._current_domain.name not in self.learned
 
-    @property
-    def iterations(self) -> int:
-        """Of the current domain."""
-        return self.strategy.train_epochs * len(self.batches)
-
-    def keyed(self, *purpose: str) -> AbstractContextManager[None]:
-        clock = self.strategy.clock
-        position = clock.train_exp_counter, clock.train_exp_iterations
-        return keyed(self.seed, *position, *purpose, device=self.strategy.device)
-
     def modules(self) -> dict[str, nn.Module]:
-        """The network and what each method owns, by the owner's name, moved to the device."""
-        held: dict[str, nn.Module] = {NETWORK: self.model}
-        for method in self.methods:
-            owned: Any = nn.Module()
-            for name, value in state_attributes(method).items():
-                if isinstance(value, nn.Module | nn.Parameter):
-                    setattr(owned, name, value)
-            held[method.name] = owned.to(self.strategy.device)
-        return held
+        return held_modules(self.model, self.methods, self.strategy.device)
 
     def parameters(self) -> dict[str, nn.Parameter]:
         """Everything that is trained, by its owner's name and its own."""
@@ -146,44 +128,35 @@ class Coordinator(SupervisedPlugin):
         owner = feature_owner(self.methods, parts)
         return Embedding(self.model) if owner is None else owner.embedder(self.model)
 
-    def identity_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        train, domain_of = self.settings.train, self.model.heads.domain_of
-        return identity_loss(
-            logits,
-            labels,
-            train.label_smoothing,
-            allowed=domain_of[labels, None] == domain_of if train.softmax == "own-head" else None,
-            smoothing_classes=train.smoothing_classes,
-        )
+    def make_batches(self) -> IdentityBatches:
+        self.batches = IdentityBatches(self.context)
+        self.context.epoch_length = len(self.batches)
+        return self.batches
 
     # Avalanche's callbacks, in their order.
 
-    def before_train_dataset_adaptation(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
+    def before_train_dataset_adaptation(self, strategy: SupervisedTemplate, **kwargs: Any) -> None:
         experience, clock = strategy.experience, strategy.clock
         self._check_is_next(experience)
         self._release_domain()
         if experience.follows_tracks or any(p.domain.is_track_site for p in experience.parts):
-            strategy.experience = experience = with_linked_people(self, experience)
+            strategy.experience = experience = with_linked_people(self.context, experience)
         self._caches = [part.cache for part in experience.parts]
         clock.train_exp_iterations = clock.train_exp_epochs = 0
         self.model.train()
         self.teacher = Teacher(self.model) if self.model.num_identities else None
         previous = self.teacher.model if self.teacher else None
         self._current_domain = CurrentDomain(
-            experience.name,
-            clock.train_exp_counter,
-            self.model,
-            previous,
-            strategy,
+            experience.name, clock.train_exp_counter, self.model, previous, self.context
         )
         from_centres = self.teacher and self.settings.train.new_rows == "centres"
         centres = self._class_centres() if from_centres else None
-        with self.keyed("initialisation"):
+        with self.context.keyed("initialisation"):
             self.model.heads.grow(len(experience.classes_in_this_experience))
         if centres is not None:
             self.model.heads.classifiers[-1].weight.detach().copy_(centres)
 
-    def before_training_epoch(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
+    def before_training_epoch(self, strategy: SupervisedTemplate, **kwargs: Any) -> None:
         if strategy.dataloader is not self.batches:
             raise UserError(
                 "A plugin replaced the P×K loader, so batches would lack positives. Add images "
@@ -193,38 +166,49 @@ class Coordinator(SupervisedPlugin):
         self.losses.begin_epoch()
         getattr(strategy, "collect_parameters", self.admit_new_parameters)()
 
-    def before_training_iteration(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
-        self.iteration = Iteration(strategy)
+    def before_training_iteration(self, strategy: SupervisedTemplate, **kwargs: Any) -> None:
+        self.iteration = Iteration(
+            self.context,
+            self.methods,
+            self.current_domain,
+            self.teacher,
+            self.batches.latest,
+            self.depth,
+        )
+        strategy.mbatch[0] = self.iteration.augment(strategy.mb_x)
 
-    def after_backward(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
+    def after_backward(self, strategy: SupervisedTemplate, **kwargs: Any) -> None:
         iteration = strategy.clock.train_exp_iterations
         self.losses.end_iteration(strategy.loss, iteration, strategy.experience.name)
 
-    def after_training_epoch(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
+    def after_training_epoch(self, strategy: SupervisedTemplate, **kwargs: Any) -> None:
         step, epoch = strategy.clock.train_exp_counter + 1, strategy.clock.train_exp_epochs + 1
         self.losses.end_epoch(step, epoch, strategy.experience.name)
 
-    def after_training_exp(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
+    def after_training_exp(self, strategy: SupervisedTemplate, **kwargs: Any) -> None:
         self.learned.append(strategy.experience.name)
         self.phases.clear()
 
-    def after_training(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
+    def after_training(self, strategy: SupervisedTemplate, **kwargs: Any) -> None:
         self._release_domain()
 
-    def before_eval(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
-        self.evaluation.begin(module := self.embedder())
+    def before_eval(self, strategy: SupervisedTemplate, **kwargs: Any) -> None:
+        check_evaluator(strategy.evaluator)
+        feature = self.embedder()
         self._evaluating = ExitStack()
-        self._evaluating.enter_context(evaluating(module))
+        self._evaluating.enter_context(evaluating(feature))
+        self.evaluation.begin(feature)
 
-    def before_eval_exp(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
+    def before_eval_exp(self, strategy: SupervisedTemplate, **kwargs: Any) -> None:
         self.evaluation.begin_domain(
             getattr(strategy.experience, "parts", [strategy.experience])[0]
         )
 
-    def after_eval_exp(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
+    def after_eval_exp(self, strategy: SupervisedTemplate, **kwargs: Any) -> None:
         self.evaluation.end_domain()
 
-    def after_eval(self, strategy: "ReIDStrategy", **kwargs: Any) -> None:
+    def after_eval(self, strategy: SupervisedTemplate, **kwargs: Any) -> None:
+        self.evaluation.end()
         self._evaluating.close()
 
     def _check_is_next(self, experience: Any) -> None:

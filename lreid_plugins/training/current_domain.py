@@ -3,9 +3,9 @@
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import torch
+from avalanche.training.templates import SupervisedTemplate
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
@@ -15,11 +15,9 @@ from lreid_plugins.data.loading.augment import augment, flip_and_crop
 from lreid_plugins.data.record import Record
 from lreid_plugins.evaluation.scoring import numbered
 from lreid_plugins.models.network import Embedding, ReIDModel
-from lreid_plugins.training.feeding import Feeder, OrderedBatches, features_of
+from lreid_plugins.training.context import Context
+from lreid_plugins.training.feeding import Feeder
 from lreid_plugins.training.streams import avalanche_dataset
-
-if TYPE_CHECKING:
-    from lreid_plugins.training.route import ReIDStrategy
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +30,11 @@ class CurrentDomain:
     model: ReIDModel
     previous_model: ReIDModel | None
     """Frozen as it was when this domain began; None on the first domain."""
-    _strategy: "ReIDStrategy" = field(repr=False)
+    _context: Context = field(repr=False)
+
+    @property
+    def _strategy(self) -> SupervisedTemplate:
+        return self._context.strategy
 
     @property
     def is_track_site(self) -> bool:
@@ -42,7 +44,7 @@ class CurrentDomain:
     @property
     def iterations(self) -> int:
         """That the recipe gives this domain. Known from before_training_exp on."""
-        return self._strategy.reid.iterations
+        return self._context.iterations
 
     @property
     def labels(self) -> Tensor:
@@ -76,9 +78,7 @@ class CurrentDomain:
 
     def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         """All its training images once, unaugmented and as uint8, with their labels."""
-        for images, labels, _ in OrderedBatches(
-            self._strategy.reid, self._strategy.experience.dataset
-        ):
+        for images, labels, _ in self._context.in_order(self._strategy.experience.dataset):
             yield images, labels
 
     def images(self, indices: Tensor) -> Tensor:
@@ -93,11 +93,9 @@ class CurrentDomain:
         The default module is the model's embedding.
         """
         embedder = Embedding(self.model) if embedder is None else embedder
-        indices = (
-            torch.arange(len(self._strategy.experience.dataset)) if indices is None else indices
-        )
         dataset = self._strategy.experience.dataset
-        return features_of(self._strategy.reid, embedder, dataset, indices.tolist())
+        places = range(len(dataset)) if indices is None else indices.tolist()
+        return self._context.features_of(embedder, dataset, places)
 
     def add_images(self, images: Tensor, labels: Tensor) -> None:
         """Mix stored uint8 images into the batches. Call it in after_train_dataset_adaptation."""
@@ -106,12 +104,12 @@ class CurrentDomain:
 
     def augment(self, images: Tensor) -> Tensor:
         """From uint8 images to a new random view, as the network's input."""
-        return augment(images, self._strategy.reid.settings.augment)
+        return augment(images, self._context.settings.augment)
 
     def flip_and_crop(self, images: Tensor) -> Tensor:
         """The first part of `augment`, which leaves them uint8."""
-        return flip_and_crop(images, self._strategy.reid.settings.augment)
+        return flip_and_crop(images, self._context.settings.augment)
 
     def identity_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """With the recipe's smoothing and its choice of classes."""
-        return self._strategy.reid.identity_loss(logits, labels)
+        return self._context.identity_loss(logits, labels)

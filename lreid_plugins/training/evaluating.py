@@ -1,7 +1,7 @@
 """Test features in evaluation. A readout's descriptors are kept while its network stands still."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -10,12 +10,9 @@ from torch import Tensor, nn
 from lreid_plugins._utils import digest
 from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.models.descriptor import StageDescriptor
+from lreid_plugins.models.encoder import Encoder
 from lreid_plugins.models.factory import weights_digest
-from lreid_plugins.models.parts import TwoParts
-from lreid_plugins.training.feeding import OrderedBatches
-
-if TYPE_CHECKING:
-    from lreid_plugins.training.coordinator import Coordinator
+from lreid_plugins.training.context import Context
 
 
 class KeptDescriptors:
@@ -42,42 +39,50 @@ class KeptDescriptors:
 
 
 class EvaluationPasses:
-    def __init__(self, reid: "Coordinator") -> None:
-        self.reid, self.kept = reid, KeptDescriptors()
+    encoder: Encoder
+    """The one that is being scored."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.kept = context, KeptDescriptors()
+        self.saved: Encoder | None = None
+        """A run puts its saved model here, which is then scored in place of the live one."""
         self.images_are_unused = False
         """True where no plugin looks at a test image, so that kept ones need no decoding."""
         self._batches: list[Tensor] = []
 
-    def begin(self, module: nn.Module) -> None:
-        self.module = module
-        if isinstance(module, TwoParts):
-            self.kept.drop_unless_from(module[0])
+    def begin(self, live_feature: nn.Module) -> None:
+        self.encoder = self.saved or Encoder(live_feature, self.context.settings)
+        if self.encoder.metric is not None:
+            self.kept.drop_unless_from(self.encoder.descriptor)
+
+    def end(self) -> None:
+        del self.encoder
 
     def batches(self, experience: Any, dataset: Any) -> Iterable[list[Tensor]]:
         if not (self.images_are_unused and experience.parts[0] in self.kept.of):
-            return OrderedBatches(self.reid, dataset)
-        labels = torch.tensor(experience.parts[0].labels).split(self.reid.strategy.eval_mb_size)
-        return [[torch.empty(len(own), 0), own, torch.zeros_like(own)] for own in labels]
+            return self.context.in_order(dataset)
+        batches = torch.tensor(experience.parts[0].labels).split(self.context.strategy.eval_mb_size)
+        return [[torch.empty(len(rows), 0), rows, torch.zeros_like(rows)] for rows in batches]
 
     def begin_domain(self, images: Any) -> None:
         self._images, self._batches, self._done = images, [], 0
 
+    @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
-        module, embed = self.module, self.reid.compute.embed
-        if not isinstance(module, TwoParts):
-            return embed(module, normalise(images))
-        if self._images in self.kept.of:
+        encoder = self.encoder
+        if encoder.metric is not None and self._images in self.kept.of:
             descriptors = self.kept.of[self._images][self._done : self._done + len(images)]
         else:
-            descriptors = embed(module[0], normalise(images)).cpu()
-        self._batches.append(descriptors)
-        self._done += len(images)
-        with torch.no_grad():
-            return module[1](descriptors.to(images.device))
+            descriptors = self.context.compute.embed(encoder.descriptor, normalise(images))
+        if encoder.metric is not None:
+            self._batches.append(descriptors.cpu())
+            self._done += len(images)
+        return encoder.features_of(descriptors.to(images.device))
 
     def end_domain(self) -> None:
-        if self._images not in self.kept.of and (found := self.descriptors()) is not None:
-            self.kept.keep(self._images, found, self.reid.settings.data.cache_mb)
+        descriptors = self.descriptors()
+        if descriptors is not None and self._images not in self.kept.of:
+            self.kept.keep(self._images, descriptors, self.context.settings.data.cache_mb)
 
     def descriptors(self) -> Tensor | None:
         """Of the domain that was embedded last, if the test feature has two parts."""

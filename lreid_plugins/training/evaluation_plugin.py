@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from avalanche.evaluation import PluginMetric
 from avalanche.evaluation.metric_results import MetricValue
-from avalanche.logging import CSVLogger
 from avalanche.training.plugins import EvaluationPlugin
 from avalanche.training.templates.base_sgd import PeriodicEval
 
@@ -17,6 +16,7 @@ from lreid_plugins.evaluation.matrix import NOT_METRICS, Cell, Row, ScoreMatrix
 from lreid_plugins.evaluation.scoring import Retrieval, domain_retrieval, pool, score_cell
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.plugins.specs import MetricSpec
+from lreid_plugins.training.avalanche_metrics import check_evaluator
 from lreid_plugins.training.route import ReIDStrategy
 from lreid_plugins.training.streams import DomainExperience
 
@@ -159,14 +159,6 @@ class NamedLosses(PluginMetric):
         ]
 
 
-def check_loggers(loggers: Sequence[Any]) -> None:
-    if any(logger is CSVLogger or isinstance(logger, CSVLogger) for logger in loggers):
-        raise UserError(
-            "Avalanche's CSVLogger has fixed accuracy columns and would write zeros. "
-            "Use TextLogger or TensorboardLogger, or read the plugin's `matrix`."
-        )
-
-
 class ReIDEvaluationPlugin(EvaluationPlugin):
     """mAP, CMC and mINP of each domain, and the lifelong metrics that follow from them.
 
@@ -191,7 +183,7 @@ class ReIDEvaluationPlugin(EvaluationPlugin):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No loggers specified")
             super().__init__(self.retrieval, NamedLosses(), *metrics, loggers=loggers)
-        check_loggers(self.loggers)
+        check_evaluator(self)
 
     @property
     def matrix(self) -> ScoreMatrix:

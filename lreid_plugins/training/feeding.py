@@ -1,20 +1,15 @@
 """From a data set's indices to a batch on the device."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lreid_plugins._utils.threads import in_threads
 from lreid_plugins._utils.transfer import upload_together
 from lreid_plugins.compute.ranks import Ranks
-from lreid_plugins.data.loading.augment import normalise
-from lreid_plugins.models.network import evaluating
 from lreid_plugins.training.streams import RAW
-
-if TYPE_CHECKING:
-    from lreid_plugins.training.coordinator import Coordinator
 
 
 class Feeder:
@@ -51,12 +46,8 @@ class Feeder:
 class OrderedBatches:
     """Images in a given order. Unlike a DataLoader, it draws no random number."""
 
-    def __init__(
-        self, reid: "Coordinator", dataset: Any, indices: Sequence[int] | None = None
-    ) -> None:
-        self.feeder = Feeder(dataset, reid.compute.device, reid.compute.ranks)
-        self.indices = range(len(dataset)) if indices is None else indices
-        self.batch_size = reid.strategy.eval_mb_size
+    def __init__(self, feeder: Feeder, indices: Sequence[int], batch_size: int) -> None:
+        self.feeder, self.indices, self.batch_size = feeder, indices, batch_size
 
     def __len__(self) -> int:
         return -(-len(self.indices) // self.batch_size)
@@ -64,11 +55,3 @@ class OrderedBatches:
     def __iter__(self) -> Iterator[list[Tensor]]:
         for start in range(0, len(self.indices), self.batch_size):
             yield self.feeder.batch(self.indices[start : start + self.batch_size])
-
-
-def features_of(
-    reid: "Coordinator", module: nn.Module, dataset: Any, indices: Sequence[int]
-) -> Tensor:
-    batches = OrderedBatches(reid, dataset, indices)
-    with evaluating(module):
-        return torch.cat([reid.compute.embed(module, normalise(batch[0])) for batch in batches])

@@ -78,8 +78,9 @@ class LossLedger:
 
     def end_iteration(self, total: Tensor, iteration: int, domain: str) -> None:
         losses = self._current | {TOTAL: total.detach().reshape(())}
-        for name in losses.keys() & self._statistics:
-            raise UserError(f"{name!r} names a loss and a statistic. Rename the statistic.")
+        clashes = sorted(losses.keys() & self._statistics)
+        if clashes:
+            raise UserError(f"{clashes[0]!r} names a loss and a statistic. Rename the statistic.")
         values = losses | self._noted
         self._owners, self._current, self._noted = {}, {}, {}
         # On a GPU, looking would make every iteration wait. There the epoch's end checks.

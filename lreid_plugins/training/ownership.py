@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import nn
 
 from lreid_plugins._utils import UserError
@@ -33,6 +34,20 @@ def owners(model: nn.Module, newcomer: str | None = None) -> dict[nn.Parameter, 
             yield from visit(child, marks[""])
 
     return dict(visit(model, NETWORK))
+
+
+def held_modules(
+    model: ReIDModel, methods: Sequence[StrategyPlugin], device: torch.device
+) -> dict[str, nn.Module]:
+    """The network and what each method owns, by the owner's name, moved to the device."""
+    held: dict[str, nn.Module] = {NETWORK: model}
+    for method in methods:
+        owned = nn.Module()
+        for name, value in state_attributes(method).items():
+            if isinstance(value, nn.Module | nn.Parameter):
+                setattr(owned, name, value)
+        held[method.name] = owned.to(device)
+    return held
 
 
 class Ownership:

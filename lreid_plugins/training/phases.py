@@ -1,58 +1,21 @@
-"""A method's further training, before or after a domain's own epochs."""
+"""Carrying out the methods' phases."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from avalanche.evaluation.metric_results import MetricValue
-from torch import Tensor
-from torch.optim import Optimizer
+from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError
 from lreid_plugins._utils.transfer import upload
 from lreid_plugins.models.network import evaluating
-
-if TYPE_CHECKING:
-    from lreid_plugins.training.coordinator import Coordinator
-
-
-@dataclass(frozen=True, eq=False)
-class PhaseStep:
-    """What a phase is shown of one iteration: some of the domain's images, drawn at random."""
-
-    indices: Tensor
-    """Their places in `current_domain.labels`. `current_domain.images` reads them."""
-    labels: Tensor
-    precision: Callable[[], AbstractContextManager[None]] = field(repr=False)
-    """`with step.precision():` gives passes the trainer's precision and processes."""
-    log: Callable[[str, Tensor | float], None] = field(repr=False)
-    """As `TrainStep.log`."""
-
-
-@dataclass(frozen=True, eq=False)
-class Phase:
-    """Further training, which the trainer logs, shows, saves and resumes as it does its own.
-
-    The model is in eval mode meanwhile.
-    """
-
-    name: str
-    optimizer: Optimizer
-    """Over parameters that the method or the model holds, so that they are saved."""
-    losses: Callable[[PhaseStep], dict[str, Tensor]]
-    length: float = 1.0
-    """Its epochs as a multiple of the domain's, and at least one. They are equally long."""
-    after: bool = False
-    """True to follow the domain's epochs. `after_training_exp` comes later still."""
-    batch_size: int | None = None
-    """Default: the recipe's."""
-    rate: Callable[[float], float] = lambda progress: 1.0
-    """The share of the optimiser's rates, from 0 to 1 of the way through."""
-    finish: Callable[[], None] = lambda: None
-    """Called once, after its last iteration."""
+from lreid_plugins.training.context import Context
+from lreid_plugins.training.current_domain import CurrentDomain
+from lreid_plugins.training.ownership import held_modules
+from lreid_plugins.training.phase import Phase, PhaseStep
+from lreid_plugins.training.plugin import StrategyPlugin
 
 
 class Position(NamedTuple):
@@ -71,13 +34,14 @@ class PhaseWatcher(Protocol):
 class Phases:
     """Those of the domain under way."""
 
-    def __init__(self, reid: "Coordinator") -> None:
-        self.reid = reid
+    def __init__(self, context: Context, methods: Sequence[StrategyPlugin]) -> None:
+        self.context, self.methods = context, methods
         self.watchers: list[PhaseWatcher] = []
         self.clear()
 
     def clear(self) -> None:
         self._phases: list[tuple[str, Phase]] = []
+        self._domain: CurrentDomain | None = None
         self.load_state_dict({"epochs": {}, "optimizer": None})
 
     def state_dict(self) -> dict[str, Any]:
@@ -92,17 +56,17 @@ class Phases:
     def is_past_the_domain(self) -> bool:
         return any(phase.after and phase.name in self.finished for _, phase in self._phases)
 
-    def collect(self) -> None:
+    def collect(self, domain: CurrentDomain) -> None:
         """Ask the methods, once their state is as the next epoch needs it."""
-        self.reid.modules()  # Their new parameters reach the device before an optimiser has state.
-        self._phases = []
-        for method in self.reid.methods:
-            with self.reid.keyed(method.name, "phases"):
+        self._modules()  # Their new parameters reach the device before an optimiser has state.
+        self._phases, self._domain = [], domain
+        for method in self.methods:
+            with self.context.keyed(method.name, "phases"):
                 self._phases += [(method.name, phase) for phase in method.training_phases()]
         names = [phase.name for _, phase in self._phases]
         if len(set(names)) < len(names):
             raise UserError(f"Two of the phases {', '.join(names)} have one name. Rename one.")
-        saved = {p for module in self.reid.modules().values() for p in module.parameters()}
+        saved = {p for module in self._modules() for p in module.parameters()}
         for owner, phase in self._phases:
             if any(p not in saved for p in _trained(phase)):
                 raise UserError(
@@ -110,52 +74,58 @@ class Phases:
                     f"them, or their module, in an attribute of {owner}."
                 )
 
+    def _modules(self) -> list[nn.Module]:
+        device = self.context.strategy.device
+        return list(held_modules(self.context.model, self.methods, device).values())
+
     def epochs(self, after: bool) -> Iterator[None]:
         """Train what is left of the phases on one side. It yields after each epoch."""
-        if not after and self.reid.strategy.clock.train_exp_epochs:
+        if not after and self.context.strategy.clock.train_exp_epochs:
             return
         for owner, phase in self._phases:
             if phase.after == after:
                 yield from self._train(owner, phase)
 
     def _train(self, owner: str, phase: Phase) -> Iterator[None]:
-        reid, optimizer = self.reid, phase.optimizer
-        of_domain = reid.strategy.train_epochs or reid.settings.train.epochs
+        context, optimizer = self.context, phase.optimizer
+        of_domain = context.strategy.train_epochs or context.settings.train.epochs
         epochs = max(1, round(phase.length * of_domain))
         first, rates = self.finished.get(phase.name, 0), [g["lr"] for g in optimizer.param_groups]
         if 0 < first < epochs:
             optimizer.load_state_dict(self._optimizer_state)
         for epoch in range(first, epochs):
-            with evaluating(reid.model):
+            with evaluating(context.model):
                 self._epoch(owner, phase, rates, epoch, epochs)
             self.finished[phase.name], self._optimizer_state = epoch + 1, optimizer.state_dict()
             if epoch + 1 == epochs:
                 self._optimizer_state = None
-                with reid.keyed(owner, phase.name, "finish"):
+                with context.keyed(owner, phase.name, "finish"):
                     phase.finish()
             yield
 
     def _epoch(self, owner: str, phase: Phase, rates: list[float], epoch: int, epochs: int) -> None:
-        reid, ledger, domain = self.reid, self.reid.losses, self.reid.current_domain
-        labels, length = domain.labels, len(reid.batches)
-        size = phase.batch_size or reid.settings.train.batch_size
+        context, ledger, domain = self.context, self.context.losses, self._domain
+        assert domain is not None
+        labels, length = domain.labels, context.epoch_length
+        size = phase.batch_size or context.settings.train.batch_size
         ledger.begin_epoch(f"{phase.name}/")
         for iteration in range(epoch * length, (epoch + 1) * length):
             progress = iteration / (epochs * length)
             for group, rate in zip(phase.optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * phase.rate(progress)
-            with reid.keyed(owner, phase.name, str(iteration)):
+            with context.keyed(owner, phase.name, str(iteration)):
                 indices = upload(torch.randperm(len(labels))[:size], labels.device)
                 log = partial(ledger.note, owner)
                 losses = phase.losses(
-                    PhaseStep(indices, labels[indices], reid.compute.training, log)
+                    PhaseStep(indices, labels[indices], context.compute.training, log)
                 )
             loss = ledger.total([(owner, losses)], progress)
             if not isinstance(loss, Tensor):
                 raise UserError(f"The phase {phase.name!r} of {owner} returned no loss.")
             phase.optimizer.zero_grad()
-            loss.backward(inputs=(trained := _trained(phase)))
-            reid.compute.ranks.average(p.grad for p in trained if p.grad is not None)
+            trained = _trained(phase)
+            loss.backward(inputs=trained)
+            context.compute.ranks.average(p.grad for p in trained if p.grad is not None)
             phase.optimizer.step()
             ledger.end_iteration(loss, iteration, domain.name)
             if iteration + 1 == (epoch + 1) * length:
@@ -165,7 +135,7 @@ class Phases:
         phase.optimizer.zero_grad()
 
     def _end_epoch(self, epoch: int) -> None:
-        strategy, ledger = self.reid.strategy, self.reid.losses
+        strategy, ledger = self.context.strategy, self.context.losses
         ledger.end_epoch(strategy.clock.train_exp_counter + 1, epoch + 1, strategy.experience.name)
         for name, mean in ledger.epoch_means.items():
             position = strategy.clock.train_iterations

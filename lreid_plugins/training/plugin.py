@@ -5,10 +5,11 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
+from typing import Any, ClassVar, Self, get_args
 
 from avalanche.benchmarks import EagerCLStream
 from avalanche.core import SupervisedPlugin
+from avalanche.training.templates import SupervisedTemplate
 from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError, unknown
@@ -17,13 +18,10 @@ from lreid_plugins.config.settings import SECTIONS
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.store.checkpoint import to_device
 from lreid_plugins.training.current_domain import CurrentDomain
-from lreid_plugins.training.iteration import TrainStep
-from lreid_plugins.training.phases import Phase
+from lreid_plugins.training.phase import Phase
+from lreid_plugins.training.step import TrainStep
 from lreid_plugins.training.streams import DomainExperience
 from lreid_plugins.training.teacher import TeacherMode
-
-if TYPE_CHECKING:
-    from lreid_plugins.training.route import ReIDStrategy
 
 CALLBACKS = [name for name in dir(SupervisedPlugin) if name.startswith(("before_", "after_"))]
 PARTS = ("identity-loss", "network", "test-feature", "readout")
@@ -32,13 +30,15 @@ NEAR_MISSES = {"loss": "losses", "loses": "losses", "get_losses": "losses", "set
 
 def _keyed_callback(callback: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(callback)
-    def wrapper(self: "StrategyPlugin", strategy: "ReIDStrategy", *args: Any, **kwargs: Any) -> Any:
+    def wrapper(
+        self: "StrategyPlugin", strategy: SupervisedTemplate, *args: Any, **kwargs: Any
+    ) -> Any:
         if self not in getattr(getattr(strategy, "reid", None), "methods", ()):
             raise UserError(
                 f"To use {self.name} in a stock strategy, pass it in plugins=[...] and then call "
                 "lreid_plugins.adapt_strategy(strategy)."
             )
-        with strategy.reid.keyed(self.name, callback.__name__):
+        with strategy.reid.context.keyed(self.name, callback.__name__):
             return callback(self, strategy, *args, **kwargs)
 
     return wrapper
@@ -178,7 +178,7 @@ class StrategyPlugin(SupervisedPlugin):
         check_class(cls)
 
     @_keyed_callback
-    def before_training(self, strategy: "ReIDStrategy", *args: Any, **kwargs: Any) -> None:
+    def before_training(self, strategy: SupervisedTemplate, *args: Any, **kwargs: Any) -> None:
         """Does nothing but meet the wrapper's check that the strategy was adapted."""
 
 
@@ -202,8 +202,9 @@ def check_class(method: type[StrategyPlugin]) -> None:
     options = [key for key, hint in annotations.items() if "ClassVar" not in str(hint)]
     if "__dataclass_fields__" not in vars(method) and any(hasattr(method, o) for o in options):
         fail("write @dataclass(eq=False) above the class, so that its fields become options.")
-    for taken in set(options) & {"name", *dir(StrategyPlugin)}:
-        fail(f"`{taken}` is not an option. Write `{taken} = ...` without a type annotation.")
+    taken = sorted(set(options) & {"name", *dir(StrategyPlugin)})
+    if taken:
+        fail(f"`{taken[0]}` is not an option. Write `{taken[0]} = ...` without a type annotation.")
     if method.teacher_mode not in get_args(TeacherMode):
         fail(str(unknown("teacher_mode", method.teacher_mode, get_args(TeacherMode))))
     if isinstance(method.replaces, str) or set(method.replaces) - set(PARTS):

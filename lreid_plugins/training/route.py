@@ -14,7 +14,7 @@ from lreid_plugins.config.layers import build_settings, over_recipe
 from lreid_plugins.config.recipes import DEFAULT_RECIPE
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.plugins.registry import Registry
-from lreid_plugins.training.batches import IdentityBatches
+from lreid_plugins.training.avalanche_metrics import check_evaluator
 from lreid_plugins.training.coordinator import Coordinator
 
 StrategyT = TypeVar("StrategyT")
@@ -33,7 +33,7 @@ class ReIDStrategy(SupervisedTemplate):
     dataloader: Any
 
     def make_train_dataloader(self, **kwargs: Any) -> None:
-        self.dataloader = self.reid.batches = IdentityBatches(self)
+        self.dataloader = self.reid.make_batches()
 
     def make_eval_dataloader(self, **kwargs: Any) -> None:
         self.dataloader = self.reid.evaluation.batches(self.experience, self.adapted_dataset)
@@ -41,22 +41,20 @@ class ReIDStrategy(SupervisedTemplate):
     def forward(self) -> Tensor:
         """Logits in training, and test features in evaluation."""
         if self.is_training:
-            return self.reid.iteration.forward()
+            return self.reid.iteration.forward(self.mb_x)
         return self.reid.evaluation(self.mb_x)
 
     def _train_exp(self, *args: Any, **kwargs: Any) -> None:
-        self.reid.phases.collect()
+        self.reid.phases.collect(self.reid.current_domain)
         list(self.reid.phases.epochs(after=False))
         super()._train_exp(*args, **kwargs)
         list(self.reid.phases.epochs(after=True))
 
     def criterion(self) -> Tensor:
         """The whole loss. In evaluation it is 0: no classifier knows those identities."""
-        loss = torch.zeros((), device=self.device)
         if not self.is_training:
-            return loss
-        progress = self.clock.train_exp_iterations / self.reid.iterations
-        return loss + self.reid.losses.total(self.reid.iteration.named_losses(), progress)
+            return torch.zeros((), device=self.device)
+        return self.reid.iteration.loss(self.mb_x, self.mb_y, self.mb_output)
 
 
 def resolve_settings(recipe: str, settings: Settings | Mapping[str, Any] | None) -> Settings:
@@ -95,6 +93,10 @@ def adapt_strategy(
             "the settings train.identities_per_batch and train.images_per_identity.",
             stacklevel=2,
         )
+    try:
+        check_evaluator(adapted.evaluator)
+    except UserError as error:  # It trains rightly. Said now, no training is lost to it.
+        warnings.warn(f"This strategy's eval() will be refused. {error}", stacklevel=2)
     strategy.__class__ = type(type(strategy).__name__, (ReIDStrategy, type(strategy)), {})
     return strategy
 

@@ -1,34 +1,30 @@
 """A track site's experience, with its linked tracks as its people."""
 
 import logging
-from typing import TYPE_CHECKING
 
 from lreid_plugins.models.descriptor import StageDescriptor
 from lreid_plugins.tracks.linking import Links, link_site
-from lreid_plugins.training.feeding import features_of
+from lreid_plugins.training.context import Context
 from lreid_plugins.training.streams import (
     DomainExperience,
     LabelledImages,
     avalanche_dataset,
 )
 
-if TYPE_CHECKING:
-    from lreid_plugins.training.coordinator import Coordinator
-
 log = logging.getLogger(__name__)
 
 
-def links_of(reid: "Coordinator", site: LabelledImages) -> Links:
+def links_of(context: Context, site: LabelledImages) -> Links:
     """By the strategy's network as it is now."""
-    images, module = avalanche_dataset(site, site.labels), StageDescriptor(reid.model)
-    return link_site(site.domain, lambda rows: features_of(reid, module, images, rows.tolist()))
+    images, module = avalanche_dataset(site, site.labels), StageDescriptor(context.model)
+    return link_site(site.domain, lambda rows: context.features_of(module, images, rows.tolist()))
 
 
-def with_linked_people(reid: "Coordinator", experience: DomainExperience) -> DomainExperience:
+def with_linked_people(context: Context, experience: DomainExperience) -> DomainExperience:
     """The labels go on from the model's."""
-    parts, first = [], reid.model.num_identities
+    parts, first = [], context.model.num_identities
     for part in experience.parts:
-        people = links_of(reid, part).people if part.domain.is_track_site else []
+        people = links_of(context, part).people if part.domain.is_track_site else []
         parts.append(LabelledImages(part.domain, part.records, part.cache, first, people))
         first += len(parts[-1].classes)
         if people:

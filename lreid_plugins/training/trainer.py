@@ -15,8 +15,8 @@ from lreid_plugins.compute.ranks import ALONE, Ranks
 from lreid_plugins.config.layers import stated_groups
 from lreid_plugins.config.recipes import DEFAULT_RECIPE
 from lreid_plugins.config.settings import Settings
+from lreid_plugins.models.methods import load_network
 from lreid_plugins.models.network import ReIDModel
-from lreid_plugins.models.test_features import load_network
 from lreid_plugins.store import migrate
 from lreid_plugins.store.checkpoint import read_checkpoint, snapshot, write_checkpoint
 from lreid_plugins.training import optimisation
@@ -191,20 +191,24 @@ class ReIDTrainer(ReIDStrategy):
         )
 
     def optimizer_step(self) -> None:
-        clock = self.clock
+        if self._follows_recipe:
+            self._set_rates()
+        if self.settings.train.clip:
+            trained = [p for group in self.optimizer.param_groups for p in group["params"]]
+            torch.nn.utils.clip_grad_norm_(trained, self.settings.train.clip)
+        self.optimizer.step()
+
+    def _set_rates(self) -> None:
+        clock, iterations = self.clock, self.reid.context.iterations
         position = clock.train_exp_counter, clock.train_exp_epochs, clock.train_exp_iterations
         milestones = self.settings.train.milestones_at(self.finished_steps, self.experience.name)
         train = self.settings.train.model_copy(update={"milestones": milestones})
         methods = {method.name: method for method in self.reid.methods}
-        for group in self.optimizer.param_groups if self._follows_recipe else ():
+        for group in self.optimizer.param_groups:
             name = group["name"]
-            rate, momentum = rate_and_momentum(train, name, *position, self.reid.iterations)
+            rate, momentum = rate_and_momentum(train, name, *position, iterations)
             factor = methods[name].module_rate_factor() if name != NETWORK else 1
             optimisation.set_rate(group, factor * group["share"] * rate, momentum)
-        if train.clip:
-            trained = [p for group in self.optimizer.param_groups for p in group["params"]]
-            torch.nn.utils.clip_grad_norm_(trained, train.clip)
-        self.optimizer.step()
 
     def _before_training_exp(self, **kwargs: Any) -> None:
         name, resumed = getattr(self.experience, "name", None), self._resume_from
@@ -217,23 +221,22 @@ class ReIDTrainer(ReIDStrategy):
         self._domain_start, self._can_save = self._core_state(), False
         self._timer = time.perf_counter(), time.process_time()
         # A step of several domains gets the epochs of them all.
-        parts = range(
-            len(getattr(self.experience, "parts", ())) * trains_network(self.reid.methods)
-        )
-        self.train_epochs = sum(
-            self.settings.train.epochs_at(self.finished_steps + p) for p in parts
-        )
-        with self.reid.keyed("domain start"):
+        parts = getattr(self.experience, "parts", ()) if trains_network(self.reid.methods) else ()
+        epochs_at = self.settings.train.epochs_at
+        self.train_epochs = sum(epochs_at(self.finished_steps + n) for n in range(len(parts)))
+        with self.reid.context.keyed("domain start"):
             super()._before_training_exp(**kwargs)
 
     def _train_exp(self, experience: Any, eval_streams: Any = None, **kwargs: Any) -> None:
         if self._resume_from is not None:
             state, self._resume_from = self._resume_from, None
             self._restore(state)
-        self.reid.phases.collect()
+        self.reid.phases.collect(self.reid.current_domain)
         self._train_phases(after=False)
         while self.clock.train_exp_epochs < self.train_epochs:
-            with self.reid.keyed("epoch"):  # For plugins that draw without a key of their own.
+            with self.reid.context.keyed(
+                "epoch"
+            ):  # For plugins that draw without a key of their own.
                 self._before_training_epoch(**kwargs)
                 if self._stop_training:
                     break
@@ -254,7 +257,7 @@ class ReIDTrainer(ReIDStrategy):
             self._can_save = False
 
     def _after_training_exp(self, **kwargs: Any) -> None:
-        with self.reid.keyed("domain end"):
+        with self.reid.context.keyed("domain end"):
             super()._after_training_exp(**kwargs)
         self._agree_on_weights()
         self._domain_start = None
