@@ -1,6 +1,7 @@
 """The factories for hand-written training loops, and the report."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import nn
 from lreid_plugins._utils import PathLike
 from lreid_plugins.config.layers import build_settings, over_recipe
 from lreid_plugins.config.recipes import DEFAULT_RECIPE
-from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.domain import Domain, check_clothes_rule
 from lreid_plugins.data.seen import kept_apart
 from lreid_plugins.data.selection import select_training
 from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
@@ -18,6 +19,7 @@ from lreid_plugins.inference.embedder import Embedder
 from lreid_plugins.inference.ranking import ranked_matches
 from lreid_plugins.models.factory import build_model, find_backbone
 from lreid_plugins.models.network import ReIDModel
+from lreid_plugins.models.torchreid_backbones import as_backbone
 from lreid_plugins.plugins.registry import PluginLike, Registry
 from lreid_plugins.plugins.specs import BackboneSpec
 from lreid_plugins.runs.plan import named_method, with_weights_file
@@ -50,7 +52,8 @@ def create_model(
     """A model without heads, which grow in training.
 
     Args:
-        backbone: a registered name, timm/NAME, or your module from images to a map or vector.
+        backbone: a registered name, timm/NAME, a model of torchreid's, or your module from
+            images to a map or vector.
             A name starts from ImageNet weights unless `weights` says otherwise; a module stays as
             it is. Default: the recipe's.
         recipe: the name of the recipe whose network is built.
@@ -63,7 +66,7 @@ def create_model(
     base = registry.get("recipes", recipe).settings
     size = {"data.image_size": image_size} if image_size else {}
     if isinstance(backbone, nn.Module):
-        spec = BackboneSpec(type(backbone).__name__, "", lambda: backbone)
+        spec = BackboneSpec(type(backbone).__name__, "", partial(as_backbone, backbone))
         chosen = build_settings(base, size, {"model": {"weights": "none", **settings}})
     else:
         named = {"backbone": backbone} if backbone else {}
@@ -107,6 +110,7 @@ def make_benchmark(
     chosen = build_settings({"data": settings}).data
     loader = DomainLoader(Registry(), find_data_root(data_root), chosen)
     seen, others, _ = loader.load_all(domains, unseen)
+    check_clothes_rule([*seen, *others], chosen)
     seen, others = kept_apart([select_training(d, chosen) for d in seen], others, chosen)
     return build_scenario(seen, others, chosen, first_label)
 

@@ -11,8 +11,10 @@ from hypothesis import settings
 import lreid_plugins as lp
 from lreid_plugins.data import generated
 from lreid_plugins.data.generated import SITES, write_site
+from lreid_plugins.models.probe import probe_images
 from lreid_plugins.plugins import registry
 from tests.helpers import TINY
+from tests.hub import serve_hub
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -93,9 +95,19 @@ def no_figures(monkeypatch):
 
 @pytest.fixture
 def described(monkeypatch):
-    """The size of each batch that a StageDescriptor is given."""
+    """The size of each batch that a StageDescriptor is given, apart from the probe."""
     passed, forward = [], lp.StageDescriptor.forward
-    monkeypatch.setattr(
-        lp.StageDescriptor, "forward", lambda self, x: passed.append(len(x)) or forward(self, x)
-    )
+
+    def noting(self, images):
+        if not torch.equal(images, probe_images(images.shape[2:])):
+            passed.append(len(images))
+        return forward(self, images)
+
+    monkeypatch.setattr(lp.StageDescriptor, "forward", noting)
     return passed
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A model hub of our own on loopback, with an empty cache."""
+    yield from serve_hub(tmp_path / "hub-cache", monkeypatch)

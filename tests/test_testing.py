@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("name", lp.list_names("strategies"))
 def test_every_built_in_passes(name):
-    assert len(check_strategy(name)) == 6
+    assert len(check_strategy(name)) == 10
 
 
 def test_akas_other_variant_passes():

@@ -21,4 +21,4 @@ def build_model(name: str) -> Any:
 
 def image_datasets() -> dict[str, type]:
     """torchreid's image data sets, those added by `register_image_dataset` included."""
-    return dict(vars(data.datasets)["__image_datasets"])
+    return vars(data.datasets)["__image_datasets"]

@@ -72,7 +72,8 @@ def command(
     **arguments: Any,
 ) -> None:
     """Score a step's model on a domain, alone or against another model."""
-    how = {name: arguments.pop(name) for name in ("device", "plugins", "engine", "calibration")}
+    of_models = ("device", "plugins", "engine", "calibration", "reuse_edited")
+    how = {name: arguments.pop(name) for name in of_models}
     model = lp.Embedder(run, step, **how)
     compared = against or against_step is not None
     other = lp.Embedder(against or run, against_step, **how) if compared else None

@@ -24,6 +24,7 @@ def command() -> None:
 @click.option("--model", "run", required=True, help="A run, a model's folder or a hub id.")
 @click.option("--step", type=int, help="Which step's model. Default: the last.")
 @options.plugins
+@options.reuse_edited
 @options.engine
 def add(gallery: Path, site: Path, **arguments: Any) -> None:
     """Add the new recordings of the track site SITE to the file GALLERY."""

@@ -70,10 +70,14 @@ settings = click.option(
 moved = click.option(
     "--moved", metavar="NAME=PATH", multiple=True, help="Where an own domain of the run is now."
 )
+reuse_edited = click.option(
+    "--reuse-edited", is_flag=True, help="Go on with the work of a plugin that was edited since."
+)
 model = together(
     click.argument("run", metavar="MODEL", type=click.Path()),
     click.option("--step", type=int, help="Which step's model; 0 is untrained. Default: the last."),
     plugins,
+    reuse_edited,
 )
 engine = together(
     device,
@@ -96,11 +100,7 @@ execution = together(
         callback=_seconds,
         help="Stop at the first checkpoint after this long, such as 90m or 4h.",
     ),
-    click.option(
-        "--reuse-edited",
-        is_flag=True,
-        help="Go on with the work of a plugin that was edited since.",
-    ),
+    reuse_edited,
 )
 
 

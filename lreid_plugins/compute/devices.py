@@ -11,6 +11,7 @@ from lreid_plugins._utils import UserError
 
 log = logging.getLogger(__name__)
 
+UNSUPPORTED = "mps"
 CHOICES = "Use auto, cpu, cuda or cuda:N."
 
 
@@ -29,7 +30,13 @@ def name_device(name: str | torch.device | None, distributed: bool = False) -> t
         device = torch.device(name)
     except RuntimeError as error:
         raise UserError(f"The device {str(name)!r} is not available here. {CHOICES}") from error
-    if device.type == "cuda" and (cause := _obstacle(device.index or 0)):
+    if device.type == UNSUPPORTED:
+        raise UserError(
+            "Apple's GPU is not supported: it has no float64, and its copies that do not wait can "
+            "give wrong values. Pass --device cpu."
+        )
+    cause = _obstacle(device.index or 0) if device.type == "cuda" else None
+    if cause:
         raise UserError(f"The device {str(name)!r} is not available here: {cause}")
     return device
 

@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from lreid_plugins._utils import TrainingError, UserError, write_bytes
 from lreid_plugins._utils.threads import in_threads, thread_count
 
+OPSET = 18
+"""ONNX Runtime 1.23, which BoxMOT installs, has no CUDA kernel for later ones' Pad."""
 WEIGHT_BYTES_PER_PIXEL = 160
 """Few images at once keep activations in a core's cache, but each pass reads all the weights."""
 
@@ -47,6 +49,7 @@ def traced(
             input_names=[name],
             output_names=list(outputs),
             dynamic_shapes=({axis: torch.export.Dim(own) for axis, own in enumerate(free)},),
+            opset_version=OPSET,
             dynamo=True,
             verbose=False,
         )

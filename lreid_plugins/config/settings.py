@@ -116,6 +116,9 @@ class DataSettings(Section):
     splits_number_anew: bool = _no_effect(
         False, "true: in own data, one name in train and in test is two people"
     )
+    nobody: Annotated[tuple[str, ...] | None, BeforeValidator(_listed)] = _no_effect(
+        None, "in own data, further names that mark an unlabelled image; []: every name is a person"
+    )
     protocol: Choice[Literal["auto", "image", "tracklet"]] = _setting(
         "auto", "score images, or tracklets by their mean feature; auto: tracklets in video sets"
     )
@@ -163,6 +166,12 @@ class ModelSettings(Section):
     )
     test_feature: Choice[Literal["embedding", "pooled"]] = _setting(
         "embedding", "what is scored: the newest BN neck's output, or its input"
+    )
+    clip_activation: Choice[Literal["quick-gelu", "gelu"]] = _setting(
+        "quick-gelu", "of both towers of CLIP: OpenAI's weights want the first, and LAION's gelu"
+    )
+    register_as_token: bool = _setting(
+        False, "true: a ViT without a class token gives its first register as one"
     )
     heads: Choice[Literal["per-domain", "growing"]] = _setting(
         "per-domain", "a BN neck and classifier for each domain, or one that grows"

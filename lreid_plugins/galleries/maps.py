@@ -10,15 +10,14 @@ from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.models.affine import AffineMap, fit_map
-from lreid_plugins.models.test_features import feature_by_methods, feature_owner
+from lreid_plugins.models.methods import feature_by_methods, feature_owner
 from lreid_plugins.store.arrays import read_arrays, write_arrays
 from lreid_plugins.store.checkpoint import read_checkpoint
 from lreid_plugins.store.domain_states import DomainStates
-from lreid_plugins.store.run import StoredRun
+from lreid_plugins.store.run import CPU, StoredRun
 from lreid_plugins.store.table import FeatureTable
 
 BLOCK = 16_384
-CPU = torch.device("cpu")
 
 
 class Upgrades:
@@ -78,7 +77,7 @@ class Upgrades:
                 f"images exist, fit it with: lreid-bench upgrade {self.folder.path} --fit"
             )
         state = self._states.put_back(read_checkpoint(self.folder.model(step)))
-        feature_by_methods(self.run.blank_model(), methods, state)
+        feature_by_methods(self.run.blank_model(), methods, state, CPU)
         return owner.upgrade_map()
 
 

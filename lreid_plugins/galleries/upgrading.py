@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from lreid_plugins._utils import PathLike, UserError, expanded
 from lreid_plugins.compute.onnx_engine import traced
-from lreid_plugins.galleries.maps import CPU, Upgrades, in_blocks
+from lreid_plugins.galleries.maps import Upgrades, in_blocks
 from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
 from lreid_plugins.inference.export import write_checked
 from lreid_plugins.models.encoder import fingerprint_of
 from lreid_plugins.store.outputs import check_output
 from lreid_plugins.store.result import load_result
+from lreid_plugins.store.run import CPU
 from lreid_plugins.store.table import FeatureTable
 
 

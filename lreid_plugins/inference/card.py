@@ -16,7 +16,7 @@ def model_card(config: ModelConfig, run: StoredRun) -> str:
         name: [matrix.score(config.step, name, metric) for metric in ("mAP", "rank1")]
         for name in (*config.sites, *run.record.unseen)
     }
-    plugins = run.plugin_methods if config.descriptor == "plugin" else []
+    plugins = run.plugin_methods if config.feature is None else []
     plugins += [config.network["backbone"]] if config.backbone_from_plugin else []
     environment = Environment(trim_blocks=True, keep_trailing_newline=True)
     environment.filters["text"] = markdown_text

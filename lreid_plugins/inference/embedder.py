@@ -53,6 +53,8 @@ class Embedder:
         engine: torch; bf16, for torch in bfloat16; or, for ONNX Runtime on a CPU, onnx or
             onnx-int8. Default: the run's.
         calibration: for onnx-int8, a folder of crops like those that it is going to see.
+        reuse_edited: use a run from before release 0.3 although its plugin was edited since. A
+            later run knows by itself whether an edit has changed its features.
     """
 
     def __init__(
@@ -64,13 +66,16 @@ class Embedder:
         plugins: Sequence[PluginLike] = (),
         engine: str | None = None,
         calibration: PathLike | None = None,
+        reuse_edited: bool = False,
     ) -> None:
         _check_engine(engine, device, calibration)
         self.source, self.registry = run, Registry(plugins)
         self.device = resolve_device("cpu" if engine in ONNX_ENGINES else device)
         if engine == "bf16" and best_precision(self.device) != "bf16":
             log.warning("This device only emulates bfloat16, so the engine torch is faster.")
-        self.module, self.step, self.run, self.sites = load(run, step, self.registry, self.device)
+        self.module, self.step, self.run, self.sites = load(
+            run, step, self.registry, self.device, reuse_edited
+        )
         """`module` leads from normalised images to features. A model's folder has no `run`."""
         self.settings = self.module.settings
         self.image_size: tuple[int, int] = self.settings.data.image_size

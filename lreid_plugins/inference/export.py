@@ -15,7 +15,7 @@ from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
 from lreid_plugins.inference.onnx_graph import FEEDS, Fed
 from lreid_plugins.inference.onnx_shapes import drop_shape_arithmetic
 from lreid_plugins.inference.torchreid_export import export_backbone
-from lreid_plugins.store.model_folder import CARD, describe_step, write_model
+from lreid_plugins.store.model_folder import CARD, write_model
 from lreid_plugins.store.outputs import MADE_BY, check_output
 from lreid_plugins.store.records import ONNX_FORMAT
 from lreid_plugins.store.staging import check_free, staged
@@ -78,9 +78,8 @@ def export(
 
 def export_model(embedder: Embedder, folder: Path) -> None:
     run = embedder.own_run("export --model")
-    config = describe_step(run, embedder.step, embedder.module)
     with staged(folder) as stage:
-        write_model(stage, config, embedder.module, run.folder.model(embedder.step))
+        config = write_model(stage, run, embedder.step)
         write_bytes(stage / CARD, model_card(config, run).encode())
 
 

@@ -1,7 +1,6 @@
 """Where a model comes from: a step of a run, a folder of `export --model`, or a model hub."""
 
 import logging
-import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import torch
 
 from lreid_plugins._utils import PathLike, UserError, expanded
 from lreid_plugins.models.encoder import Encoder
-from lreid_plugins.models.hub import HUB_ID, hub_file
+from lreid_plugins.models.hub import HubModel, is_hub_id
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.model_folder import CONFIG, WEIGHTS, ModelConfig, read_model
@@ -26,9 +25,11 @@ class Loaded(NamedTuple):
     sites: list[str]
 
 
-def load(source: PathLike, step: int | None, registry: Registry, device: torch.device) -> Loaded:
+def load(
+    source: PathLike, step: int | None, registry: Registry, device: torch.device, reuse_edited: bool
+) -> Loaded:
     if RunFolder(source).exists():
-        return _from_run(StoredRun(source, registry), step, device)
+        return _from_run(StoredRun(source, registry, reuse_edited=reuse_edited), step, device)
     config_file, weights = _files_of(source)
     config = ModelConfig.read(config_file)
     if step not in (None, config.step):
@@ -53,7 +54,11 @@ def _files_of(source: PathLike) -> tuple[Path, Path]:
     if (folder / CONFIG).is_file():
         return folder / CONFIG, folder / WEIGHTS
     # A mistyped runs/NAME looks like a hub id too, and must not be sent there.
-    if isinstance(source, str) and re.fullmatch(HUB_ID, source) and not folder.parent.exists():
-        advice = f"with its {WEIGHTS} into one folder, and give that. Or check the path."
-        return hub_file(source, [CONFIG], advice), hub_file(source, [WEIGHTS], advice)
+    if isinstance(source, str) and is_hub_id(source) and not folder.parent.exists():
+        advice = f"with its {CONFIG} into one folder, and give that. Or check the path."
+        model = HubModel(source, [WEIGHTS], advice)
+        config = model.other_file(CONFIG)
+        if config is None:
+            raise UserError(f"{source} on the hub has no {CONFIG}, so it is no exported model.")
+        return config, model.file
     raise UserError(f"{source} is not a run, a model's folder or a hub id. Check the path.")

@@ -19,7 +19,7 @@ LEAST_COSINE = 0.9999
 def export_backbone(embedder: Embedder, path: Path) -> None:
     """For torchreid.utils.load_pretrained_weights."""
     model, name = embedder.module.network, embedder.settings.model.backbone
-    if not isinstance(model.backbone, FeatureMaps):
+    if model is None or not isinstance(model.backbone, FeatureMaps):
         raise UserError(f"torchreid has no model {name}. Export with --onnx instead.")
     stock = torchreid_parts.build_model(name).eval()
     weights = {key: value.cpu().contiguous() for key, value in model.backbone.state_dict().items()}

@@ -12,6 +12,8 @@ from lreid_plugins.models.timm_backbones import TimmBackbone, TimmStages
 from lreid_plugins.plugins.specs import BackboneSpec
 
 IN_TIMM = "vit_base_patch16_clip_quickgelu_224.openai"
+WITH_GELU = "vit_base_patch16_clip_224.laion2b"
+OF_CLIP_REID = "image_encoder."
 
 
 class Design(NamedTuple):
@@ -40,7 +42,9 @@ class ClipBackbone(TimmBackbone):
 
     def __init__(self, design: Design, settings: Settings | None = None) -> None:
         settings = settings or Settings()
-        super().__init__(IN_TIMM, settings, **design.image)
+        activation = settings.model.clip_activation
+        super().__init__(WITH_GELU if activation == "gelu" else IN_TIMM, settings, **design.image)
+        self.activation = activation
         self.design, self.source = design, settings.model.weights
         self.projection: nn.Module = nn.Linear(self.token_width, design.shared_width, bias=False)
 
@@ -54,12 +58,25 @@ class ClipBackbone(TimmBackbone):
         return torch.cat([tokens, self.projection(tokens)], -1)
 
     def adapt_weights(self, state: dict[str, Tensor], source: str) -> dict[str, Tensor]:
+        if f"{OF_CLIP_REID}class_embedding" in state:
+            state = self._from_clip_reid(state, source)
         adapted = super().adapt_weights(state, source)
         if "visual.proj" in state:  # As OpenAI and open_clip name it.
             adapted["projection.weight"] = state["visual.proj"].T
         elif "head.weight" in state:
             adapted["projection.weight"] = state["head.weight"]
         return adapted
+
+    def _from_clip_reid(self, state: dict[str, Tensor], source: str) -> dict[str, Tensor]:
+        """It has OpenAI's names under another prefix, and the positions of a tall image."""
+        tower = {
+            f"visual.{name.removeprefix(OF_CLIP_REID)}": tensor
+            for name, tensor in state.items()
+            if name.startswith(OF_CLIP_REID)
+        }
+        key = "visual.positional_embedding"
+        resized = self._with_positions_resized({key: tower[key][None]}, key, source)
+        return tower | {key: resized[key][0]}
 
 
 class _ClipStages(TimmStages):

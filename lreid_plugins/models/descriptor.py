@@ -1,6 +1,7 @@
 """A network's earlier stages as one vector."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,11 +16,6 @@ STRIPES = (8, 8, 4)
 STAGE_WIDTH = 1024
 Channels = dict[int, Tensor]
 """By a stage's place: a matrix from its channels to fewer."""
-
-
-def stages_read(token: bool) -> int:
-    """A class token comes after a ViT's fourth stage."""
-    return len(STRIPES) + token
 
 
 def _means(values: Tensor, groups: int) -> Tensor:
@@ -109,10 +105,28 @@ class StageDescriptor(nn.Module):
 
     @property
     def depth(self) -> int:
-        return stages_read(bool(self.token_width))
+        """A class token comes after a ViT's fourth stage."""
+        return len(STRIPES) + 1 if self.token_width else len(STRIPES)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.read(self.model.outputs(images, self.depth))
+
+    def arguments(self) -> dict[str, Any]:
+        token = bool(self.token_width)
+        return {"model": self.model, "focus": self.focus, "channels": self.channels, "token": token}
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        """The marks follow from the arguments, so a stored state need not hold them."""
+        for name in self._buffers.keys() & {"mark", "token_mark"}:
+            state_dict.setdefault(prefix + name, self._buffers[name])
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def trim(self) -> None:
+        Backbone.of(self.model.backbone).cut(self.depth)
+        self.model.pool = None
+        self.model.heads.clear()
 
     def read(self, output: ModelOutput) -> Tensor:
         """From a pass that was already made."""

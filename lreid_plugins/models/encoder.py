@@ -1,5 +1,7 @@
 """A trained model as a thing of its own: all that lies between an image and its feature."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +10,7 @@ from lreid_plugins.config.settings import ModelSettings, Settings
 from lreid_plugins.models.factory import weights_digest
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.models.parts import TwoParts
+from lreid_plugins.models.probe import probe_features
 
 
 class Encoder(nn.Module):
@@ -17,19 +20,38 @@ class Encoder(nn.Module):
     applied when the vectors are used.
     """
 
-    def __init__(
-        self, feature: nn.Module, network: ReIDModel, settings: Settings, fingerprint: str = ""
-    ) -> None:
-        """`feature` is a method's test feature, and `network` the model that it is built on."""
+    def __init__(self, feature: nn.Module, settings: Settings, fingerprint: str = "") -> None:
+        """`feature` is a method's test feature. A trimmed one is given its `fingerprint`."""
         super().__init__()
-        self.descriptor = feature[0] if isinstance(feature, TwoParts) else feature
-        self.metric = feature[1] if isinstance(feature, TwoParts) else None
-        self.network, self.settings = network, settings
-        self.weights = "" if fingerprint else weights_digest(feature)
-        """As a row of the score matrix names its model."""
-        self.fingerprint = fingerprint or fingerprint_of(self.weights, settings)
-        """Features can be compared only if they have the same one."""
+        self.feature, self.settings, self._fingerprint = feature, settings, fingerprint
         self.eval()
+
+    @property
+    def descriptor(self) -> nn.Module:
+        return self.feature[0] if isinstance(self.feature, TwoParts) else self.feature
+
+    @property
+    def metric(self) -> nn.Module | None:
+        return self.feature[1] if isinstance(self.feature, TwoParts) else None
+
+    @property
+    def network(self) -> ReIDModel | None:
+        """The first that the feature is built on."""
+        return next((part for part in self.modules() if isinstance(part, ReIDModel)), None)
+
+    @cached_property
+    def weights(self) -> str:
+        """As a row of the score matrix names its model."""
+        return weights_digest(self.feature)
+
+    @property
+    def fingerprint(self) -> str:
+        """Features can be compared only if they have the same one."""
+        return self._fingerprint or fingerprint_of(self.weights, self.settings)
+
+    def probe(self) -> Tensor:
+        """Its features of the probe. It is on the CPU."""
+        return probe_features(self, self.settings.data.image_size, torch.device("cpu"))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.features_of(self.descriptor(images))
@@ -52,7 +74,7 @@ def fingerprint_of(weights: str | None, settings: Settings) -> str:
     """
     model = settings.model
     named = model.model_dump(include={"backbone", "last_stride", "stem_relu", "pooling", "heads"})
-    for name in ("stem_pool", "test_feature"):
+    for name in ("stem_pool", "test_feature", "clip_activation"):
         if getattr(model, name) != ModelSettings.model_fields[name].default:
             named[name] = getattr(model, name)
     if settings.data.test_resize != "bicubic":

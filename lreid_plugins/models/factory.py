@@ -44,7 +44,7 @@ def build_model(
         raise UserError(f"{spec.name} has no class token. Set model.pooling=average.")
     if with_weights and isinstance(backbone, TimmBackbone):
         backbone.check_sees_every_pixel()
-    source = settings.model.weights
+    source, hub_weights = settings.model.weights, None
     if with_weights and source.lower() != "none":
         if source.lower() == "imagenet":
             if spec.imagenet is None:
@@ -53,12 +53,12 @@ def build_model(
                     "or a hub id, or to none for a random start."
                 )
             source = spec.imagenet
-        load_starting_weights(backbone, source, settings.model)
+        hub_weights = load_starting_weights(backbone, source, settings.model)
     if settings.model.unit_filters:
         scale_to_unit_filters(backbone)
     width, chosen = maps.stages[-1].shape[1], settings.model
     model = ReIDModel(backbone, width, chosen.pooling, chosen.heads, chosen.test_feature)
-    model.image_size = settings.data.image_size
+    model.image_size, model.hub_weights = settings.data.image_size, hub_weights
     return model
 
 

@@ -140,11 +140,14 @@ class Heads(nn.Module):
         self.domain_of = torch.cat([self.domain_of, added])
         self.blocks.append(block.to(added.device).train(self.training))
 
+    def clear(self) -> None:
+        del self.blocks[:]
+        self.domain_of = self.domain_of[:0]
+
     def keep_newest_neck(self) -> None:
         """Drop all that only training needs. One blank row stands for the classifiers."""
         necks = self.necks
-        del self.blocks[:]
-        self.domain_of = self.domain_of[:0]
+        self.clear()
         if necks:
             blank = nn.utils.skip_init(nn.Linear, self.width, 1, bias=False)
             nn.init.zeros_(blank.weight)
@@ -171,8 +174,7 @@ class Heads(nn.Module):
         while (key := f"{prefix}blocks.{len(sizes)}.classifier.weight") in state_dict:
             sizes.append(len(state_dict[key]))
         if sizes != [classifier.out_features for classifier in self.classifiers]:
-            del self.blocks[:]
-            self.domain_of = self.domain_of[:0]
+            self.clear()
             with torch.random.fork_rng(devices=[]):
                 for size in sizes:
                     self.grow(size)
@@ -215,6 +217,8 @@ class ReIDModel(nn.Module):
         """The trainer sets it to its own."""
         self.built_with: ModelSettings | None = None
         """What builds it again, if its backbone has a name."""
+        self.hub_weights: str | None = None
+        """ID@COMMIT of its starting weights, if they came from a hub."""
 
     @property
     def num_identities(self) -> int:
@@ -279,6 +283,12 @@ class Embedding(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.model.embed(images)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"model": self.model}
+
+    def trim(self) -> None:
+        self.model.heads.keep_newest_neck()
 
 
 @torch.no_grad()

@@ -1,6 +1,7 @@
 """Public parts that several methods are built from."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +20,12 @@ class PooledFeature(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         pooled = self.model.outputs(images).pooled
         return F.normalize(pooled) if self.unit else pooled
+
+    def arguments(self) -> dict[str, Any]:
+        return {"model": self.model, "unit": self.unit}
+
+    def trim(self) -> None:
+        self.model.heads.clear()
 
 
 def fuse(new: nn.Module, old: Mapping[str, Tensor], share: float) -> None:
@@ -41,6 +48,9 @@ class TwoParts(nn.Sequential):
     def __init__(self, descriptor: nn.Module, metric: nn.Module) -> None:
         super().__init__(descriptor, metric)
 
+    def arguments(self) -> dict[str, Any]:
+        return {"descriptor": self[0], "metric": self[1]}
+
 
 class Metric(nn.Module):
     """From descriptors to unit vectors: less their `mean`, through the matrix `projection`."""
@@ -56,6 +66,9 @@ class Metric(nn.Module):
     def forward(self, descriptors: Tensor) -> Tensor:
         return F.normalize((descriptors - self.mean) @ self.projection)
 
+    def arguments(self) -> dict[str, Any]:
+        return {"mean": self.mean, "projection": self.projection}
+
 
 class TwoNetworks(nn.Module):
     """The embeddings of `working` and of `memory` side by side, or the first one's twice."""
@@ -69,9 +82,18 @@ class TwoNetworks(nn.Module):
         second = first if self.memory is None else self.memory.embed(images)
         return F.normalize(torch.cat([first, second], 1))
 
+    def arguments(self) -> dict[str, Any]:
+        return {"working": self.working, "memory": self.memory}
+
+    def trim(self) -> None:
+        for network in filter(None, (self.working, self.memory)):
+            network.heads.keep_newest_neck()
+
 
 class ProjectedPool(nn.Linear):
     """GeM pooling, a linear layer, and a length of nearly 1: DKP's mean."""
+
+    cut = False
 
     def forward(self, feature_map: Tensor) -> Tensor:
         projected = super().forward(gem(feature_map))
@@ -85,3 +107,4 @@ class ProjectedPool(nn.Linear):
             network.layer4 = nn.Identity()
         if not isinstance(model.pool, cls):  # Another trainer may have trained this model.
             model.pool = cls(model.feature_map_shape()[0], model.width)
+            model.pool.cut = cut

@@ -12,7 +12,6 @@ from lreid_plugins.models.growing import Growing
 from lreid_plugins.models.network import ReIDModel
 
 START = 0.02
-SHAPE = ("shared", "slots", "length", "chosen")
 
 
 def _uniform(*shape: int) -> Tensor:
@@ -50,6 +49,12 @@ class BlockPrompts(nn.Module):
                 # What becomes of a prompt is thrown away, so it can skip the block's MLP.
                 block.norm1.register_forward_pre_hook(block.prompts.insert)
                 block.attn.register_forward_hook(block.prompts.remove)
+
+    @property
+    def shape(self) -> dict[str, int]:
+        """What `install` was given."""
+        sizes = {"slots": self.slots, "length": self.length, "chosen": self.chosen}
+        return {"shared": len(self.shared), **sizes}
 
     @property
     def picks(self) -> int:

@@ -44,9 +44,10 @@ class TextTower:
     def __init__(self, model: ReIDModel) -> None:
         backbone = self.check(model)
         design, layers = backbone.design, _open_clip().transformer
+        activation = torch.nn.GELU if backbone.activation == "gelu" else layers.QuickGELU
         with keyed("text tower"):
             tower = layers.TextTransformer(
-                **design.text, output_dim=design.shared_width, act_layer=layers.QuickGELU
+                **design.text, output_dim=design.shared_width, act_layer=activation
             )
         if state := _text_weights(backbone):
             tower.load_state_dict({name: state[name] for name in tower.state_dict()})
@@ -110,4 +111,9 @@ def _text_weights(backbone: ClipBackbone) -> dict[str, Tensor]:
         state = read_weights(source, backbone)
         if TABLE in state:
             return state
+    if backbone.design.hub_id and backbone.activation == "gelu":
+        raise UserError(
+            f"{source} has no text tower, and OpenAI's does not fit an image tower with GELU. Give "
+            "model.weights that have both towers."
+        )
     return read_weights(backbone.design.hub_id, backbone) if backbone.design.hub_id else {}

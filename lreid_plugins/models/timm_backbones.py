@@ -13,6 +13,7 @@ from lreid_plugins._utils import UserError, unknown
 from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.loading.augment import MEAN, STD
 from lreid_plugins.models.backbone import Backbone, Maps, Opaque, Staged, as_map
+from lreid_plugins.models.hub import repository_of
 from lreid_plugins.plugins.specs import BackboneSpec
 
 PREFIX = "timm/"
@@ -53,13 +54,16 @@ def _tagged(name: str, weights: str) -> str | None:
         tag = timm.get_pretrained_cfg_value(name, "tag")
         return f"{name}.{tag}" if tag else None
     known = timm.list_pretrained()
-    return next((each for each in (weights.removeprefix(PREFIX), name) if each in known), None)
+    return next(
+        (each for each in (repository_of(weights).removeprefix(PREFIX), name) if each in known),
+        None,
+    )
 
 
 class TimmBackbone(Staged):
     """Takes ImageNet-normalised images, and gives a map or, as a ViT does, B × tokens × C."""
 
-    def __init__(self, name: str, settings: Settings | None = None, **shape: int) -> None:
+    def __init__(self, name: str, settings: Settings | None = None, **shape: Any) -> None:
         import timm
 
         super().__init__()
@@ -69,6 +73,9 @@ class TimmBackbone(Staged):
         """The rows and columns of the patch tokens, which come after any others."""
         self.token_width = 0
         self._size, self._channels_last = settings.data.image_size, False
+        is_class_token = getattr(self.network, "cls_token", None) is not None
+        is_register = getattr(self.network, "reg_token", None) is not None and not is_class_token
+        self._first_is_token = settings.model.register_as_token or not is_register
         self._find_layout(name, settings.data.image_size)
         self.stages = self._find_stages()
         """For each stage, its place among those that timm names, and its module's name."""
@@ -77,13 +84,19 @@ class TimmBackbone(Staged):
 
         self.name, self.tagged = name, _tagged(name, settings.model.weights)
         config = timm.get_pretrained_cfg(self.tagged or name) or timm.models.PretrainedCfg()
-        ours, theirs = torch.tensor([MEAN, STD]), torch.tensor([config.mean, config.std])
-        if settings.model.normalisation == "half":
-            theirs.fill_(0.5)
-        self.register_buffer("scale", (ours[1] / theirs[1]).view(3, 1, 1))
-        self.register_buffer("shift", ((ours[0] - theirs[0]) / theirs[1]).view(3, 1, 1))
         self.scale: Tensor
         self.shift: Tensor
+        if settings.model.normalisation == "half":
+            self.normalise_as([0.5] * 3, [0.5] * 3)
+        else:
+            self.normalise_as(config.mean, config.std)
+            self._knows_normalisation = self.tagged is not None
+
+    def normalise_as(self, mean: Sequence[float], deviation: Sequence[float]) -> None:
+        ours, theirs = torch.tensor([MEAN, STD]), torch.tensor([mean, deviation])
+        self.register_buffer("scale", (ours[1] / theirs[1]).view(3, 1, 1))
+        self.register_buffer("shift", ((ours[0] - theirs[0]) / theirs[1]).view(3, 1, 1))
+        self._knows_normalisation = True
 
     def view(self) -> Backbone:
         return TimmStages(self)
@@ -107,7 +120,8 @@ class TimmBackbone(Staged):
         if features.ndim != 3 or self.grid is None:
             return as_map(features), None
         others = features.shape[1] - self.grid[0] * self.grid[1]
-        return features[:, others:].mT.unflatten(2, self.grid), features[:, 0] if others else None
+        token = features[:, 0] if others and self._first_is_token else None
+        return features[:, others:].mT.unflatten(2, self.grid), token
 
     def _find_stages(self) -> dict[int, str]:
         """The last four that timm names. A ViT's blocks count as four equal stages."""
@@ -155,7 +169,7 @@ class TimmBackbone(Staged):
 
         tags = timm.list_pretrained(f"{self.name}.*")
         ways = {(c.mean, c.std): tag for tag in tags[::-1] if (c := timm.get_pretrained_cfg(tag))}
-        if self.tagged is None and len(ways) > 1:
+        if not self._knows_normalisation and len(ways) > 1:
             names = " or ".join(PREFIX + tag for tag in ways.values())
             raise UserError(
                 f"{source} does not say how its images were normalised, and timm's {self.name} "

@@ -33,15 +33,20 @@ STAGES = {
     "shufflenet": ("stage2", "stage3", "stage4", "conv5"),
 }
 RESNET_STAGES = ("layer1", "layer2", "layer3", "layer4")
+RUN_IN_TURN = ("ResNet", "SENet", "OSNet", "MobileNetV2", "ShuffleNetV2")
+"""The classes whose feature map comes from running their layers in the order of their making."""
 AFTER_THE_MAP = ("global_avgpool", "avgpool", "fc", "classifier")
 
 
 class FeatureMaps(Staged):
     """A torchreid network up to its last map. State-dict keys stay torchreid's."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, network: str | nn.Module) -> None:
+        """A module shares its weights with this one."""
         super().__init__()
-        layers = dict(torchreid_parts.build_model(name).named_children())
+        if isinstance(network, str):
+            network = torchreid_parts.build_model(network)
+        layers, name = dict(network.named_children()), type(network).__name__.lower()
         self.layer_names = [child for child in layers if child not in AFTER_THE_MAP]
         self.stage_names = next((STAGES[f] for f in STAGES if name.startswith(f)), RESNET_STAGES)
         for child in self.layer_names:
@@ -54,7 +59,31 @@ class FeatureMaps(Staged):
         return self.view().forward(images).stages[-1]
 
 
-def _mini_resnet() -> nn.Module:
+class _OwnFeatureMaps(nn.Module):
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network.featuremaps(images)
+
+
+def as_backbone(module: nn.Module) -> nn.Module:
+    """In training, a model of torchreid's returns logits. Any other module stays as it is."""
+    kind = next((c for c in type(module).__mro__ if c.__module__.startswith("torchreid.")), None)
+    if kind is None or type(module).forward is not kind.forward:  # type: ignore[attr-defined]
+        return module
+    if type(module).__name__ in RUN_IN_TURN:
+        return FeatureMaps(module)
+    if hasattr(module, "featuremaps"):
+        return _OwnFeatureMaps(module)
+    raise UserError(
+        f"torchreid's {kind.__name__} gives no single feature map. Wrap it in a module that "
+        "returns one, or choose from `lreid-bench list backbones`."
+    )
+
+
+def mini_resnet(stages: int = 3) -> nn.Module:
     def stage(inputs: int, outputs: int) -> nn.Module:
         shortcut = nn.Sequential(
             nn.Conv2d(inputs, outputs, 1, stride=2, bias=False), nn.BatchNorm2d(outputs)
@@ -62,7 +91,7 @@ def _mini_resnet() -> nn.Module:
         return torchreid_parts.BasicBlock(inputs, outputs, stride=2, downsample=shortcut)
 
     stem = [nn.Conv2d(3, 16, 3, stride=2, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU()]
-    return nn.Sequential(*stem, stage(16, 32), stage(32, 64), stage(64, 128))
+    return nn.Sequential(*stem, *(stage(16 << n, 32 << n) for n in range(stages)))
 
 
 def _with_group_norm(network: nn.Module) -> nn.Module:
@@ -125,11 +154,9 @@ def scale_to_unit_filters(resnet: nn.Module) -> None:
 
 
 BACKBONES = [
+    BackboneSpec("resnet-mini", "Three of torchreid's residual blocks, for the demo.", mini_resnet),
     BackboneSpec(
-        "resnet-mini", "Three of torchreid's residual blocks, for the demo.", _mini_resnet
-    ),
-    BackboneSpec(
-        "resnet-mini-gn", "The same, with GroupNorm.", lambda: _with_group_norm(_mini_resnet())
+        "resnet-mini-gn", "The same, with GroupNorm.", lambda: _with_group_norm(mini_resnet())
     ),
     *(
         BackboneSpec(name, f"torchreid's {name}.", partial(FeatureMaps, name), IMAGENET.get(name))

@@ -1,8 +1,10 @@
 """Starting weights, from a model hub or a file. Weights that do not fit are an error."""
 
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +15,24 @@ from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError, expanded
 from lreid_plugins.config.settings import ModelSettings
-from lreid_plugins.models.hub import HUB_ID, hub_file
+from lreid_plugins.data.loading.augment import MEAN, STD
+from lreid_plugins.models.clip import ClipBackbone
+from lreid_plugins.models.hub import HubModel, is_hub_id
 from lreid_plugins.models.legacy_weights import is_legacy, read_legacy
+from lreid_plugins.models.provenance import (
+    PARALLEL,
+    HubFacts,
+    Normalisation,
+    clip_of,
+    facts_on_the_hub,
+    resnet_of,
+)
 from lreid_plugins.models.timm_backbones import TimmBackbone
 
 HUB_FILES = ("model.safetensors", "open_clip_model.safetensors")
 FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".tar", ".bin", ".ckpt")
 HEAD_PREFIXES = ("fc.", "classifier.")
-PARALLEL = re.compile(r"(?<![^.])(module|_orig_mod)\.")
-"""What DataParallel and torch.compile put into a name."""
+LFS_POINTER = b"version https://git-lfs"
 # torchreid's checkpoints hold their rank-1 as a NumPy scalar. These rebuild one and run no code.
 _SCALAR = np.float32().__reduce__()[0]
 NUMPY_SCALARS: list = [
@@ -41,15 +52,35 @@ def load_weights(backbone: nn.Module, source: str) -> None:
 
 
 def read_weights(source: str, backbone: nn.Module) -> dict[str, Tensor]:
-    return _read(_locate(source, backbone))
+    model = _on_the_hub(source, backbone)
+    return _read(model.file if model else expanded(source))
 
 
-def load_starting_weights(backbone: nn.Module, source: str, settings: ModelSettings) -> None:
-    """As `load_weights`, but those of a network that was built otherwise are refused."""
-    state = read_weights(source, backbone)
+def load_starting_weights(backbone: nn.Module, source: str, settings: ModelSettings) -> str | None:
+    """As `load_weights`, but those of a network that was built otherwise are refused.
+
+    For weights from a hub, it returns ID@COMMIT.
+    """
+    model, state = _on_the_hub(source, backbone), read_weights(source, backbone)
+    facts = facts_on_the_hub(model) if model else HubFacts()
     if hasattr(backbone, "layer4"):
-        check_built_alike(source, _network_of(state), settings)
+        check_built_alike(source, resnet_of(state), settings)
+    if isinstance(backbone, ClipBackbone):
+        check_built_alike(source, clip_of(state, facts), settings)
+    if facts.normalisation and settings.normalisation == "as-trained":
+        _normalise_as(backbone, facts.normalisation, source)
     _fill(backbone, state, source)
+    return model.pinned if model else None
+
+
+def _normalise_as(backbone: nn.Module, normalisation: Normalisation, source: str) -> None:
+    if isinstance(backbone, TimmBackbone):
+        backbone.normalise_as(*normalisation)
+    elif not np.allclose(normalisation, (MEAN, STD), atol=1e-3):
+        raise UserError(
+            f"{source} was trained on images of the mean {normalisation[0]} and the deviation "
+            f"{normalisation[1]}, which only timm's backbones follow. Set model.backbone=timm/NAME."
+        )
 
 
 def check_built_alike(source: str, theirs: Mapping[str, Any], settings: ModelSettings) -> None:
@@ -65,16 +96,6 @@ def check_built_alike(source: str, theirs: Mapping[str, Any], settings: ModelSet
             f"The weights {source} come from a network that is built otherwise than this one. "
             f"Pass {' '.join(flags)}, or state the values that you want."
         )
-
-
-def _network_of(state: Mapping[str, Tensor]) -> dict[str, Any]:
-    """How the code bases that are known by their keys build a ResNet."""
-    names = {PARALLEL.sub("", name) for name in state}
-    if any(name.startswith(("heads.bottleneck.", "heads.bnneck.")) for name in names):
-        return {"last_stride": 1, "stem_pool": "ceil"}  # fast-reid.
-    if {"base.conv1.weight", "bottleneck.weight"} <= names:  # The strong baseline.
-        return {"last_stride": 1, "stem_relu": any(".IN." in name for name in names)}
-    return {}
 
 
 def _fill(backbone: nn.Module, state: dict[str, Tensor], source: str) -> None:
@@ -127,13 +148,14 @@ def _unwrapped(
     return {k.removeprefix(fitting[0]): v for k, v in state.items() if k.startswith(fitting[0])}
 
 
-def _locate(source: str, backbone: nn.Module) -> Path:
+def _on_the_hub(source: str, backbone: nn.Module) -> HubModel | None:
+    """None for a file."""
     path = expanded(source)
     if path.is_file():
-        return path
+        return None
     if path.is_dir():
         raise UserError(f"model.weights: {source} is a folder, and not a run's. Give a file in it.")
-    if source.lower().endswith(FILE_SUFFIXES) or not re.fullmatch(HUB_ID, source):
+    if source.lower().endswith(FILE_SUFFIXES) or not is_hub_id(source):
         raise UserError(
             f"model.weights: there is no file {source}. Give an existing file, a hub id such as "
             "timm/resnet18.a1_in1k, imagenet or none."
@@ -141,10 +163,27 @@ def _locate(source: str, backbone: nn.Module) -> Path:
     flags = "--set model.weights=FILE"
     if type(backbone) is TimmBackbone and backbone.tagged:
         flags += f" --set model.backbone=timm/{backbone.tagged}"
-    return hub_file(source, HUB_FILES, f"then put the file anywhere and pass {flags}.")
+    return HubModel(source, HUB_FILES, f"then put the file anywhere and pass {flags}.")
+
+
+def _check_holds_plain_weights(path: Path) -> None:
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(len(LFS_POINTER)) == LFS_POINTER:
+            raise UserError(
+                f"{path} is a pointer of Git LFS, and not the weights. Fetch them with `git lfs "
+                "pull`."
+            )
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+            raise UserError(
+                f"{path} is a TorchScript program, which would run code. For OpenAI's CLIP, set "
+                "model.weights=timm/vit_base_patch16_clip_224.openai. Otherwise save its "
+                "state_dict()."
+            )
 
 
 def _read(path: Path) -> dict[str, Tensor]:
+    _check_holds_plain_weights(path)
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)

@@ -13,6 +13,8 @@ from lreid_plugins._utils import UserError, digest
 PREFIX = "_lreid_plugin_"
 _imported: dict[str, tuple[Path, bytes]] = {}
 """Each sibling's file and content, as they were when a plugin file last imported it."""
+_datasets_of: dict[str, list[str]] = {}
+"""The data sets that each plugin file has registered with torchreid."""
 
 
 def siblings(file: Path) -> dict[str, Path]:
@@ -56,11 +58,33 @@ def import_file(path: Path) -> ModuleType:
     code = compile(path.read_bytes(), path, "exec")
     _make_importable(path.parent, siblings(path))
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    datasets = _torchreid_datasets()
+    for earlier in _datasets_of.pop(name, ()):  # torchreid refuses a name for the second time.
+        datasets.pop(earlier, None)
+    known = set(datasets)
     try:
         exec(code, vars(module))
     finally:
         sys.dont_write_bytecode = before
+        _datasets_of[name] = [
+            dataset
+            for dataset, kind in _torchreid_datasets().items()
+            if dataset not in known and not kind.__module__.startswith("torchreid.")
+        ]
     return module
+
+
+def registers_with_torchreid(plugin: object) -> bool:
+    return bool(_datasets_of.get(getattr(plugin, "__name__", "")))
+
+
+def _torchreid_datasets() -> dict[str, type]:
+    """Its own table. A file that does not use torchreid is spared the import."""
+    if "torchreid" not in sys.modules:
+        return {}
+    from lreid_plugins._utils import torchreid_parts
+
+    return torchreid_parts.image_datasets()
 
 
 def _make_importable(folder: Path, modules: dict[str, Path]) -> None:

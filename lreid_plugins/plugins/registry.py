@@ -15,7 +15,7 @@ from lreid_plugins.config.layers import stated_groups
 from lreid_plugins.config.recipes import Recipe
 from lreid_plugins.config.settings import SECTIONS
 from lreid_plugins.plugins import hookspecs, specs
-from lreid_plugins.plugins.files import PREFIX, import_file, siblings
+from lreid_plugins.plugins.files import PREFIX, import_file, registers_with_torchreid, siblings
 
 log = logging.getLogger(__name__)
 
@@ -188,7 +188,7 @@ def _register(manager: pluggy.PluginManager, plugin: object, origin: str) -> Non
     for name in HOOKS:
         if hasattr(plugin, name) and name not in marked:
             raise UserError(f"In the {origin}: write @hookimpl above `def {name}`.")
-    if not marked:
+    if not (marked or registers_with_torchreid(plugin)):
         raise UserError(
             f"The {origin} registers nothing. Add:\n"
             "  @hookimpl\n  def lreid_strategies():\n      return [YourMethod]"

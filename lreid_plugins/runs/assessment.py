@@ -24,11 +24,11 @@ from lreid_plugins.evaluation.scoring import (
     score_cell,
     scored_items,
 )
-from lreid_plugins.galleries.maps import CPU, Upgrades
+from lreid_plugins.galleries.maps import Upgrades
 from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
 from lreid_plugins.inference.test_sets import Tested, find_test_set
 from lreid_plugins.store.domains import StoredDomains
-from lreid_plugins.store.run import StoredRun
+from lreid_plugins.store.run import CPU, StoredRun
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.table import FeatureTable
 

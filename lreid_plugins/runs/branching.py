@@ -6,6 +6,7 @@ from typing import Any
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.evaluation.matrix import Row
+from lreid_plugins.store import saved_feature
 from lreid_plugins.store.checkpoint import read_checkpoint
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.records import RunRecord
@@ -56,6 +57,7 @@ def state_after(run: StoredRun, step: int) -> dict[str, Any]:
     if step == len(run.record.seen) or folder.resume_point(step, 0).exists():
         return read_checkpoint(folder.resume_point(step, 0))
     state = read_checkpoint(folder.model(step))
+    state.pop(saved_feature.KEY, None)
     if folder.branch_point(step).exists():
         return read_checkpoint(folder.branch_point(step)) | {"model": state["model"]}
     lost = [] if run.settings.train.restart else ["the optimiser"]

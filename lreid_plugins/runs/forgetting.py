@@ -10,13 +10,14 @@ from lreid_plugins._utils import UserError
 from lreid_plugins._utils.files import NewerFormatError
 from lreid_plugins.compute.devices import resolve_device
 from lreid_plugins.evaluation.matrix import Row
-from lreid_plugins.galleries.maps import CPU
+from lreid_plugins.models.encoder import Encoder
 from lreid_plugins.runs.scorer import Scorer
 from lreid_plugins.store.checkpoint import read_checkpoint, write_checkpoint
 from lreid_plugins.store.domain_states import DomainStates
 from lreid_plugins.store.domains import StoredDomains
 from lreid_plugins.store.result import Result
-from lreid_plugins.store.run import StoredRun
+from lreid_plugins.store.run import CPU, StoredRun
+from lreid_plugins.store.saved_feature import KEY, SavedFeature, saved_feature
 from lreid_plugins.training.evaluating import KeptDescriptors
 from lreid_plugins.training.plugin import StrategyPlugin
 from lreid_plugins.training.streams import build_scenario
@@ -60,8 +61,22 @@ class Forgetting:
         state = self._states.put_back(state)
         parts = [part for part in (state, state["start"]) if part]
         changed = [self._forget(part["plugins"], len(part["learned"])) for part in parts]
-        if any(changed):
-            write_checkpoint(path, self._states.taken_out(state))
+        if not any(changed):
+            return
+        if KEY in state:
+            state[KEY] = self._feature_after(state)._asdict()
+        write_checkpoint(path, self._states.taken_out(state))
+
+    def _feature_after(self, state: dict[str, Any]) -> SavedFeature:
+        """Nothing may stop a purge. Without a description and a probe, the methods build it."""
+        if state[KEY]["description"] is None:
+            return SavedFeature()
+        try:
+            feature = self.run.feature_by_methods(len(state["learned"]), state, CPU)
+        except UserError:
+            return SavedFeature()
+        probe = Encoder(feature, self.run.settings).probe()
+        return saved_feature(feature, state)._replace(probe=probe)
 
     def _forget(self, plugins: dict[str, Any], step: int) -> bool:
         """In place, with that step's own options. Returns whether it had any of the domains."""

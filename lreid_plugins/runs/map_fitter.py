@@ -10,8 +10,8 @@ from lreid_plugins.evaluation.scoring import score_cell
 from lreid_plugins.galleries.maps import Upgrades
 from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
 from lreid_plugins.models.affine import sample
+from lreid_plugins.models.methods import feature_owner
 from lreid_plugins.models.parts import TwoParts
-from lreid_plugins.models.test_features import feature_owner
 from lreid_plugins.runs.assessment import stored_retrieval
 from lreid_plugins.store.domains import StoredDomains
 from lreid_plugins.store.result import load_result

@@ -16,7 +16,7 @@ from lreid_plugins.config.options import Option, describe_options, instantiate, 
 from lreid_plugins.config.recipes import DEFAULT_RECIPE
 from lreid_plugins.config.request import Request
 from lreid_plugins.config.settings import SECTIONS, Settings, declared
-from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.domain import Domain, check_clothes_rule
 from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
 from lreid_plugins.models.factory import build_model, find_backbone, weights_digest
 from lreid_plugins.models.network import ReIDModel
@@ -107,7 +107,7 @@ class Plan(Outline):
 
     def write_into(self, folder: RunFolder, path: Path, device: torch.device) -> None:
         """`folder` is the stage that is going to become `path`."""
-        methods = self.methods
+        methods, model = self.methods, self.model()
         record = RunRecord(
             strategy=self.strategy,
             label=self.label,
@@ -120,7 +120,7 @@ class Plan(Outline):
             ],
             per_domain_state={m.name: m.per_domain_state for m in methods if m.per_domain_state},
             trains=trains_network(methods),
-            setup=self.setup(),
+            setup=self.setup().model_copy(update={"hub_weights": model.hub_weights}),
             data_root=str(self.data.root) if self.data.root else None,
             plugin_files=[str(file) for file in self.registry.plugin_files],
             started_from=origin_of(self.settings),
@@ -128,7 +128,7 @@ class Plan(Outline):
         )
         for checked in (*self.data.seen, *self.data.unseen):
             StoredSplit.save(checked, self.data.root, path, folder)
-        write_checkpoint(folder.start, {"model": self.model().state_dict()})
+        write_checkpoint(folder.start, {"model": model.state_dict()})
         folder.write_record(record)
 
 
@@ -234,6 +234,7 @@ class Planner:
         key = digest(settings.data.model_dump(), trains, origin and origin.model_dump())
         if key not in self._data:
             seen, unseen, missing = outline.loader.load_all(*outline.sources)
+            check_clothes_rule([*seen, *unseen], settings.data)
             # Reading every image can take minutes, so the quick checks come first.
             _check_starting_weights(outline, seen)
             self._weights_digest(outline)
@@ -264,8 +265,11 @@ class Planner:
         methods = [self._method(part, kept_options, options) for part in parts]
         check_stack(methods)
         groups = stated_groups(request.file_settings, request.settings)
-        for name in set(groups) - self.registry.entries("strategies").keys():
-            raise unknown("method in train.groups", name, self.registry.entries("strategies"))
+        strangers = [name for name in groups if name not in self.registry.entries("strategies")]
+        if strangers:
+            raise unknown(
+                "method in train.groups", strangers[0], self.registry.entries("strategies")
+            )
         backbone = find_backbone(self.registry, settings.model)
         settled = {"model.backbone": backbone.name}
         if settings.train.precision == "auto":

@@ -16,9 +16,11 @@ from lreid_plugins.compute.passes import check_can_share
 from lreid_plugins.compute.ranks import ALONE, Ranks
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.evaluation.matrix import Row
+from lreid_plugins.models.encoder import Encoder
 from lreid_plugins.runs.loggers import find_logger
 from lreid_plugins.runs.map_fitter import MapFitter
 from lreid_plugins.runs.memory import memory_advice
+from lreid_plugins.runs.reopening import ScoringCheck
 from lreid_plugins.store.checkpoint import read_checkpoint
 from lreid_plugins.store.domain_states import DomainStates
 from lreid_plugins.store.domains import StoredDomains
@@ -32,10 +34,15 @@ from lreid_plugins.training.trainer import ReIDTrainer
 log = logging.getLogger(__name__)
 
 
-def evaluate_streams(trainer: ReIDTrainer, scenario: CLScenario) -> None:
-    for name in ("test", "unseen", "validation"):
-        if len(scenario.streams[name]):
-            trainer.eval(scenario.streams[name])
+def evaluate_streams(trainer: ReIDTrainer, scenario: CLScenario, encoder: Encoder) -> None:
+    """The trainer's plugins get their callbacks, and the features are the saved model's."""
+    trainer.reid.evaluation.saved = encoder
+    try:
+        for name in ("test", "unseen", "validation"):
+            if len(scenario.streams[name]):
+                trainer.eval(scenario.streams[name])
+    finally:
+        trainer.reid.evaluation.saved = None
 
 
 class SharedWork(Protocol):
@@ -113,19 +120,23 @@ class RunProcess:
     scenario: CLScenario
 
     def __init__(self, run: StoredRun, launch: Launch) -> None:
+        run.check_sources(launch.reuse_edited)
         self.run, self.launch = run.changed_by(launch.switches), launch
         self.folder, self.record = run.folder, run.record
         self.device = resolve_device(launch.device, launch.ranks.count > 1)
-        run.check_sources(launch.reuse_edited)
         self.trainer = self._restore_trainer()
         self.trainer.plugins.append(MapFitter(self.run, writes=launch.ranks.is_first))
+        if run.foreign_methods:
+            self.trainer.plugins.append(ScoringCheck(run.foreign_methods))
 
     def save(self) -> None:
         """After each epoch and each domain. Only the first process writes."""
 
     def score(self) -> None:
         """After each domain."""
-        evaluate_streams(self.trainer, self.scenario)
+        self.launch.ranks.wait_for_all()  # Until the first process has written the model.
+        encoder = self.run.encoder(self.trainer.finished_steps, self.device)
+        evaluate_streams(self.trainer, self.scenario, encoder)
 
     def train_remaining_steps(self) -> None:
         steps = in_steps(self.trainer.reid.methods, self.scenario.train_stream)

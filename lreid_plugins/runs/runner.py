@@ -8,12 +8,13 @@ from typing import Any
 from lreid_plugins._utils import absolute
 from lreid_plugins.compute.devices import device_name
 from lreid_plugins.data.domain import Domain
+from lreid_plugins.models.encoder import Encoder
 from lreid_plugins.runs.environment import environment
 from lreid_plugins.runs.loggers import Tracker, started
 from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.process import Launch, RunProcess, explained_stops
 from lreid_plugins.runs.progress import ProgressDisplay
-from lreid_plugins.runs.reopening import ReopeningCheck
+from lreid_plugins.runs.reopening import ReopeningCheck, with_checked_feature
 from lreid_plugins.runs.scorer import Scorer
 from lreid_plugins.runs.tensorboard import EventLogger
 from lreid_plugins.store.checkpoint import size_in_bytes, without_images, write_checkpoint
@@ -63,6 +64,7 @@ class Runner(RunProcess):
         log.info("The device is %s.", device_name(self.device))
         self._unwritten: tuple[int, int, dict[str, Any]] | None = None
         self._next_write = 0.0
+        self._just_saved: Encoder | None = None
         self.loggers: list[Any] = []
         earlier = load_result(self.folder.path) if self.folder.results.exists() else None
         self.matrix = self.record.matrix(earlier.matrix.rows if earlier else {})
@@ -138,15 +140,11 @@ class Runner(RunProcess):
         """The newest checkpoint, which is held in memory until its time comes or the run stops."""
         if not self._unwritten:
             return
-        (steps, epochs, state), began = self._unwritten, time.monotonic()
+        steps, epochs, state = self._unwritten
+        began = time.monotonic()
         state = DomainStates(self.folder, self.record).taken_out(state)
         if not epochs:
-            plugins = {name: state["plugins"][name] for name in self.record.own_network}
-            for method in self.trainer.reid.methods:
-                if method.stores_images and method.name in plugins:  # Purging keeps this file.
-                    plugins[method.name] = without_images(plugins[method.name])
-            for_use: dict[str, Any] = {"plugins": plugins, "optimizer": None, "losses": []}
-            write_checkpoint(self.folder.model(steps), state | for_use)
+            self._write_model(steps, state)
             self._keep_branch_point(steps, state)
         self.folder.write_losses(state["losses"])
         write_checkpoint(self.folder.resume_point(steps, epochs), state)
@@ -154,6 +152,17 @@ class Runner(RunProcess):
         self._unwritten, now = None, time.monotonic()
         pause = self.trainer.settings.train.checkpoint_seconds
         self._next_write = now + (WORK_PER_WRITE * (now - began) if pause is None else pause)
+
+    def _write_model(self, step: int, state: dict[str, Any]) -> None:
+        reid = self.trainer.reid
+        plugins = {name: state["plugins"][name] for name in self.record.own_network}
+        for method in reid.methods:
+            if method.stores_images and method.name in plugins:  # Purging keeps this file.
+                plugins[method.name] = without_images(plugins[method.name])
+        state = state | {"plugins": plugins, "optimizer": None, "losses": []}
+        state, copy = with_checked_feature(self.run, step, state, reid.embedder(), self.device)
+        write_checkpoint(self.folder.model(step), state)
+        self._just_saved = self.run.on_device(copy, step, state, self.device)
 
     def _keep_branch_point(self, step: int, state: dict[str, Any]) -> None:
         """Never with stored images, which would then outlast their place in the method's store."""
@@ -163,8 +172,12 @@ class Runner(RunProcess):
             write_checkpoint(self.folder.branch_point(step), state | {"model": {}, "losses": []})
 
     def score(self) -> None:
-        self.scorer.score(self.trainer)
-        (result := self._result()).write()
+        self.launch.ranks.wait_for_all()
+        encoder = self._just_saved or self.run.encoder(self.trainer.finished_steps, self.device)
+        self._just_saved = None
+        self.scorer.score(self.trainer, encoder)
+        result = self._result()
+        result.write()
         for tracker in (logger for logger in self.loggers if isinstance(logger, Tracker)):
             tracker.log_step(result, self.trainer.finished_steps)
         self.scorer.drop_outdated_samples()

@@ -17,12 +17,13 @@ from lreid_plugins.plugins.registry import PluginLike
 from lreid_plugins.runs.inputs import Data
 from lreid_plugins.runs.plan import Plan, registry_for
 from lreid_plugins.runs.process import Launch
+from lreid_plugins.runs.reopening import check_is_same_model
 from lreid_plugins.runs.runner import Runner
 from lreid_plugins.store.checkpoint import snapshot, write_checkpoint
 from lreid_plugins.store.domain_states import DomainStates
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.result import Result, load_result
-from lreid_plugins.store.run import StoredRun
+from lreid_plugins.store.run import CPU, StoredRun
 from lreid_plugins.store.staging import staged
 from lreid_plugins.training.avalanche_plugins import plugin_state
 from lreid_plugins.training.coordinator import Coordinator
@@ -128,4 +129,5 @@ def _fill(run: StoredRun, strategy: ReIDStrategy, plan: Plan) -> None:
         row.scores = {name: row.scores.get(name) for name in run.setup.domains}
         runner.matrix.rows[step] = row
     runner.save()
+    check_is_same_model(run, reid.embedder(), strategy.device, run.encoder(steps, CPU).probe())
     runner.finish()

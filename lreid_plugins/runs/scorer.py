@@ -15,11 +15,9 @@ from lreid_plugins.data.domain import Domain
 from lreid_plugins.evaluation.matrix import Row, ScoreMatrix
 from lreid_plugins.evaluation.scoring import Retrieval, domain_retrieval, score_cell
 from lreid_plugins.galleries.maps import Upgrades
-from lreid_plugins.models.factory import weights_digest
-from lreid_plugins.models.parts import TwoParts
+from lreid_plugins.models.encoder import Encoder
 from lreid_plugins.runs.process import SharedWork, evaluate_streams
 from lreid_plugins.store import features
-from lreid_plugins.store.checkpoint import read_checkpoint
 from lreid_plugins.store.run import StoredRun
 from lreid_plugins.training.evaluating import KeptDescriptors
 from lreid_plugins.training.evaluation_plugin import ReIDEvaluationPlugin
@@ -41,28 +39,28 @@ class Scorer:
         metric.matrix = self.matrix
         metric.listener = partial(self._keep_features, trainer)
 
-    def score(self, trainer: ReIDTrainer) -> None:
-        """The row of the step that the trainer has just finished."""
-        step, model = trainer.finished_steps, weights_digest(trainer.reid.embedder())
+    def score(self, trainer: ReIDTrainer, encoder: Encoder) -> None:
+        """The row of the step that the trainer has just finished, and saved as `encoder`."""
+        step, model = trainer.finished_steps, encoder.weights
         if self.sharing and (row := self.sharing.take_scores(step, model)):
             self.matrix.rows[step] = row
         else:
-            with self._stored_descriptors(trainer):
-                evaluate_streams(trainer, self.scenario)
+            with self._stored_descriptors(trainer, encoder):
+                evaluate_streams(trainer, self.scenario, encoder)
         self._label_row(trainer, model)
         for earlier in range(step):
             self.complete_row(earlier, trainer.device, trainer.reid.evaluation.kept)
 
     @contextmanager
-    def _stored_descriptors(self, trainer: ReIDTrainer) -> Iterator[None]:
+    def _stored_descriptors(self, trainer: ReIDTrainer, encoder: Encoder) -> Iterator[None]:
         """A network that is never trained embeds each test image once in the run's life."""
-        feature, kept = trainer.reid.embedder(), trainer.reid.evaluation.kept
+        kept = trainer.reid.evaluation.kept
         # Several processes share each pass, so one of them cannot leave it out.
-        if self.run.record.trains or trainer.ranks.count > 1 or not isinstance(feature, TwoParts):
+        if self.run.record.trains or trainer.ranks.count > 1 or encoder.metric is None:
             yield
             return
-        kept.drop_unless_from(feature[0])
-        trainer.reid.evaluation.images_are_unused = not self.run.plugin_methods
+        kept.drop_unless_from(encoder.descriptor)
+        trainer.reid.evaluation.images_are_unused = not self.run.foreign_methods
         unstored = []
         for experience in (*self.scenario.test_stream, *self.scenario.unseen_stream):
             images, file = experience.parts[0], self.run.folder.descriptors(experience.name)
@@ -96,27 +94,27 @@ class Scorer:
         if not tested:
             return
         try:
-            trainer = self._trainer_at(step, device)
+            encoder = self.run.encoder(step, device)
         except UserError as error:
             log.warning("%s What it has not scored is null at step %d.", error, step)
             row.scores |= dict.fromkeys(experience.name for experience in tested)
             return
+        trainer = self._trainer_at(step, device)
         self.connect(trainer)
-        trainer.reid.evaluation.kept = kept
+        trainer.reid.evaluation.kept, trainer.reid.evaluation.saved = kept, encoder
         trainer.eval([*tested, *held_out])
-        self._label_row(trainer, row.model or weights_digest(trainer.reid.embedder()))
+        self._label_row(trainer, row.model or encoder.weights)
 
     def _trainer_at(self, step: int, device: torch.device) -> ReIDTrainer:
-        """It has only the methods that shape the test feature."""
-        run, state = self.run, read_checkpoint(self.run.folder.model(step))
+        """One that stands at that step, to score a saved model with. Its own network is idle."""
         trainer = ReIDTrainer(
-            model=run.blank_model(),
-            plugins=run.at(step).methods(run.record.own_network),
-            evaluator=ReIDEvaluationPlugin(scores=run.registry.values("metrics")),
-            settings=run.settings,
+            model=self.run.blank_model(),
+            evaluator=ReIDEvaluationPlugin(scores=self.run.registry.values("metrics")),
+            settings=self.run.settings,
             device=device,
         )
-        trainer.load_state_dict(state)
+        trainer.clock.train_exp_counter = step
+        trainer.reid.learned = ["+".join(stage) for stage in self.matrix.stages[:step]]
         return trainer
 
     def _keep_features(
@@ -131,8 +129,7 @@ class Scorer:
             described = None if rows is None else domain_retrieval(domain, rows.numpy(), "")
             features.write_gallery(self.run.folder.gallery(domain.name), retrieval, described)
         elif domain.name in self.matrix.learned_by(step):
-            feature = trainer.reid.embedder()
-            metric = feature[1] if isinstance(feature, TwoParts) else None
+            metric = trainer.reid.evaluation.encoder.metric
             try:
                 gallery = self.upgrades.gallery(domain.name, step, metric).numpy()
             except UserError as error:

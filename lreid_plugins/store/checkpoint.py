@@ -17,17 +17,17 @@ FORMAT = 1
 PLAIN = (type(None), bool, int, float, str, bytes)
 
 
-def _map_tensors(value: Any, change: Callable[[Tensor], Any], where: str) -> Any:
+def map_tensors(value: Any, change: Callable[[Tensor], Any], where: str) -> Any:
     if isinstance(value, Tensor):
         return change(value)
     if type(value) in PLAIN:
         return value
     if type(value) in (list, tuple):
-        return type(value)(_map_tensors(item, change, where) for item in value)
+        return type(value)(map_tensors(item, change, where) for item in value)
     if isinstance(value, dict) and all(type(key) in PLAIN for key in value):
         # A copy keeps the version notes that a module's state dict carries as an attribute.
         mapped = copy(value) if hasattr(value, "_metadata") else {}
-        mapped.update({k: _map_tensors(v, change, f"{where}.{k}") for k, v in value.items()})
+        mapped.update({k: map_tensors(v, change, f"{where}.{k}") for k, v in value.items()})
         return mapped
     raise UserError(
         f"{where} is a {type(value).__name__}, which cannot be saved safely. Keep state as "
@@ -37,11 +37,11 @@ def _map_tensors(value: Any, change: Callable[[Tensor], Any], where: str) -> Any
 
 def snapshot(state: Any, where: str) -> Any:
     """A copy on the CPU that later training does not change."""
-    return _map_tensors(state, lambda tensor: tensor.detach().to("cpu", copy=True), where)
+    return map_tensors(state, lambda tensor: tensor.detach().to("cpu", copy=True), where)
 
 
 def to_device(state: Any, device: torch.device) -> Any:
-    return _map_tensors(state, lambda tensor: tensor.to(device, copy=True), "state")
+    return map_tensors(state, lambda tensor: tensor.to(device, copy=True), "state")
 
 
 def without_images(state: Any) -> Any:
@@ -50,12 +50,12 @@ def without_images(state: Any) -> Any:
     def emptied(tensor: Tensor) -> Tensor:
         return tensor[:0].clone() if tensor.dtype == torch.uint8 and tensor.ndim > 2 else tensor
 
-    return _map_tensors(state, emptied, "state")
+    return map_tensors(state, emptied, "state")
 
 
 def tensors_in(state: Any) -> list[Tensor]:
     tensors: list[Tensor] = []
-    _map_tensors(state, tensors.append, "state")
+    map_tensors(state, tensors.append, "state")
     return tensors
 
 

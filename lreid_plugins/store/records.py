@@ -82,6 +82,8 @@ class Setup(Stored):
     sources: dict[str, str | None]
     """A digest of each third-party method and backbone. The others are built in."""
     weights: str | None = None
+    hub_weights: str | None = None
+    """Where they came from a hub: ID@COMMIT."""
     domains: dict[str, DomainFacts] = {}
     missing: list[str] = []
     step_settings: dict[str, dict[str, Any]] = {}

@@ -7,19 +7,24 @@ from dataclasses import MISSING
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
+from torch import nn
 
 from lreid_plugins._utils import PathLike, UserError
 from lreid_plugins.config.layers import build_settings
 from lreid_plugins.config.options import describe_options, instantiate
 from lreid_plugins.data.seen import Seen
+from lreid_plugins.models.description import build_feature
 from lreid_plugins.models.encoder import Encoder
 from lreid_plugins.models.factory import build_model, stored_backbone
+from lreid_plugins.models.methods import another_network_error, feature_by_methods
 from lreid_plugins.models.network import ReIDModel, channels_last
-from lreid_plugins.models.test_features import built_in_feature, feature_by_methods
+from lreid_plugins.models.probe import agree, changed_model_error
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.plugins.specs import BackboneSpec
+from lreid_plugins.store import migrate
 from lreid_plugins.store.checkpoint import read_checkpoint, to_device
 from lreid_plugins.store.folder import RunFolder
+from lreid_plugins.store.saved_feature import KEY, SavedFeature
 from lreid_plugins.store.seen import seen_by
 
 if TYPE_CHECKING:
@@ -27,12 +32,16 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+CPU = torch.device("cpu")
+
 
 class StoredRun:
     """Nothing that the folder names is executed: plugins come from `registry` alone."""
 
-    def __init__(self, path: PathLike, registry: Registry, purging: bool = False) -> None:
-        self.folder, self.registry = RunFolder(path), registry
+    def __init__(
+        self, path: PathLike, registry: Registry, purging: bool = False, reuse_edited: bool = False
+    ) -> None:
+        self.folder, self.registry, self.reuse_edited = RunFolder(path), registry, reuse_edited
         self.record = self.folder.record()
         if not purging:
             self.folder.check_whole()
@@ -79,6 +88,7 @@ class StoredRun:
         return [name for name, source in self.setup.sources.items() if now.get(name) != source]
 
     def check_sources(self, reuse_edited: bool) -> None:
+        self.reuse_edited = reuse_edited
         edited = ", ".join(self.edited_sources())
         if edited and not reuse_edited:
             raise UserError(
@@ -103,22 +113,80 @@ class StoredRun:
                 self.folder.write_record(self.record)
 
     def blank_model(self) -> ReIDModel:
-        return build_model(self._backbone(), self.settings, self.record.seed, with_weights=False)
+        """Its `model.weights` names the commit that the run began from, for CLIP's text tower."""
+        pinned = {"weights": self.setup.hub_weights or self.settings.model.weights}
+        model = self.settings.model.model_copy(update=pinned)
+        settings = self.settings.model_copy(update={"model": model})
+        return build_model(self._backbone(), settings, self.record.seed, with_weights=False)
+
+    @property
+    def foreign_methods(self) -> list[str]:
+        """Those of third parties."""
+        return [name for name in self.setup.options if name in self.setup.sources]
 
     @property
     def plugin_methods(self) -> list[str]:
-        """The third parties' methods without which a step's model cannot be used."""
+        """The third parties' methods that shape the network or the test feature."""
         return [name for name in self.record.own_network if name in self.setup.sources]
 
     def encoder(self, step: int, device: torch.device) -> Encoder:
-        run, model, names = self.at(step), self.blank_model(), self.record.own_network
-        state = to_device(read_checkpoint(self.folder.model(step)), device)
+        """It is refused unless it gives the features that it gave when it was scored."""
+        state = read_checkpoint(self.folder.model(step))
+        saved, encoder = self.saved_feature(step, state), self.encoder_from(step, state, CPU)
+        suspects = [] if saved.description else self.plugin_methods
+        suspects += [name for name in self.setup.sources if name.startswith("backbone ")]
+        if saved.probe is None:
+            self._check_unedited(suspects)
+        elif not agree(encoder.probe(), saved.probe):
+            raise changed_model_error(f"Step {step} of {self.folder.path}", suspects)
+        return self.on_device(encoder, step, state, device)
+
+    def saved_feature(self, step: int, state: dict[str, Any]) -> SavedFeature:
+        if KEY in state:
+            return SavedFeature(**state[KEY])
         if self.plugin_methods:
-            feature = feature_by_methods(model, run.methods(names), state)
+            return SavedFeature()
+        options = {name: self.at(step).setup.options[name] for name in self.record.own_network}
+        return SavedFeature(*migrate.feature_of_step(state, options))
+
+    def encoder_from(self, step: int, state: dict[str, Any], device: torch.device) -> Encoder:
+        """From the content of a step's checkpoint, unchecked."""
+        saved = self.saved_feature(step, state)
+        if saved.description is None or saved.tensors is None:
+            feature = self.feature_by_methods(step, to_device(state, device), device)
         else:
-            options = {name: run.setup.options[name] for name in names}
-            feature = built_in_feature(model, options, state)
-        return channels_last(Encoder(feature, model, self.settings).to(device))
+            try:
+                feature = build_feature(saved.description, saved.tensors, self.blank_model)
+            except RuntimeError as error:
+                raise another_network_error() from error
+        return channels_last(Encoder(feature, self.settings).to(device))
+
+    def on_device(
+        self, encoder: Encoder, step: int, state: dict[str, Any], device: torch.device
+    ) -> Encoder:
+        """A third party's feature is built anew, since `to` may not reach all its tensors."""
+        if device != CPU and self.saved_feature(step, state).description is None:
+            return self.encoder_from(step, state, device)
+        return encoder.to(device)
+
+    def feature_by_methods(
+        self, step: int, state: dict[str, Any], device: torch.device
+    ) -> nn.Module:
+        methods = self.at(step).methods(self.record.own_network)
+        return feature_by_methods(self.blank_model(), methods, state, device)
+
+    def _check_unedited(self, names: Sequence[str]) -> None:
+        """For a model that has no probe to tell whether an edit has changed it."""
+        if not names or self.reuse_edited:
+            return
+        now = self.registry.source_digests(names, self.settings.model.backbone)
+        edited = [name for name in names if now.get(name) != self.setup.sources[name]]
+        if edited:
+            raise UserError(
+                f"The source of {', '.join(edited)} was edited after {self.folder.path} was "
+                "scored. Restore it, or pass --reuse-edited if the edit does not change what it "
+                "computes."
+            )
 
     def sites_in_model(self, step: int) -> list[str]:
         """A purged site stays in weights that were trained on it."""

@@ -1,16 +1,29 @@
 """Work that the runs of one study need do only once: the first domain, and equal models' scores."""
 
+import json
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pydantic_core import to_jsonable_python
 
 from lreid_plugins._utils import UserError, digest
-from lreid_plugins.config.options import describe_options, option_values
+from lreid_plugins.config.layers import build_settings
+from lreid_plugins.config.options import describe_options, instantiate, option_values
 from lreid_plugins.evaluation.matrix import Row
+from lreid_plugins.models.factory import find_backbone
+from lreid_plugins.plugins.registry import Registry
+from lreid_plugins.runs.trial import (
+    TINY,
+    Trial,
+    after_the_first_epochs,
+    can_share_its_start,
+    claims_a_shared_start,
+    take_over,
+)
 from lreid_plugins.store.checkpoint import read_checkpoint, write_checkpoint
 from lreid_plugins.store.records import Setup
 from lreid_plugins.store.result import load_result
@@ -28,13 +41,40 @@ def _without_methods(setup: Setup) -> dict[str, Any]:
     return deciding(setup.model_copy(update={"options": {}, "sources": sources}))
 
 
+def first_domain_methods(method: StrategyPlugin, setup: Setup) -> Sequence[StrategyPlugin]:
+    """Those that train the first domain's epochs as it does. A third party's word is tested."""
+    if method.name not in setup.sources or not claims_a_shared_start(method):
+        return method.first_domain_methods()
+    epochs = setup.parsed_settings().train.epochs_at(0)
+    options = json.dumps(to_jsonable_python(option_values(method)))
+    holds = _claim_holds(cast(Hashable, type(method)), options, epochs)
+    return method.first_domain_methods() if holds else [method]
+
+
+@cache
+def _claim_holds(method_class: Any, options: str, epochs: int) -> bool:
+    """With the run's own number of first epochs, since a method may begin to act in a late one."""
+    method = instantiate(method_class, json.loads(options))
+    schedule = {"train.epochs": 1, "train.first_epochs": epochs, "train.steps_per_epoch": 2}
+    try:
+        settings = build_settings(TINY, method.check_settings, schedule)
+        trial = Trial(method, settings, find_backbone(Registry(), settings.model))
+        if can_share_its_start(trial.train()):
+            return True
+        reason = "it says that it is idle then, and is not"
+    except Exception as error:  # It may need another network, or real data.
+        reason = f"it could not be tried on a tiny network ({error})"
+    log.warning("%s trains its own first domain, since %s.", method.name, reason)
+    return False
+
+
 def first_step_file(
     study: StudyFolder, setup: Setup, seed: int, methods: Sequence[StrategyPlugin]
 ) -> Path:
     """Runs get the same file exactly if their first domain's epochs are the same."""
     active: list[Any] = [] if trains_network(methods) else ["no training"]
     for method in methods:
-        for twin in method.first_domain_methods():
+        for twin in first_domain_methods(method, setup):
             values = to_jsonable_python(option_values(twin))
             options = {o.name: values[o.name] for o in describe_options(twin) if o.affects_scores}
             active.append((twin.name, twin.revision, options, setup.sources.get(method.name)))
@@ -49,13 +89,7 @@ class Sharing:
     def offer_first_step(self, state: dict[str, Any]) -> None:
         """Keep the state after the first domain's last epoch, before any end-of-domain work."""
         trainer = self.trainer
-        epochs_done = trainer.finished_recipe_epochs == trainer.train_epochs
-        at_end = (
-            not trainer.finished_steps
-            and epochs_done
-            and not trainer.reid.phases.is_past_the_domain
-        )
-        if at_end and trainer.train_epochs and not self.file.exists():
+        if after_the_first_epochs(trainer) and not self.file.exists():
             optimizer = None if trainer.settings.train.restart else state["optimizer"]
             write_checkpoint(self.file, state | {"start": None, "optimizer": optimizer})
 
@@ -68,17 +102,18 @@ class Sharing:
         except UserError as error:
             log.warning("%s Training the first domain again.", error)
             return False
-        active = [m.name for m in self.trainer.reid.methods if m in m.first_domain_methods()]
-        plugins = {name: state for name, state in shared["plugins"].items() if name in active}
-        start = self.trainer.state_dict() | {"evaluator": None}
-        self.trainer.load_state_dict(shared | {"plugins": plugins, "start": start})
+        methods, setup = self.trainer.reid.methods, self.run.setup
+        active = [m.name for m in methods if m in first_domain_methods(m, setup)]
+        take_over(self.trainer, shared, active)
         return True
 
     def take_scores(self, step: int, model: str) -> Row | None:
         """Another run's row for the same model on the same data, with its feature files."""
         folder, wanted = self.run.folder, _without_methods(self.run.setup)
         metrics = [spec.name for spec in self.trainer.evaluator.retrieval.specs]
-        for donor in () if self.run.record.own_network else self.study.runs():
+        if self.run.record.own_network or self.run.foreign_methods:
+            return None  # A third party's method is always watched while it is scored.
+        for donor in self.study.runs():
             try:
                 other = load_result(donor.path)
                 row = other.matrix.rows.get(step)

@@ -63,6 +63,7 @@ def propose_links(
     if not domain.is_track_site or domain.root is None:
         raise UserError(f"{site} has people already. Give a track site: see `data import`.")
     refuse(f"{domain.name} cannot be linked:", check_domain(domain)[1])
+    assert embedder.module.network is not None
     stripes = StageDescriptor(embedder.module.network).eval()
 
     def describe(places: Tensor) -> Tensor:

@@ -28,6 +28,7 @@ SETTINGS |= {"augment.erase": 0.5, "train.optimizer": "sgd", "train.lr": 1e-3}
 def emulated_system(monkeypatch):
     """The emulated device calls itself mps, so torch 2.6 asks for the version of macOS."""
     monkeypatch.setattr(torch.backends.mps, "is_macos_or_newer", lambda *_: True)
+    monkeypatch.setattr("lreid_plugins.compute.devices.UNSUPPORTED", None)
 
 
 class Watch(SupervisedPlugin):
@@ -97,7 +98,9 @@ def test_sgd_is_left_its_foreach_path_and_scoring_has_no_tf32():
 
     with SecondDevice():
         passes = compute.Compute(build_settings().train, DEVICE, Ranks(), None)
-        passes.embed(lambda images: seen.append(uses_tf32()) or images, torch.zeros(1, device=DEVICE))
+        passes.embed(
+            lambda images: seen.append(uses_tf32()) or images, torch.zeros(1, device=DEVICE)
+        )
     assert (seen, uses_tf32()) == ([False], True)
 
 

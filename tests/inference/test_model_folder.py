@@ -1,6 +1,7 @@
 """A trained model as a folder of its own."""
 
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -11,7 +12,6 @@ import torch
 from safetensors.torch import load_file
 
 import lreid_plugins as lp
-from lreid_plugins.models import hub
 from tests.helpers import bench, contents
 
 pytestmark = pytest.mark.slow
@@ -79,19 +79,15 @@ def test_loading_it_imports_no_avalanche(run_of):
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
 
 
-def test_a_hub_id_is_a_model_and_a_mistyped_run_is_never_sent_there(finished, monkeypatch):
-    lp.export(finished.folder, folder="runs/model")
-    asked = []
-
-    def cached(source, name):
-        asked.append(source)
-        return str(Path("runs/model", name))
-
-    monkeypatch.setattr(hub, "try_to_load_from_cache", cached)
-    assert torch.equal(lp.Embedder("team/model")(IMAGES), lp.Embedder(finished.folder)(IMAGES))
+def test_a_hub_id_is_one_commit_of_a_model_and_a_mistyped_run_is_never_sent_there(finished, hub):
+    for step in (1, 2):
+        own = lp.Embedder(finished.folder, step)
+        lp.export(own, folder=f"runs/{step}")
+        hub.commit("team/model", f"runs/{step}")
+        assert torch.equal(lp.Embedder("team/model")(IMAGES), own(IMAGES))
     with pytest.raises(lp.UserError, match="not a run"):
         lp.Embedder("runs/modle")
-    assert set(asked) == {"team/model"}
+    assert set(hub.asked) == {"team/model"}
 
 
 @dataclass(eq=False)
@@ -117,3 +113,15 @@ def test_damaged_weights_are_named(finished):
     Path("model/model.safetensors").write_bytes(b"cut")
     with pytest.raises(lp.UserError, match="damaged"):
         lp.Embedder("model")
+
+
+def test_another_exports_weights_and_an_edited_description_are_refused(run_of):
+    for step in (1, 2):
+        lp.export(lp.Embedder(run_of("scatter").folder, step), folder=f"model-{step}")
+    shutil.copy("model-1/model.safetensors", "model-2")
+    with pytest.raises(lp.UserError, match="belongs to another model"):
+        lp.Embedder("model-2")
+    config = Path("model-1/config.json")
+    config.write_text(config.read_text().replace('"focus": 1.5', '"focus": 4'))
+    with pytest.raises(lp.UserError, match="no longer gives the features"):
+        lp.Embedder("model-1")

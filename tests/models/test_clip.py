@@ -1,6 +1,7 @@
 """CLIP's two towers, against open_clip's own model with the same random weights."""
 
 from copy import deepcopy
+from pathlib import Path
 
 import open_clip
 import pytest
@@ -20,6 +21,7 @@ PIXELS = torch.randint(
 def theirs():
     vision = {"image_size": 32, "patch_size": 8, "width": 32, "layers": 6, "head_width": 16}
     clip = open_clip.CLIP(MINI.shared_width, vision, MINI.text, quick_gelu=True).eval()
+    clip.half().float()  # As OpenAI released it.
     save_file(clip.state_dict(), "clip.safetensors")
     return clip
 
@@ -96,3 +98,34 @@ def test_prompts_go_through_one_block_only():
     longer = plain(torch.cat([tokens, block.prompts(tokens)], 1))
     assert longer.shape[1] == 9 + 2 + 4
     torch.testing.assert_close(block(tokens), longer[:, :9])
+
+
+def test_weights_that_were_trained_with_gelu_get_it_or_are_refused(hub):
+    vision = {"image_size": 32, "patch_size": 8, "width": 32, "layers": 6, "head_width": 16}
+    theirs = open_clip.CLIP(MINI.shared_width, vision, MINI.text).eval()
+    save_file(theirs.state_dict(), "clip.safetensors")
+    files = {"open_clip_model.safetensors": Path("clip.safetensors").read_bytes()}
+    hub.commit("team/CLIP-own", files | {"open_clip_config.json": b'{"model_cfg": {}}'})
+    for weights in ("clip.safetensors", "team/CLIP-own"):
+        with pytest.raises(lp.UserError, match=r"model\.clip_activation=gelu"):
+            lp.create_model("clip-mini", recipe="demo", image_size="32x32", weights=weights)
+    model = ours(clip_activation="gelu", normalisation="half").eval()
+    expected = theirs.encode_image(PIXELS / 127.5 - 1)
+    torch.testing.assert_close(model.outputs(PIXELS).token[:, 32:], expected, atol=1e-5, rtol=1e-4)
+    expected = theirs.encode_text(open_clip.tokenize(["a bag"]))
+    torch.testing.assert_close(lp.TextTower(model)(["a bag"]), expected, atol=1e-5, rtol=1e-4)
+
+
+def test_a_checkpoint_of_clip_reid_loads_with_its_tall_positions():
+    vision = {"image_size": (32, 16), "patch_size": 8, "width": 32, "layers": 6, "head_width": 16}
+    tower = open_clip.CLIP(MINI.shared_width, vision, MINI.text, quick_gelu=True).visual.eval()
+    state = tower.state_dict(prefix="image_encoder.") | {"classifier.weight": torch.ones(5, 32)}
+    torch.save(state, "ViT-B-16_60.pth")
+    how = {"recipe": "demo", "pooling": "token", "weights": "ViT-B-16_60.pth"}
+    with pytest.raises(lp.UserError, match=r"model\.normalisation=half"):
+        lp.create_model("clip-mini", image_size="32x16", **how)
+    model = lp.create_model("clip-mini", image_size="32x16", normalisation="half", **how).eval()
+    pixels = PIXELS[..., :16]
+    found = model.outputs(pixels).token[:, 32:]
+    torch.testing.assert_close(found, tower(pixels / 127.5 - 1), atol=1e-5, rtol=1e-4)
+    assert lp.create_model("clip-mini", image_size="64x32", normalisation="half", **how)

@@ -1,16 +1,14 @@
 import os
 import pickle
-import threading
 from types import ModuleType
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save, save_file
 from torchreid import models as torchreid_models
 
 import lreid_plugins as lp
-from lreid_plugins.models import hub
 from lreid_plugins.models.factory import weights_digest
 from tests.helpers import tiny_model
 
@@ -119,18 +117,17 @@ def test_a_pickle_that_runs_code_is_refused(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_cached_weights_need_no_network_and_a_silent_hub_gives_advice(monkeypatch):
-    released = threading.Event()
-    monkeypatch.setattr(hub, "get_hf_file_metadata", lambda url: released.wait(30))
-    monkeypatch.setattr(hub, "PATIENCE", 0.05)
-    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *names: None)
+def test_cached_weights_need_no_network_and_a_silent_hub_gives_advice(hub, monkeypatch):
+    state = resnet18_state()
+    hub.commit("timm/resnet18.a1_in1k", {"model.safetensors": save(state)})
+    lp.create_model("resnet18", recipe="aka", last_stride=2)
+    hub.silent.set()
+    hub.new_process()
+    monkeypatch.setattr("lreid_plugins.models.hub.PATIENCE", 0.05)
+    cached = lp.create_model("resnet18", recipe="aka", last_stride=2)
+    assert torch.equal(cached.backbone.conv1.weight, state["conv1.weight"])
     with pytest.raises(lp.UserError, match=r"huggingface.co/timm/resnet18.*\n.*model.weights=FILE"):
         lp.create_model("resnet18")
-    state = resnet18_state()
-    save_file(state, "cached.safetensors")
-    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *names: "cached.safetensors")
-    assert torch.equal(lp.create_model("resnet18").backbone.conv1.weight, state["conv1.weight"])
-    released.set()
 
 
 def test_the_start_depends_on_the_seed_alone():

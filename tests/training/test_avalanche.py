@@ -6,10 +6,12 @@ import pytest
 import torch
 from avalanche import training
 from avalanche.core import SupervisedPlugin
+from avalanche.evaluation import metrics
 from avalanche.training import Naive
 from avalanche.training import plugins as stock
 from torch.nn import CrossEntropyLoss
 from torch.optim import lr_scheduler
+from torchreid import models as torchreid_models
 
 import lreid_plugins as lp
 from lreid_plugins.models.factory import weights_digest
@@ -208,3 +210,36 @@ def test_a_criterion_or_plugin_that_would_be_dropped_or_fail_is_refused():
             lp.adapt_strategy(strategy, recipe="demo", settings=TINY)
     with pytest.raises(lp.UserError, match="FeatureDistillationPlugin cannot be"):
         tiny_trainer(stock.FeatureDistillationPlugin())
+
+
+def test_avalanches_metrics_of_classes_are_refused_for_test_streams():
+    for found in (
+        metrics.accuracy_metrics(stream=True),
+        metrics.loss_metrics(experience=True),
+        metrics.forgetting_metrics(stream=True),
+    ):
+        with pytest.raises(lp.UserError, match="would log zeros"):
+            lp.ReIDEvaluationPlugin(found)
+    lp.ReIDEvaluationPlugin(metrics.loss_metrics(epoch=True), metrics.timing_metrics(stream=True))
+    model = tiny_model()
+    strategy = Naive(model=model, optimizer=torch.optim.SGD(model.parameters()), train_mb_size=8)
+    with pytest.warns(UserWarning, match="will be refused"):
+        lp.adapt_strategy(strategy, recipe="demo", settings=TINY)
+    with pytest.raises(lp.UserError, match="StreamAccuracy"):
+        strategy.eval(tiny_benchmark(1).test_stream)
+
+
+@pytest.mark.parametrize("name", ["osnet_x0_25", "resnet18", "squeezenet1_1"])
+def test_a_model_object_of_torchreids_trains(name):
+    theirs = torchreid_models.build_model(name, 10, pretrained=False)
+    if name == "squeezenet1_1":
+        with pytest.raises(lp.UserError, match="no single feature map"):
+            lp.create_model(theirs)
+        return
+    by_name = lp.create_model(name, weights="none")
+    theirs.load_state_dict(by_name.backbone.state_dict(), strict=False)
+    digests = [
+        trained_digest(tiny_trainer(model=model, settings={"train.epochs": 1}), tiny_benchmark(1))
+        for model in (lp.create_model(theirs), by_name)
+    ]
+    assert digests[0] == digests[1]

@@ -1,4 +1,3 @@
-from lreid_plugins.compute.devices import best_precision, name_device
 from itertools import pairwise
 
 import pytest
@@ -9,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lreid_plugins as lp
+from lreid_plugins.compute.devices import best_precision, name_device
 from lreid_plugins.config.settings import TrainSettings
 from lreid_plugins.data.loading.sampler import IdentitySampler
 from lreid_plugins.runs.plan import Planner, registry_for
