@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from lreid_plugins._utils import PathLike, UserError
 from lreid_plugins.config.layers import build_settings
+from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.readers.folder import read_folder
 from lreid_plugins.data.readers.in_memory import read_datasets
 from lreid_plugins.data.readers.labels import Reading
@@ -148,10 +149,10 @@ class Domain:
             name: by default the folder's.
             settings: those of `data.*`, such as split_seed, test_fraction and frames_per_tracklet.
         """
-
-        return Domain.assembled(
-            read_folder(Path(path), name, build_settings({"data": settings}).data)
-        )
+        chosen = build_settings({"data": settings}).data
+        domain = Domain.assembled(read_folder(Path(path), name, chosen))
+        check_clothes_rule([domain], chosen)
+        return domain
 
     @staticmethod
     def from_csv(path: PathLike, name: str | None = None, **settings: Any) -> Domain:
@@ -162,10 +163,10 @@ class Domain:
             name: by default the file's.
             settings: those of `data.*`, such as split_seed, test_fraction and frames_per_tracklet.
         """
-
-        return Domain.assembled(
-            read_manifest(Path(path), name, build_settings({"data": settings}).data)
-        )
+        chosen = build_settings({"data": settings}).data
+        domain = Domain.assembled(read_manifest(Path(path), name, chosen))
+        check_clothes_rule([domain], chosen)
+        return domain
 
     @staticmethod
     def from_datasets(name: str, *, train: Any = (), query: Any = (), gallery: Any = ()) -> Domain:
@@ -175,3 +176,12 @@ class Domain:
         """
 
         return Domain(name, **read_datasets({"train": train, "query": query, "gallery": gallery}))
+
+
+def check_clothes_rule(domains: Sequence[Domain], settings: DataSettings) -> None:
+    """A sequence may mix domains with and without clothes. If none has any, it is a mistake."""
+    if settings.clothes_rule and not any(domain.clothes_rule for domain in domains):
+        raise UserError(
+            f"data.clothes_rule would do nothing: the clothes in {domains[0].name} are unknown. "
+            "Give a manifest with a `clothes` column, or PRCC's or LTCC's folder."
+        )

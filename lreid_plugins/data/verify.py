@@ -138,6 +138,8 @@ def shared_names_problem(domain: Domain, settings: DataSettings) -> str | None:
         return None
     return (
         f"{domain.name}: {len(leaked)} identities, such as {leaked[0]!r}, are in both train and "
-        "test. Keep each person on one side or, if these are other people with the same names, "
-        "set data.splits_number_anew=true."
+        "test. Keep each person on one side, or remove the split so that one is drawn. Set "
+        "data.splits_number_anew=true only if each split numbers other people from the start. "
+        "Where they are the same people or animals, that hides the leak, and the scores are too "
+        "high."
     )

@@ -331,3 +331,20 @@ def test_missing_frames_and_other_peoples_folders_are_refused(frames):
     Path("frames/000005.png").unlink()
     with pytest.raises(lp.UserError, match="is missing"):
         lp.import_tracks(tracks, own, "a", "site", first_frame=2)
+
+
+def test_deepstreams_frames_count_from_0_and_its_largest_id_is_no_track(frames, expected):
+    rows = [(f, 2**63 + 2**60 + t, *box) for f, t, *box in ROWS if f > 0]
+    rows.append((3, 2**64 - 1, 5, 5, 20, 40))
+    lines = ["frame_num,object_id,left,top,width,height", *(",".join(map(str, r)) for r in rows)]
+    assert imported(written("t.csv", "\n".join(lines)), frames).exit_code == 0
+    assert sorted(crops("site")) == sorted(crop for crop in expected if crop[0] > 1)
+
+
+@pytest.mark.parametrize("names", ["frame,id,x,y,w,h", "frame,track_id,left,top,width,height"])
+def test_the_order_of_named_columns_moves_no_box(names, frames):
+    rows = [names.split(","), *([f + 1, *rest] for f, *rest in ROWS)]
+    for order in (1, -1):
+        table = written("t.csv", "\n".join(",".join(map(str, row[::order])) for row in rows))
+        assert imported(table, frames, site=f"site{order}").exit_code == 0
+    assert crops("site1") == crops("site-1")

@@ -3,12 +3,19 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from lreid_plugins._utils import UserError, absolute, refuse
 from lreid_plugins.config.settings import DataSettings
+from lreid_plugins.data.readers.clothes import (
+    PRCC_LAYOUT,
+    ltcc_clothes,
+    prcc_clothes,
+    prcc_folder,
+    read_prcc,
+)
 from lreid_plugins.data.readers.labels import (
     DISTRACTORS,
     SPLIT_NAMES,
@@ -28,7 +35,7 @@ from lreid_plugins.data.readers.listing import (
     walk_images,
 )
 from lreid_plugins.data.readers.manifest import read_manifest, site_manifest
-from lreid_plugins.data.record import Record
+from lreid_plugins.data.record import CLOTHES, Record
 
 log = logging.getLogger(__name__)
 
@@ -50,11 +57,15 @@ def read_folder(path: Path, name: str | None, settings: DataSettings) -> dict[st
     if manifest := site_manifest(root):
         return read_manifest(manifest, name, settings)
     reader = _Reader(root, stated.get(name) if isinstance(stated, dict) else stated)
-    parts = reader.read()
+    prcc = prcc_folder(root) if reader.stated is None else None
+    parts = read_prcc(root, prcc, reader.left_out) if prcc else reader.read()
     if len({record.camera is None for records in parts.values() for record in records}) > 1:
         raise UserError(f"In {root}, only some splits show their cameras. Lay them all out alike.")
-    reading = Reading("; ".join(reader.layouts), reader.left_out)
+    reading = Reading(PRCC_LAYOUT if prcc else "; ".join(reader.layouts), reader.left_out)
     domain = assemble(name, root, parts, settings, reading)
+    clothes = (prcc_clothes if prcc else ltcc_clothes)(chain.from_iterable(parts.values()))
+    if clothes:
+        domain |= {"attributes": {CLOTHES: clothes}, "clothes_rule": settings.clothes_rule}
     return domain | {"generated": (reader.inner / GENERATED_MARK).exists()}
 
 

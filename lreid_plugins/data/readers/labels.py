@@ -3,7 +3,7 @@
 import logging
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +30,8 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation"), VALIDATION),
 }
 PLACEHOLDERS = {"-1", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-"}
+PLACEHOLDERS |= {"unlabeled", "unlabelled", "unidentified"}
+CROWDED_SHARE, CROWDED_TIMES, CROWDED_AMONG = 0.2, 10, 10
 ALSO_NAMES = ("NA", "Na", "Nan")
 """These may be somebody's name or initials."""
 SEPARATOR = re.compile(r"(?<=\D)[ _.,;:-]|[ _.,;:-](?!\d)")
@@ -57,7 +59,11 @@ def assemble(
 ) -> dict[str, Any]:
     """A Domain's fields. `parts` has UNSPLIT or some named splits, and any DISTRACTORS."""
     split: dict[str, Sequence[Record]] = defaultdict(list)
-    labelled = {part: _labelled(records, reading) for part, records in parts.items()}
+    labelled = {
+        part: _labelled(records, settings.nobody or (), reading) for part, records in parts.items()
+    }
+    if settings.nobody is None:
+        _check_no_name_is_a_crowd(name, labelled)
     for part, records in _relabelled(name, labelled, settings.camera_rule).items():
         split[part] = thin_tracklets(
             sorted(records, key=lambda r: r.path), settings.frames_per_tracklet
@@ -84,13 +90,34 @@ def assemble(
     }
 
 
-def _labelled(records: Sequence[Record], reading: Reading) -> Sequence[Record]:
+def _labelled(
+    records: Sequence[Record], nobody: Collection[str], reading: Reading
+) -> Sequence[Record]:
     """Images whose person is given as unknown show many people, not one."""
     names = {record.identity for record in records}
     blank = {name for name in names if name.lower() in PLACEHOLDERS and name not in ALSO_NAMES}
+    stated = {name.strip().casefold() for name in nobody}
+    blank |= {name for name in names if name.casefold() in stated}
     kept = [record for record in records if record.identity not in blank] if blank else records
     _note_dropped(reading, "their person is marked as unknown", records, kept)
     return kept
+
+
+def _check_no_name_is_a_crowd(domain: str, parts: Mapping[str, Sequence[Record]]) -> None:
+    """A gallery is left out, since its distractors rightly share one name."""
+    counted = (r for part in parts.keys() - {"gallery", DISTRACTORS} for r in parts[part])
+    sightings = {record.labels if record.tracklet else record: record for record in counted}
+    sizes = Counter(record.identity for record in sightings.values()).most_common(CROWDED_AMONG)
+    if len(sizes) < CROWDED_AMONG:
+        return
+    (name, largest), (_, second) = sizes[:2]
+    if largest >= CROWDED_SHARE * len(sightings) and largest >= CROWDED_TIMES * second:
+        raise UserError(
+            f"In {domain}, {largest / len(sightings):.0%} of the images have the name {name!r}, "
+            f"which is {largest // second} times as many as any other. If it marks unlabelled "
+            f"images, pass --set data.nobody={name}. If it is one person, pass --set "
+            "data.nobody=[]."
+        )
 
 
 def _validation(

@@ -15,6 +15,7 @@ from lreid_plugins.data.record import Record, natural_key
 
 MARKET_NAME = re.compile(r"(?P<id>-1|[^\W_]+)_c(?P<camera>\d+)(?P<tracklet>)", re.IGNORECASE)
 MARS_NAME = re.compile(r"(?P<id>\d{4}|00-1)C(?P<camera>\d)T(?P<tracklet>\d{4})F\d", re.IGNORECASE)
+LTCC_NAME = re.compile(r"(?P<id>\d{3})_(?P<clothes>\d+)_c(?P<camera>\d+)_(?P<tracklet>)\d+\.")
 CAMERA = re.compile(r"cam(era)?[ _-]?\d+|cam(era)?[ _-][a-z]", re.IGNORECASE)
 MAYBE_CAMERA = re.compile(r"(c|view|ch|channel)[ _-]?\d\d?", re.IGNORECASE)
 TRACKLET = re.compile(r"(tracklet|track|trk)[ _-]?\d+", re.IGNORECASE)
@@ -41,7 +42,7 @@ class Named(NamedTuple):
 
 
 def read_name(name: str) -> Named | None:
-    match = MARKET_NAME.match(name) or MARS_NAME.match(name)
+    match = MARKET_NAME.match(name) or MARS_NAME.match(name) or LTCC_NAME.match(name)
     return (
         Named(match["id"], str(int(match["camera"])), match["tracklet"] or None) if match else None
     )

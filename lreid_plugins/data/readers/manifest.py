@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from lreid_plugins._utils import UserError, absolute, refuse
 from lreid_plugins.config.settings import DataSettings
+from lreid_plugins.data.readers.boxes import ROWS_LOOKED_AT, check_are_crops
 from lreid_plugins.data.readers.labels import (
     PLACEHOLDERS,
     SPLIT_NAMES,
@@ -65,8 +66,11 @@ def track_name(row: Row) -> str:
 def read_manifest(path: Path, name: str | None, settings: DataSettings) -> dict[str, Any]:
     path = absolute(path)
     name = manifest_name(path) if name is None else name
-    top = list(islice(rest := read_rows(path), 1))
-    rows: Iterable[Row] = chain(top, rest)
+    rest = read_rows(path)
+    sample = list(islice(rest, ROWS_LOOKED_AT))
+    check_are_crops(path, sample)
+    top = sample[:1]
+    rows: Iterable[Row] = chain(sample, rest)
     of_tracks = any(row.path and row.tracklet and not row.person for row in top)
     listing, variant, made_names = _Listing(path, of_tracks), "", frozenset[str]()
     if any(row.site for row in top):

@@ -1,10 +1,12 @@
 """The rows of a manifest, of a track site, or of a file of links."""
 
 import logging
+import os
 import re
 import sys
 import unicodedata
 from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
@@ -73,6 +75,18 @@ def clean_label(text: str) -> str:
 
 
 def read_rows(path: Path) -> Iterator[Row]:
+    """Paths lead from the file's folder, also where they were written from the one above it."""
+    rows = _rows_as_written(path)
+    top = list(islice(rows, 1))
+    written = top[0].path.replace("\\", "/") if top else ""
+    folder = path.absolute().parent
+    if os.path.isfile(folder / written) or not os.path.isfile(folder.parent / written):  # noqa: PTH113
+        yield from chain(top, rows)
+    else:
+        yield from (row._replace(path=row.path and f"../{row.path}") for row in chain(top, rows))
+
+
+def _rows_as_written(path: Path) -> Iterator[Row]:
     table = Table(path, MANIFEST)
     if table.header is None:
         yield from _plain_rows(table)
@@ -105,6 +119,12 @@ def _plain_rows(table: Table) -> Iterator[Row]:
                 f"{path} has no {lacking} column among {', '.join(line.cells)}. {advice}"
             )
     if first is None:
+        headers = [line.cells for line in table.split(table.top) if MANIFEST.roles(line.cells)]
+        if headers and len(headers[0]) > 1:
+            raise UserError(
+                f"{path} has no path and no person column among {', '.join(headers[0])}. Give the "
+                "images a column `path`, and their people a column `person`."
+            )
         raise UserError(
             f"{path} has no header in its first {HEADER_WITHIN} rows. It needs the columns `path` "
             "and `person` (or id, pid, identity, label), and may have camera, split and tracklet. "

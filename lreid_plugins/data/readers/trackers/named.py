@@ -49,7 +49,8 @@ TRACKS = Schema(
     [Kind({"frame", "track", *sides}, FURTHER) for sides in SIDES.values()],
     delimiters=",;\t| ",
 )
-MOT_ORDER = ("frame", "track", *SIDES[SIZE])
+DEEPSTREAM = ("framenum", "objectid")
+"""Its names of the frame, which counts from 0, and of the track."""
 LARGEST_FRACTION = 2
 
 
@@ -78,8 +79,8 @@ def read(source: Source, table: Table) -> Boxes:
 
     found = source.gathered(boxes(), convention)
     # MOTChallenge counts pixels and frames from 1.
-    in_mot_order = [columns.get(role) for role in MOT_ORDER] == list(range(len(MOT_ORDER)))
-    is_mot = in_mot_order or any(squash(cell) == "bbleft" for cell in header)
+    names = {role: squash(header[place]) for role, place in columns.items()}
+    is_mot = names.get("left") == "bbleft"
     if len(found) and np.abs(found["corners"]).max() <= LARGEST_FRACTION:
         found["corners"] *= source.size * 2
     elif is_mot:
@@ -87,9 +88,13 @@ def read(source: Source, table: Table) -> Boxes:
 
     wanted = source.of_camera(cameras)
     found = source.keep(found, wanted, "of other cameras")
-    is_index = squash(header[columns["frame"]]).endswith(("index", "idx"))
+    is_deepstream = (names["frame"], names["track"]) == DEEPSTREAM
+    is_index = names["frame"].endswith(("index", "idx"))
     from_one = not is_index and (is_mot or 1 in found["frame"])
-    found["frame"] = source.places(found["frame"], 1 if from_one else None, counts_taken=True)
+    usual_first = 1 if from_one else None
+    if is_deepstream:
+        usual_first = 0
+    found["frame"] = source.places(found["frame"], usual_first, counts_taken=True)
     flags, visibility = np.reshape(further, (-1, 2))[wanted].T
     return people_of(source, found, flags, visibility)
 

@@ -28,6 +28,7 @@ FORMATS_READ = (
 )
 LARGEST_NUMBER = 2**53
 """Beyond it, a float no longer tells neighbouring ids apart."""
+UNTRACKED_ID = 2**64 - 1
 STRIDE_TOLERANCE = 0.02
 
 BOX = np.dtype([("frame", "i8"), ("track", "i8"), ("kind", "O"), ("corners", "f8", 4)])
@@ -76,7 +77,7 @@ class Source:
         """
 
         def packed(box: Box) -> tuple[Any, ...]:
-            frame, track = self.whole(box.frame, "frame"), self.whole(box.track, "track id")
+            frame, track = self.whole(box.frame, "frame"), self._track_id(box.track)
             return frame, track, sys.intern(box.kind.strip().lower()), box.values
 
         boxes = np.fromiter(map(packed, found), BOX)
@@ -95,6 +96,12 @@ class Source:
             far += near
         boxes["corners"] -= origin
         return boxes
+
+    def _track_id(self, value: Any) -> int:
+        """DeepStream's have 64 bits, of which random ones may come first."""
+        if isinstance(value, str) and value.isdecimal() and len(value) <= len(str(UNTRACKED_ID)):
+            return -1 if int(value) == UNTRACKED_ID else int(value) % 2**63
+        return self.whole(value, "track id")
 
     def whole(self, value: Any, what: str) -> int:
         try:
