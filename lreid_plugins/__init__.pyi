@@ -17,14 +17,17 @@ from .data.record import Record as Record
 from .evaluation.retrieval import RetrievalScores as RetrievalScores
 from .evaluation.retrieval import evaluate_retrieval as evaluate_retrieval
 from .galleries.adding import add_to_gallery as add_to_gallery
+from .galleries.adding import assign_site as assign_site
 from .galleries.adding import upgrade_gallery as upgrade_gallery
 from .galleries.drift import check_gallery as check_gallery
+from .galleries.embedding import embed as embed
 from .galleries.erasing import erase_from_gallery as erase_from_gallery
+from .galleries.live import LiveGallery as LiveGallery
 from .galleries.people import find_people as find_people
 from .galleries.search import search as search
 from .galleries.upgrading import upgrade as upgrade
+from .galleries.visits import count_visits as count_visits
 from .inference.embedder import Embedder as Embedder
-from .inference.embedding import embed as embed
 from .inference.export import export as export
 from .inference.threshold import find_threshold as find_threshold
 from .inference.threshold import pick_threshold as pick_threshold
@@ -65,7 +68,6 @@ from .store.result import Result as Result
 from .store.result import load_result as load_result
 from .studies.compare import compare as compare
 from .tracks.importing import import_tracks as import_tracks
-from .tracks.proposals import propose_links as propose_links
 from .training.current_domain import CurrentDomain as CurrentDomain
 from .training.evaluation_plugin import ReIDEvaluationPlugin as ReIDEvaluationPlugin
 from .training.phase import Phase as Phase

@@ -88,3 +88,12 @@ def leaks(run):
     rows = [(part, row[-1]) for split in splits for part in split for row in split[part]]
     trained = {image for part, image in rows if part == "train"}
     return trained & {image for part, image in rows if part != "train"}
+
+
+def people_table(model, site, file):
+    """The model's guesses for a site's tracks, from a gallery of their own."""
+    gallery = Path(file).with_suffix(".db")
+    gallery.parent.mkdir(exist_ok=True)
+    gallery.unlink(missing_ok=True)
+    lp.add_to_gallery(gallery, site, model)
+    lp.find_people(gallery, file, overwrite=True)

@@ -25,7 +25,8 @@ PUBLIC = """
     Study TrainStep TrainingError UserError adapt_strategy compare create_benchmark create_model
     create_strategy evaluate_retrieval extend hookimpl list_names load_domain load_result load_study
     PooledFeature StageDescriptor check_data discriminant embed evaluate export find_threshold fuse
-    gem import_tracks propose_links purge save_run search TwoParts fit_upgrades upgrade
+    gem import_tracks assign_site count_visits LiveGallery
+    purge save_run search TwoParts fit_upgrades upgrade
     add_to_gallery check_gallery erase_from_gallery find_people review_gallery upgrade_gallery
     BlockPrompts CurrentDomain Growing Phase PhaseStep TextTower channels_last
     AffineMap Backbone Metric ProjectedPool ReIDStrategy TwoNetworks

@@ -29,6 +29,14 @@ def absolute(path: PathLike) -> Path:
     return Path(os.path.normpath(expanded(path).absolute()))
 
 
+def relative_to(path: PathLike, folder: Path) -> str:
+    """A path that still leads there once both have been moved or copied together."""
+    try:
+        return Path(os.path.relpath(expanded(path).resolve(), folder.resolve())).as_posix()
+    except ValueError:  # On Windows, it lies on another drive.
+        return absolute(path).as_posix()
+
+
 def read_text(path: Path, max_bytes: int) -> str:
     """The text of a user's file, with every kind of line end as a newline."""
     try:

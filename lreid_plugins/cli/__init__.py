@@ -18,7 +18,7 @@ from lreid_plugins.cli.launch import torchrun_rank
 from lreid_plugins.cli.options import warn_about_repeats
 
 UNFINISHED = 75  # EX_TEMPFAIL: try again.
-COMMANDS = """run compare resume extend eval report embed search threshold links gallery
+COMMANDS = """run compare resume extend eval report embed search threshold gallery
     upgrade export purge data list describe new_plugin"""
 BAD_PATH = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 GROUP_FLAGS = ("-h", "--help", "--version")
@@ -90,7 +90,7 @@ def main() -> None:
       lreid-bench --strategy aka
 
     Exit status: 0 done, 1 failed, 2 bad input, 3 or 4 from `eval --against`,
-    3 from `gallery check`, 75 stopped and can be resumed.
+    3 from `gallery check` and `gallery erase`, 75 stopped and can be resumed.
     """
 
 

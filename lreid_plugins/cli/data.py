@@ -113,7 +113,8 @@ def import_tracks(as_json: bool, **arguments: Any) -> None:
         click.echo(f"  dropped: {count:,} boxes {reason}")
     if done.replaced:
         click.echo(f"  replaced: {done.replaced:,} crops of an earlier import")
-    click.echo(f"Check that each row of {done.sheet} shows one whole person.")
+    if done.crops:
+        click.echo(f"Check that each row of {done.sheet} shows one whole person.")
 
 
 @command.command()

@@ -1,6 +1,5 @@
 """`lreid-bench search`."""
 
-import io
 import json
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,6 @@ import click
 import lreid_plugins as lp
 from lreid_plugins._utils import UserError
 from lreid_plugins.cli import options
-
-MAX_PICTURED = 20
 
 
 @click.command()
@@ -52,14 +49,17 @@ def command(
     from lreid_plugins.galleries.database import is_gallery
     from lreid_plugins.galleries.search import is_feature_file
     from lreid_plugins.inference.embedding import list_images
-    from lreid_plugins.store.outputs import MADE_BY, check_output, note_pictures
+    from lreid_plugins.store.outputs import PICTURE_MARK, check_output
 
+    stored_in = gallery if gallery and is_gallery(gallery) else None
     if picture:
-        if not gallery or is_feature_file(gallery) or is_gallery(gallery):
-            raise UserError("--picture needs a gallery of images, not stored vectors.")
-        inputs = [*list_images(query), gallery, *list_images(gallery)]
+        if not gallery or is_feature_file(gallery):
+            raise UserError(
+                "--picture needs a gallery whose images are known, not a file of vectors."
+            )
+        inputs = [*list_images(query), gallery, *([] if stored_in else list_images(gallery))]
         inputs += map(Path, arguments["plugins"])
-        check_output(picture, inputs, overwrite=overwrite, mark=MADE_BY.encode())
+        check_output(picture, inputs, overwrite=overwrite, mark=PICTURE_MARK)
     filters = {name: arguments.pop(name) for name in ("cameras", "after", "before")}
     embedder = lp.Embedder(**arguments)
     found = lp.search(
@@ -78,34 +78,24 @@ def command(
             for path, matches in found.items()
         ]
         click.echo(json.dumps({"queries": listed}, default=str))
-    for path, matches in () if as_json else found.items():
-        click.echo(path)
-        for rank, match in enumerate(matches, start=1):
-            labels = [f"  {k} {v}" for k, v in _known(match).items() if k in match._fields[2:]]
-            click.echo(f"{rank:4}  {match.distance:.4f}  {match.path}{''.join(labels)}")
+    else:
+        for path, matches in found.items():
+            _print(path, matches)
     if picture:
-        _draw(found, picture, MADE_BY)
-        if embedder.run:
-            note_pictures(embedder.run.folder, [picture])
+        from lreid_plugins.reporting.matches import write_matches
+
+        write_matches(found, picture, embedder.run.folder if embedder.run else None, stored_in)
 
 
 def _known(match: Any) -> dict[str, Any]:
     return {name: value for name, value in match._asdict().items() if value is not None}
 
 
-def _draw(found: dict[Path, list[Any]], picture: Path, software: str) -> None:
-    from lreid_plugins._utils import write_bytes
-    from lreid_plugins.data.loading.images import Tile, open_image
-    from lreid_plugins.reporting.matches import contact_sheet
-
-    rows = [
-        [
-            Tile(open_image(path), "query"),
-            *(Tile(open_image(m.path), f"{m.distance:.2f}") for m in matches[:MAX_PICTURED]),
-        ]
-        for path, matches in list(found.items())[:MAX_PICTURED]
-    ]
-    contact_sheet(rows).savefig(
-        content := io.BytesIO(), format="png", metadata={"Software": software}
-    )
-    write_bytes(picture, content.getvalue())
+def _print(query: Path, matches: list[Any]) -> None:
+    click.echo(query)
+    if matches and matches[0].near is False:
+        click.echo("      Nobody is near enough. These are probably other people.")
+    for rank, match in enumerate(matches, start=1):
+        shown = ("track",) if match.track else ("camera", "tracklet")
+        labels = [f"  {k} {v}" for k, v in _known(match).items() if k in (*shown, "person", "time")]
+        click.echo(f"{rank:4}  {match.distance:.4f}  {match.path or '(live)'}{''.join(labels)}")

@@ -1,9 +1,7 @@
-"""A track site's new recordings into a gallery, and a gallery's vectors to a later model."""
+"""Bringing a gallery up to date with a track site, and with a later model."""
 
 import logging
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -11,23 +9,35 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from lreid_plugins._utils import PathLike, UserError, absolute, digest, expanded
-from lreid_plugins._utils.escaping import slug
-from lreid_plugins._utils.hashing import content_digest
-from lreid_plugins.data.readers.manifest import manifest_name
-from lreid_plugins.data.readers.manifest_rows import SITE_MANIFEST, Row, clean_label, read_rows
-from lreid_plugins.data.readers.times import Moment, read_moment
+from lreid_plugins._utils import PathLike, UserError, absolute, expanded, unknown
+from lreid_plugins._utils.files import relative_to
+from lreid_plugins.data.readers.manifest_rows import SITE_MANIFEST, clean_label
+from lreid_plugins.data.readers.times import Moment
 from lreid_plugins.galleries.database import Gallery, opened
+from lreid_plugins.galleries.following import Change, Plan, plan_changes
+from lreid_plugins.galleries.schema import Crop, Track
+from lreid_plugins.galleries.storing import (
+    NewCrop,
+    Vectors,
+    append_crops,
+    can_grow,
+    new_track,
+    remove_tracks,
+    set_times,
+    site_for,
+    was_erased,
+    write_vectors,
+)
 from lreid_plugins.galleries.upgrading import upgraded
 from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
 from lreid_plugins.inference.embedding import embed_readable
 from lreid_plugins.store.outputs import check_output
 from lreid_plugins.store.table import FeatureTable
-from lreid_plugins.tracks.site import site_of
+from lreid_plugins.tracks.site import Site
 
 log = logging.getLogger(__name__)
 
-TRACKS_AT_ONCE = 4096
+TRACKS_AT_ONCE = 1024
 
 
 class Added(NamedTuple):
@@ -35,150 +45,159 @@ class Added(NamedTuple):
     crops: int
 
 
-class TrackName(NamedTuple):
-    camera: str
-    recording: str
-    tracklet: str
+def add_to_gallery(
+    gallery: PathLike, site: PathLike, model: ModelLike, *, site_name: str | None = None
+) -> Added:
+    """Make a gallery follow a site: its new crops, corrected times and replaced recordings.
 
-
-class NewCrop(NamedTuple):
-    path: Path
-    digest: str
-    moment: Moment | None
-    frame: int | None
-    box: str
-
-
-def add_to_gallery(gallery: PathLike, site: PathLike, model: ModelLike) -> Added:
-    """Store the vectors of a site's crops. Those that it has, or has erased, are passed over.
+    Crops that were erased never return, and crops that you have deleted remove no track. If it is
+    interrupted, call it again.
 
     Args:
         gallery: its file, which is made if it does not exist.
         site: a track site, or a manifest with a path, a camera and a tracklet.
         model: a run, a model's folder, a hub id, or an `Embedder`. It must be the gallery's.
+        site_name: the place whose cameras share people. Default: the one that each camera has.
     """
     manifest = absolute(site) / SITE_MANIFEST if absolute(site).is_dir() else absolute(site)
-    rows, embedder = _rows_by_track(manifest), as_embedder(model)
+    if not manifest.is_file():
+        raise UserError(f"There is no track site or manifest {site}. Check the path.")
+    embedder = as_embedder(model)
     check_output(expanded(gallery), [manifest], overwrite=True)
-    with opened(gallery, writes=True, creates=True) as store:
+    with opened(gallery, creates=True) as store:
         store.check_model(embedder)
-        tracks = list(_new_tracks(store, manifest, rows).items())
-        counts = []
-        for start in range(0, len(tracks), TRACKS_AT_ONCE):
-            counts += _store(store, embedder, tracks[start : start + TRACKS_AT_ONCE])
-        if counts:
-            store.note_model(embedder)
-        elif not store.fact("fingerprint"):
-            raise UserError(f"None of the images of {manifest} can be read. Check their paths.")
-    return Added(len(counts), sum(counts))
+        plan = plan_changes(store, manifest, site_name and clean_label(site_name))
+    if plan.returned:
+        log.warning("%d tracks of %s had been erased, and go again.", len(plan.returned), site)
+        Site(manifest.parent).forget({track.name: [] for track in plan.returned}, for_age=False)
+
+    # The crops are embedded outside any transaction, so that others can use the gallery meanwhile.
+    added = Added(0, 0)
+    for start in range(0, len(plan.changes) or 1, TRACKS_AT_ONCE):
+        changes = plan.changes[start : start + TRACKS_AT_ONCE]
+        vectors = _embedded(embedder, manifest, changes)
+        with opened(gallery, writes=True) as store:
+            store.check_model(embedder)
+            if not start:
+                _follow_the_site(store, manifest, plan)
+            counts = [_apply(store, manifest, *pair) for pair in zip(changes, vectors, strict=True)]
+            if any(counts):
+                store.note_model(embedder)
+            is_empty = not store.fact("fingerprint")
+        added = Added(added.tracks + sum(map(bool, counts)), added.crops + sum(counts))
+    if is_empty and plan.changes:
+        raise UserError(f"None of the images of {manifest} can be read. Check their paths.")
+    return added
 
 
-def _rows_by_track(manifest: Path) -> dict[TrackName, list[Row]]:
-    tracks = defaultdict(list)
-    for row in read_rows(manifest):
-        if row.surplus or not (row.path and row.camera and row.tracklet):
-            raise UserError(
-                f"{manifest}, row {row.line}: a gallery needs a path, a camera and a tracklet in "
-                "each row, and no more cells than the header has."
-            )
-        tracks[TrackName(*map(clean_label, (row.camera, row.recording, row.tracklet)))].append(row)
-    return tracks
-
-
-def _new_tracks(
-    store: Gallery, manifest: Path, rows: dict[TrackName, list[Row]]
-) -> dict[TrackName, list[NewCrop]]:
-    def is_stored(name: TrackName) -> bool:
-        return bool(store.tracks("camera = ? AND recording = ? AND tracklet = ?", name))
-
-    tracks = {}
-    for name, listed in rows.items():
-        # An imported recording is named by its content, so its crops need not be read again.
-        if site_of(manifest.parent / listed[0].path) and is_stored(name):
-            continue
-        crops = dict.fromkeys(_new_crop(store, manifest, row) for row in listed)
-        if new := [crop for crop in crops if crop]:
-            tracks[name] = sorted(new, key=lambda c: (c.moment or (0,), c.frame or 0, c.path))
-    _check_times_are_no_day_numbers(manifest, tracks.values())
-    content = digest(sorted(crop.digest for crops in tracks.values() for crop in crops))
-    bare = f"{slug(manifest_name(manifest)) or 'recording'}-{content[:6]}"
-    tracks = {name._replace(recording=name.recording or bare): own for name, own in tracks.items()}
-    for name in filter(is_stored, tracks):
-        raise UserError(
-            f"{store.path} has other crops for track {name.tracklet} of {name.camera} in the "
-            f"recording {name.recording}. Give this recording a name of its own in {manifest}."
-        )
-    return tracks
-
-
-def _check_times_are_no_day_numbers(manifest: Path, tracks: Iterable[list[NewCrop]]) -> None:
-    """A spreadsheet may save a date as the days since 1900. Then no track lasts a frame."""
-    times = [[crop.moment.seconds for crop in crops if crop.moment] for crops in tracks]
-    every = [time for own in times for time in own]
-    is_in_range = bool(every) and min(every) > 36_500 and max(every) < 73_000
-    longest = max((own[-1] - own[0] for own in times if own), default=0)
-    if is_in_range and (0 < longest < 0.02 or 0 < max(every) - min(every) < 1):
-        raise UserError(
-            f"The times in {manifest}, such as {every[0]}, look like a spreadsheet's day numbers. "
-            "Format the column as 2026-05-04 09:00:00."
-        )
-
-
-def _new_crop(store: Gallery, manifest: Path, row: Row) -> NewCrop | None:
-    where = f"{manifest}, row {row.line}"
-    moment = read_moment(row.time, where) if row.time else None
-    frame = re.fullmatch(r"(\d{1,18})([.,]0*)?", row.frame)
-    if row.frame and not frame:
-        raise UserError(f"{where}: the frame {row.frame!r} is no whole number. Mend it.")
-    path = absolute(manifest.parent / row.path.replace("\\", "/"))
-    try:
-        content = content_digest(path.read_bytes())
-    except OSError as error:
-        log.warning("Skipping %s: %s.", path, error.strerror)
-        return None
-    query = "SELECT 1 FROM crops WHERE digest = :it UNION SELECT 1 FROM erased WHERE digest = :it"
-    if store.execute(query, {"it": content}).fetchone():
-        return None
-    return NewCrop(path, content, moment, int(frame[1]) if frame else None, row.box)
-
-
-def _store(
-    store: Gallery, embedder: Embedder, tracks: Sequence[tuple[TrackName, list[NewCrop]]]
-) -> list[int]:
-    """Returns the number of crops of each track that had any readable ones."""
+def _embedded(
+    embedder: Embedder, manifest: Path, changes: Sequence[Change]
+) -> list[tuple[list[NewCrop], Vectors]]:
+    """For each change, its crops that can be read, and their vectors."""
     descriptors: list[torch.Tensor] = []
-    paths = [crop.path for _, crops in tracks for crop in crops]
+    paths = [manifest.parent / crop.path for change in changes for crop in change.crops]
     has_metric = embedder.module.metric is not None
     found = embed_readable(embedder, paths, descriptors if has_metric else None)
-    if not found.paths:
-        return []
-    features = found.features.numpy()
-    originals = torch.cat(descriptors).numpy() if has_metric else features
-    store.note(width=features.shape[1], has_descriptors=has_metric)
-    row_of, counts = {path: row for row, path in enumerate(found.paths)}, []
-    for name, listed in tracks:
-        if crops := [crop for crop in listed if crop.path in row_of]:
-            track, rows = _insert_track(store, name, crops), [row_of[crop.path] for crop in crops]
-            store.execute("INSERT INTO features VALUES (?, ?)", (track, features[rows].tobytes()))
-            original = track, embedder.fingerprint, originals[rows].tobytes()
-            store.execute("INSERT INTO originals VALUES (?, ?, ?)", original)
-            counts.append(len(crops))
-    return counts
+    lasting = torch.cat(descriptors).numpy() if descriptors else None
+    vectors = Vectors(found.features.numpy(), lasting, embedder.fingerprint)
+    row_of, each = {path: row for row, path in enumerate(found.paths)}, []
+    for change in changes:
+        crops = [crop for crop in change.crops if manifest.parent / crop.path in row_of]
+        each.append((crops, vectors.rows([row_of[manifest.parent / crop.path] for crop in crops])))
+    return each
 
 
-def _insert_track(store: Gallery, name: TrackName, crops: Sequence[NewCrop]) -> int | None:
-    moments = [crop.moment for crop in crops if crop.moment]
-    frames = [crop.frame for crop in crops if crop.frame is not None]
-    times = (moments[0].seconds, *moments[-1]) if moments else (None, None, None)
-    values = *name, len(crops), *times, min(frames, default=None), max(frames, default=None)
-    insert = "INSERT INTO tracks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL)"
-    track = store.execute(insert, values).lastrowid
-    rows = [
-        (track, place, str(crop.path), crop.digest, crop.moment and crop.moment.seconds, crop.box)
-        for place, crop in enumerate(crops)
-    ]
-    store.execute_many("INSERT INTO crops VALUES (?, ?, ?, ?, ?, ?)", rows)
-    return track
+def _follow_the_site(store: Gallery, manifest: Path, plan: Plan) -> None:
+    if plan.replaced:
+        log.info("%d tracks of recordings that were replaced are removed.", len(plan.replaced))
+        remove_tracks(store, plan.replaced, for_good=False)
+    moved = [(store.manifest_id(manifest), track.id) for track in plan.moved]
+    store.execute_many("UPDATE tracks SET manifest = ? WHERE id = ?", moved)
+
+
+def _apply(
+    store: Gallery, manifest: Path, change: Change, embedded: tuple[list[NewCrop], Vectors]
+) -> int:
+    """Returns the number of crops that it has stored."""
+    # Another process may have added or erased it since the plan was made.
+    track, (crops, vectors) = store.track_named(change.name), embedded
+    query = "SELECT 1 FROM digests WHERE digest = ?"
+    places = [n for n, crop in enumerate(crops) if not store.column(query, [crop.digest])]
+    if track is None and (change.stored or not places):
+        return 0
+    if track is None and change.listed.is_imported and was_erased(store, change.name):
+        return 0
+    if track is None:
+        track = new_track(store, change.name, change.site, store.manifest_id(manifest))
+    else:
+        track = _with_listed_times(store, track, change)
+    if places and not can_grow(store, track, vectors.fingerprint):
+        log.warning(
+            "Track %s was stored by an earlier model, and takes no later crops.", track.name
+        )
+        places = []
+    if places:
+        late = [_from_its_manifest(store, track, manifest, crops[place]) for place in places]
+        append_crops(store, track, late, vectors.rows(places))
+    if track.crops + len(places) >= len(change.listed.unread):
+        update = "UPDATE tracks SET listing = ? WHERE id = ?"
+        store.execute(update, (change.listed.listing, track.id))
+    return len(places)
+
+
+def _from_its_manifest(store: Gallery, track: Track, manifest: Path, crop: NewCrop) -> NewCrop:
+    """A late crop may be listed in another folder than the rest of its track."""
+    first = store.manifest_of(track) or manifest
+    if first.parent.resolve() == manifest.parent.resolve():
+        return crop
+    return crop._replace(path=relative_to(manifest.parent / crop.path, first.parent))
+
+
+def _with_listed_times(store: Gallery, track: Track, change: Change) -> Track:
+    """A crop whose row is gone moves as the track's first listed one does."""
+    listed = {crop.path: crop.moment for crop in change.listed.unread if crop.moment}
+    stored = store.crops(track.id)
+    anchor = next((crop for crop in stored if crop.path in listed), None)
+    if anchor is None:
+        return track
+
+    def moment_of(crop: Crop) -> Moment:
+        if crop.path in listed or crop.time is None or anchor.time is None:
+            return listed.get(crop.path, listed[anchor.path])
+        return listed[anchor.path].later(crop.time - anchor.time)
+
+    moments = list(map(moment_of, stored))
+    is_same = all(m.seconds == c.time for m, c in zip(moments, stored, strict=True))
+    if is_same and track.utc_offset in {moment.utc_offset for moment in moments}:
+        return track
+    times = [(moment.seconds, track.id, place) for place, moment in enumerate(moments)]
+    store.execute_many("UPDATE crops SET time = ? WHERE track = ? AND place = ?", times)
+    set_times(store, track, moments)
+    return store.tracks("id = ?", [track.id])[0]
+
+
+def assign_site(gallery: PathLike, site_name: str, cameras: str | Sequence[str]) -> int:
+    """Say at which place some cameras are. Returns the number of tracks that it moves there.
+
+    Args:
+        gallery: its file.
+        site_name: the place. Its cameras share people, and those of other places share none.
+        cameras: one name or several.
+    """
+    name = clean_label(site_name)
+    given = [clean_label(each) for each in ([cameras] if isinstance(cameras, str) else cameras)]
+    with opened(gallery, writes=True) as store:
+        known, tracks = store.column("SELECT DISTINCT camera FROM tracks"), []
+        for camera in given:
+            if camera not in known:
+                raise unknown("camera", camera, known)
+            if site_for(store, camera, None) != name:
+                tracks += store.tracks("camera = ?", [camera])
+        for track in tracks:
+            store.execute("UPDATE tracks SET site = ? WHERE id = ?", (name, track.id))
+            store.mark_day(track.site, track.day)
+            store.mark_day(name, track.day)
+    return len(tracks)
 
 
 def upgrade_gallery(model: ModelLike, gallery: PathLike) -> int:
@@ -207,9 +226,10 @@ def upgrade_gallery(model: ModelLike, gallery: PathLike) -> int:
                     table = FeatureTable(None, vectors, fingerprint=fingerprint)
                 table = upgraded(embedder, table, None)
                 features = np.asarray(table.features, np.float32)
-                each = (own.tobytes() for own in np.split(features, np.cumsum(sizes)[:-1]))
-                update = "UPDATE features SET vectors = ? WHERE track = ?"
-                store.execute_many(update, zip(each, tracks, strict=True))
+                for track, own in zip(
+                    tracks, np.split(features, np.cumsum(sizes)[:-1]), strict=True
+                ):
+                    write_vectors(store, "features", track, embedder.fingerprint, own.tobytes())
                 store.note(width=features.shape[1])
                 count += len(features)
         store.note_model(embedder)

@@ -3,11 +3,12 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from lreid_plugins._utils import PathLike
-from lreid_plugins.galleries.database import Gallery, Track, opened
+from lreid_plugins.data.readers.links import NO_PERSON
+from lreid_plugins.galleries.database import Gallery, opened
+from lreid_plugins.galleries.schema import Track
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.tracks.sightings import Floats
 from lreid_plugins.tracks.site import site_of
@@ -30,9 +31,10 @@ class CameraCheck(NamedTuple):
 def check_gallery(gallery: PathLike) -> list[CameraCheck]:
     """For each camera of `gallery`: its newest recording, or later half, beside the rest."""
     with opened(gallery) as store:
-        tracks, means, places = store.tracks(), store.track_means(), defaultdict(list)
+        tracks = store.tracks("role != ?", [NO_PERSON])
+        means, places = store.track_means(tracks), defaultdict(list)
         for place in sorted(range(len(tracks)), key=lambda place: tracks[place].start or 0):
-            places[tracks[place].camera].append(place)
+            places[tracks[place].camera, tracks[place].site].append(place)
         return [
             _check(store, [tracks[place] for place in places[camera]], means[places[camera]])
             for camera in sorted(places)
@@ -52,7 +54,7 @@ def _check(store: Gallery, tracks: Sequence[Track], means: Floats) -> CameraChec
     shift, drifted = shift_between(means[:-recent], means[-recent:])
     if not drifted:
         return CameraCheck(newest.camera, shift, False, f"as before (shift {shift:.2f}).")
-    site, source = site_of(Path(store.crops(newest.id)[0].path)), store.fact("source")
+    site, source = next(map(site_of, store.files_of(newest)), None), store.model_source()
     run = source if RunFolder(source).exists() else "RUN"
     extend = ["lreid-bench", "extend", run, "--domain", str(site.path) if site else "SITE"]
     upgrade = ["lreid-bench", "upgrade", run, str(store.path)]

@@ -2,19 +2,18 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from lreid_plugins._utils import unknown
 from lreid_plugins.data.readers.manifest_rows import clean_label
-from lreid_plugins.data.readers.times import read_moment
-from lreid_plugins.evaluation.distances import pairwise_distances
-from lreid_plugins.galleries.database import Crop, Gallery, Track
-from lreid_plugins.galleries.nearest import nearest
+from lreid_plugins.data.readers.times import read_limit
+from lreid_plugins.galleries.database import Gallery
+from lreid_plugins.galleries.nearest import near_limits, nearest, nearest_tracks
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +26,22 @@ class Filters(NamedTuple):
     before: object
 
 
-class Found(NamedTuple):
+class Match(NamedTuple):
+    path: Path | None
+    """Of a track, its image that is nearest to the query. A live track has none."""
     distance: float
-    track: Track
-    crop: Crop
+    camera: str | None = None
+    tracklet: str | None = None
+    person: str | None = None
+    recording: str | None = None
+    time: str | None = None
+    track: str | None = None
+    """As `gallery erase --track` takes it."""
+    near: bool | None = None
+    """Whether it is near enough to be the same person. None where there are too few to tell."""
 
 
-class _Match(NamedTuple):
+class _Candidate(NamedTuple):
     distance: float
     track_id: int
     crop: int
@@ -42,48 +50,55 @@ class _Match(NamedTuple):
 
 def find(
     store: Gallery, queries: Tensor, filters: Filters, top: int, by_track: bool
-) -> list[list[Found]]:
-    """For each query, nearest first. A track is shown by its crop that is nearest."""
+) -> list[list[Match]]:
+    """For each query, nearest first."""
     where, values = _condition(store, filters)
     query = f"SELECT id, crops, vectors FROM tracks JOIN features ON id = track WHERE {where}"
-    tracks = store.execute(f"{query} ORDER BY id", values)
-    best: list[list[_Match]] = [[] for _ in queries]
+    tracks, distance = store.execute(f"{query} ORDER BY id", values), store.fact("distance")
+    best: list[list[_Candidate]] = [[] for _ in queries]
+    count, sample = 0, torch.empty(0)
     # A few at a time, since filling the memory with all would take longer than searching them.
     while some := tracks.fetchmany(TRACKS_AT_ONCE):
-        for kept, more in zip(best, _matches(store, some, queries, top, by_track), strict=True):
-            kept[:] = sorted([*kept, *more])[:top]
-
-    def found(match: _Match) -> Found:
-        (track,) = store.tracks("id = ?", [match.track_id])
-        return Found(match.distance, track, store.crops(track.id)[match.crop])
-
-    return [list(map(found, kept)) for kept in best]
-
-
-def _matches(
-    store: Gallery, tracks: Sequence[Any], queries: Tensor, top: int, by_track: bool
-) -> list[list[_Match]]:
-    ids, sizes, blobs = zip(*tracks, strict=True)
-    features = torch.from_numpy(store.features(bytearray().join(blobs)))
-    starts, distance = np.cumsum([0, *sizes]), store.fact("distance")
-
-    def match(query: Tensor, how_far: float, row: int) -> _Match:
+        ids, sizes, blobs = zip(*some, strict=True)
+        features = torch.from_numpy(store.features(bytearray().join(blobs)))
         if by_track:
-            own = features[starts[row] : starts[row + 1]]
-            crop = int(pairwise_distances(query[None], own, distance).argmin())
-            return _Match(how_far, ids[row], crop)
-        place = int(np.searchsorted(starts, row, side="right")) - 1
-        return _Match(how_far, ids[place], int(row - starts[place]))
+            distances, rows = nearest_tracks(queries, features, sizes, top, distance)
+        else:
+            distances, rows = nearest(queries, features, top, distance)
+        starts = np.cumsum([0, *sizes])
+        places = np.searchsorted(starts, rows.numpy(), side="right") - 1
+        crops = rows.numpy() - starts[places]
+        for n, kept in enumerate(best):
+            more = map(
+                _Candidate,
+                distances[n].tolist(),
+                np.take(ids, places[n]).tolist(),
+                crops[n].tolist(),
+            )
+            kept[:] = sorted([*kept, *more])[:top]
+        sample, count = sample if count else features, count + len(ids)
 
-    candidates = features
-    if by_track:
-        rows = F.normalize(features) if distance == "cosine" else features
-        candidates = torch.segment_reduce(rows, "mean", lengths=torch.tensor(sizes))
-    distances, places = (part.tolist() for part in nearest(queries, candidates, top, distance))
+    limits = near_limits(queries, sample, count, distance)
     return [
-        [match(query, *pair) for pair in zip(distances[n], places[n], strict=True)]
-        for n, query in enumerate(queries)
+        [_match(store, found, limit) for found in kept]
+        for kept, limit in zip(best, limits, strict=True)
     ]
+
+
+def _match(store: Gallery, found: _Candidate, limit: float | None) -> Match:
+    (track,) = store.tracks("id = ?", [found.track_id])
+    files = store.files_of(track)
+    return Match(
+        path=files[found.crop] if files else None,
+        distance=found.distance,
+        camera=track.camera,
+        tracklet=track.tracklet,
+        person=track.person,
+        recording=track.recording,
+        time=track.time_text(store.crops(track.id)[found.crop].time) or None,
+        track=str(track.name),
+        near=None if limit is None else found.distance < limit,
+    )
 
 
 def _condition(store: Gallery, filters: Filters) -> tuple[str, list[Any]]:
@@ -92,15 +107,18 @@ def _condition(store: Gallery, filters: Filters) -> tuple[str, list[Any]]:
     if filters.cameras:
         known = [camera for (camera,) in store.execute("SELECT DISTINCT camera FROM tracks")]
         values += map(clean_label, filters.cameras)
-        for camera in set(values) - set(known):
-            raise unknown("camera", camera, known)
+        strangers = [camera for camera in values if camera not in known]
+        if strangers:
+            raise unknown("camera", strangers[0], known)
         clauses.append(f"camera IN ({', '.join('?' for _ in values)})")
     limits = ("--after", filters.after, "end >= ?"), ("--before", filters.before, "start < ?")
     for flag, given, clause in limits:
         if given is not None:
-            store.check_comparable(moment := read_moment(given, flag), flag)
+            moment = read_limit(given, flag)
+            store.check_comparable(moment, flag)
             clauses.append(clause)
             values.append(moment.seconds)
-    if len(values) > len(filters.cameras) and (untimed := store.tracks("start IS NULL")):
+    untimed = store.tracks("start IS NULL") if len(values) > len(filters.cameras) else []
+    if untimed:
         log.warning("%d tracks have no time, and are not searched.", len(untimed))
     return " AND ".join(clauses), values

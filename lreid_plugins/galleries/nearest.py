@@ -1,14 +1,21 @@
 """Exact nearest rows of a gallery of any size, a block at a time."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from lreid_plugins.evaluation.distances import pairwise_distances
 
 QUERY_BLOCK, GALLERY_BLOCK = 1024, 4096
 WIDEST = 4
 """Few queries take up to this many blocks of the gallery at once, which saves calls."""
 FEW_QUERIES = 256
 """Below this many, a convolution of 1×1 gives the products in about two thirds of the time."""
+LEAST_TRACKS, SAMPLE = 30, 4096
+NEAR = 0.5
+"""Of a stranger's usual distance. It was chosen on the validation days of benchmarks/scenes.py."""
 
 
 def nearest(queries: Tensor, gallery: Tensor, top: int, distance: str) -> tuple[Tensor, Tensor]:
@@ -53,3 +60,37 @@ def _largest(likeness: Tensor, top: int) -> tuple[Tensor, Tensor]:
     tied = (values.diff() == 0).any(1)
     places[tied] = likeness[tied].argsort(descending=True, stable=True)[:, : places.shape[1]]
     return values, places
+
+
+def nearest_tracks(
+    queries: Tensor, features: Tensor, sizes: Sequence[int], top: int, distance: str
+) -> tuple[Tensor, Tensor]:
+    """As `nearest`, by each track's mean. A track is given by its row that is nearest to the query.
+
+    `features` has the rows of one track after another, so many of each as `sizes` says.
+    """
+    lengths = torch.tensor(sizes)
+    rows = F.normalize(features) if distance == "cosine" else features
+    means = torch.segment_reduce(rows, "mean", lengths=lengths)
+    distances, tracks = nearest(queries, means, top, distance)
+    starts = (lengths.cumsum(0) - lengths).tolist()
+
+    def nearest_row(query: Tensor, track: int) -> int:
+        own = rows[starts[track] : starts[track] + sizes[track]]
+        return starts[track] + int(pairwise_distances(query[None], own, distance).argmin())
+
+    pairs = zip(queries, tracks.tolist(), strict=True)
+    return distances, torch.tensor([[nearest_row(query, t) for t in own] for query, own in pairs])
+
+
+def near_limits(queries: Tensor, sample: Tensor, tracks: int, distance: str) -> list[float | None]:
+    """For each query, the distance within which its own person's nearest track usually lies.
+
+    It goes by the median distance to a `sample` of the gallery, which is a stranger's. None where
+    there are too few tracks to tell.
+    """
+    if tracks < LEAST_TRACKS:
+        return [None] * len(queries)
+    distances = pairwise_distances(queries, sample[:: len(sample) // SAMPLE + 1], distance)
+    share = NEAR if distance == "cosine" else NEAR**0.5  # Cosine's is a squared distance.
+    return (share * distances.median(1).values).tolist()

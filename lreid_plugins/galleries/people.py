@@ -1,23 +1,21 @@
 """A person for each of a gallery's tracks."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from lreid_plugins._utils import PathLike, UserError, expanded, refuse
-from lreid_plugins.data.readers.links import MODEL_LABELLED, PROPOSED_NAME
+from lreid_plugins._utils import PathLike, UserError, expanded
+from lreid_plugins._utils.files import relative_to
+from lreid_plugins.data.readers.links import MODEL_LABELLED
 from lreid_plugins.data.record import natural_key
 from lreid_plugins.evaluation.idf1 import idf1
-from lreid_plugins.evaluation.scoring import numbered
-from lreid_plugins.galleries.database import Gallery, Track, opened
-from lreid_plugins.galleries.labels import read_labels, write_people
+from lreid_plugins.galleries.correcting import apply_corrections
+from lreid_plugins.galleries.database import Gallery, GalleryLedger, opened
+from lreid_plugins.galleries.days import group_day, regulars
+from lreid_plugins.galleries.labels import people_table, read_labels
+from lreid_plugins.galleries.migrate import UNKNOWN_MANIFEST
+from lreid_plugins.galleries.schema import Track
+from lreid_plugins.store.ledger import write_entered
 from lreid_plugins.store.outputs import check_output
-from lreid_plugins.tracks.grouping import group_tracks
-from lreid_plugins.tracks.sightings import Sightings
-
-REVIEWED = "reviewed"
 
 
 @dataclass(frozen=True)
@@ -35,33 +33,41 @@ def find_people(
     corrections: PathLike | None = None,
     truth: PathLike | None = None,
     anew: bool = False,
+    link_days: int | None = None,
     overwrite: bool = False,
 ) -> People:
-    """Give each track that has no person one. The ids are guesses, and are kept in the gallery.
+    """Group each day that has changed. The ids are guesses, and are kept in the gallery.
 
     Args:
         gallery: its file.
-        output: a CSV file, with a row for each track.
+        output: a CSV file, with a row for each track. It is also a domain.
         corrections: a table like that, of tracks whose person someone has checked or changed.
         truth: a table like that, to score the ids against. It does not steer them.
         anew: guess again for all tracks that nobody has checked, which then get new ids.
-        overwrite: replace `output` if it exists. It may hold corrections.
+        link_days: from now on, also look for strangers among so many days before. Default: as
+            last time, and at first 0. People who have a name are looked for on every day.
+        overwrite: replace `output` if someone has edited it. It may hold corrections.
     """
     inputs = [expanded(file) for file in (gallery, corrections, truth) if file]
     if output:
-        check_output(expanded(output), inputs, overwrite=overwrite)
+        check_output(expanded(output), inputs, overwrite=overwrite or _is_unedited(gallery, output))
+    if link_days is not None and link_days < 0:
+        raise UserError("--link-days takes a number of days, from 0.")
     with opened(gallery, writes=True) as store:
-        true = read_labels(expanded(truth), store.tracks()) if truth else []
+        true = read_labels(expanded(truth), store) if truth else []
         if truth and not true:
             raise UserError(f"{truth} has no rows. Give each track its true person.")
         if corrections:
-            _correct(store, expanded(corrections))
+            apply_corrections(store, expanded(corrections))
+        if link_days is not None:
+            store.note(link_days=link_days)
         if anew:
-            store.execute("UPDATE tracks SET person = NULL WHERE labelled_by = ?", [MODEL_LABELLED])
-        _assign(store)
-        tracks = sorted(store.tracks(), key=lambda t: (natural_key(str(t.person)), t.start or 0))
+            _forget_guesses(store)
+        group_changed_days(store)
+        tracks = _by_person(store.tracks())
+        table = _table(store, tracks, expanded(output)) if output else b""
     if output:
-        write_people(expanded(output), tracks)
+        write_entered([GalleryLedger(gallery)], expanded(output), "table", table)
     if not true:
         return People(tracks, None)
     person_of = {track.id: track.person for track in tracks}
@@ -69,59 +75,38 @@ def find_people(
     return People(tracks, idf1([row.person for row in true], given, boxes))
 
 
-def sightings_of(store: Gallery, tracks: Sequence[Track]) -> Sightings:
-    """`tracks` are all of the gallery's."""
-    return Sightings(
-        features=store.track_means(),
-        cameras=numbered(track.camera for track in tracks),
-        recordings=numbered((track.camera, track.recording) for track in tracks),
-        times=np.array([(track.start, track.end) for track in tracks], float),
-        frames=np.array([(track.first_frame, track.last_frame) for track in tracks], float),
+def group_changed_days(store: Gallery) -> None:
+    days = store.execute("SELECT site, day FROM days_to_group ORDER BY site, day").fetchall()
+    named = {site: regulars(store, site) for site in {site for site, _ in days}}
+    for site, day in days:
+        group_day(store, site, day, named[site])
+    store.execute("DELETE FROM days_to_group")
+
+
+def _forget_guesses(store: Gallery) -> None:
+    store.execute(
+        "UPDATE tracks SET person = NULL, settled = 0 WHERE labelled_by = ?", [MODEL_LABELLED]
     )
+    store.execute("REPLACE INTO days_to_group SELECT DISTINCT site, day FROM tracks")
 
 
-def _correct(store: Gallery, file: Path) -> None:
-    tracks, changes, outdated = store.tracks(), [], []
-    in_use, last = {track.person for track in tracks}, store.fact("last_number", 0)
-    for track, person, labelled_by, line in read_labels(file, tracks):
-        if labelled_by.lower() != MODEL_LABELLED:
-            changes.append((person, labelled_by or REVIEWED, track.id))
-        elif person == track.person:
-            continue
-        elif person not in in_use and PROPOSED_NAME.fullmatch(person) and int(person[1:]) <= last:
-            outdated.append(f"row {line}: {person}")
-        elif track.labelled_by in (None, MODEL_LABELLED):
-            # Someone has changed the person, and left the rest of the row as it was.
-            changes.append((person, REVIEWED, track.id))
-        else:
-            outdated.append(f"row {line}: {person}, for a track that is {track.person} by now")
-    refuse(
-        f"{file} has model-labelled rows from before the gallery's ids changed. Remove them or, "
-        f"where they are right, write `{REVIEWED}` as labelled_by:",
-        outdated,
-    )
-    update = "UPDATE tracks SET person = ?, labelled_by = ?, confidence = NULL WHERE id = ?"
-    store.execute_many(update, changes)
+def _by_person(tracks: list[Track]) -> list[Track]:
+    keys = {person: natural_key(str(person)) for person in {track.person for track in tracks}}
+    return sorted(tracks, key=lambda track: (keys[track.person], track.start or 0))
 
 
-def _assign(store: Gallery) -> None:
-    tracks = store.tracks()
-    if all(track.person for track in tracks):
-        return
-    # A track without a person begins as a group of its own.
-    known = np.array([track.person is not None for track in tracks])
-    before = numbered(track.person or track.id for track in tracks)
-    groups, confidences = group_tracks(sightings_of(store, tracks), before, known)
-    names = {group: t.person for group, t in zip(groups, tracks, strict=True) if t.person}
+def _table(store: Gallery, tracks: list[Track], output: Path) -> bytes:
+    manifests = {
+        number: relative_to(store.place_of(path), output.parent)
+        for number, path in store.execute("SELECT id, path FROM manifests").fetchall()
+        if not path.endswith(UNKNOWN_MANIFEST)
+    }
+    return people_table(tracks, manifests, store.fact("revision", 0))
 
-    # No number is used twice, so an old file or request never means someone else.
-    numbers = [int(name[1:]) for name in names.values() if PROPOSED_NAME.fullmatch(name)]
-    last = max([store.fact("last_number", 0), *(n for n in numbers if n < 10**12)])
-    for place in sorted(np.flatnonzero(~known), key=lambda place: tracks[place].start or 0):
-        if groups[place] not in names:
-            last += 1
-            names[groups[place]] = f"p{last}"
-        values = names[groups[place]], float(confidences[place]), MODEL_LABELLED, tracks[place].id
-        update = "UPDATE tracks SET person = ?, confidence = ?, labelled_by = ? WHERE id = ?"
-        store.execute(update, values)
-    store.note(last_number=last)
+
+def _is_unedited(gallery: PathLike, output: PathLike) -> bool:
+    holder, file = GalleryLedger(gallery), expanded(output).resolve()
+    if not file.exists():
+        return False
+    tables = (listed for listed in holder.ledger().listed(holder.home) if listed.kind == "table")
+    return any(listed.path == file and listed.is_unedited for listed in tables)

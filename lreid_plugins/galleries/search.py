@@ -1,53 +1,36 @@
-"""Ranking a gallery against queries. A folder's features are kept for next time."""
+"""Ranking a gallery against queries."""
 
-import logging
+import os
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from itertools import starmap
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from lreid_plugins._utils import PathLike, TrainingError, UserError, expanded, seed_for
-from lreid_plugins.evaluation.distances import pairwise_distances
+from lreid_plugins._utils import PathLike, UserError, expanded
 from lreid_plugins.evaluation.scoring import numbered, scored_items
-from lreid_plugins.galleries.database import Crop, Track, is_gallery, opened
-from lreid_plugins.galleries.finding import Filters, find
+from lreid_plugins.galleries.database import is_gallery, opened
+from lreid_plugins.galleries.finding import Filters, Match, find
 from lreid_plugins.galleries.maps import Upgrades
-from lreid_plugins.galleries.nearest import nearest
+from lreid_plugins.galleries.nearest import near_limits, nearest, nearest_tracks
 from lreid_plugins.galleries.upgrading import upgraded
-from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
+from lreid_plugins.inference.embedder import Channels, Embedder, ModelLike, as_embedder
 from lreid_plugins.inference.embedding import (
-    Embedded,
-    Paths,
     embed_readable,
     labels_of,
     list_images,
 )
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.table import FeatureTable
-
-log = logging.getLogger(__name__)
-
-
-class Match(NamedTuple):
-    path: Path
-    """Of a track, its image that is nearest to the query."""
-    distance: float
-    camera: str | None = None
-    tracklet: str | None = None
-    person: str | None = None
-    recording: str | None = None
-    time: str | None = None
+from lreid_plugins.tracks.site import TrackName
 
 
 def search(
     model: ModelLike,
-    query: Paths,
+    query: Any,
     gallery: PathLike | None = None,
     *,
     stored: str | None = None,
@@ -57,12 +40,14 @@ def search(
     cameras: str | Sequence[str] = (),
     after: object = None,
     before: object = None,
-) -> dict[Path, list[Match]]:
+    channels: Channels | None = None,
+) -> dict[Any, list[Match]]:
     """Each query's nearest images, nearest first. A bad image is named in the log, and skipped.
 
     Args:
         model: a run, a model's folder, a hub id, or an `Embedder` for another step or device.
-        query: images, or folders of them.
+        query: images or folders of them, or arrays as `Embedder.embed` takes them. The result has
+            each by its path, or by its place among the arrays.
         gallery: a gallery's file, a folder of images, a track site, a manifest, or a file that
             `embed` wrote. The last is upgraded if it is of an earlier step.
         stored: instead, a seen domain whose stored gallery is upgraded. It needs no images.
@@ -73,63 +58,86 @@ def search(
         cameras: in a gallery's file, search only these.
         after: in a gallery's file, search only the tracks that last until this time or later.
         before: in a gallery's file, search only the tracks that begin before this time.
+        channels: of arrays: "rgb", or "bgr" as OpenCV has them.
     """
     if top < 1:
         raise UserError(f"top={top} must be at least 1.")
     if (gallery is None) == (stored is None):
         raise UserError("Give either a gallery, or --stored DOMAIN.")
-    queries, place = list(list_images(query)), expanded(gallery or "")
+    place = expanded(gallery or "")
     filters = Filters([cameras] if isinstance(cameras, str) else cameras, after, before)
-    if is_gallery(place):
-        return _in_gallery(as_embedder(model), queries, place, filters, top, tracks)
-    if filters.cameras or after is not None or before is not None:
+    in_a_gallery = is_gallery(place)
+    if not in_a_gallery and (filters.cameras or after is not None or before is not None):
         raise UserError("--camera, --after and --before need a file of `gallery add`.")
-    listed = list_images(place) if gallery and not is_feature_file(place) else {}
+    is_folder = gallery and not (in_a_gallery or is_feature_file(place))
+    listed = list_images(place) if is_folder else {}
     embedder = as_embedder(model)
-    asking = embed_readable(embedder, queries)
+    keys, queries = embed_queries(embedder, query, channels)
+    if in_a_gallery:
+        with opened(place) as store:
+            store.check_model(embedder)
+            return dict(zip(keys, find(store, queries, filters, top, tracks), strict=True))
+
     if stored is not None:
         table = _stored_gallery(embedder, stored)
     elif is_feature_file(place):
         table = upgraded(embedder, FeatureTable.read(place), from_step)
     else:
-        features, paths, _ = _gallery_features(embedder, list(listed), place)
+        features, paths, _ = embed_readable(embedder, list(listed))
         table = FeatureTable(features.numpy(), labels=labels_of(paths, listed))
-    if not (asking.paths and len(table)):
-        raise UserError(f"No image of the {'gallery' if asking.paths else 'query'} can be read.")
-    features = torch.as_tensor(table.features).float()
+    if not len(table):
+        raise UserError("No image of the gallery can be read.")
     if tracks:
         table = _with_tracks(table, place if listed else None)
-        ranked = _by_track(asking.features, features, _track_keys(table), top, embedder.distance)
-    else:
-        ranked = nearest(asking.features, features, top, embedder.distance)
-
-    def match(distance: float, row: int) -> Match:
-        labels = {name: table.label(f"{name}s", row) for name in Match._fields[2:]}
-        return Match(Path(table.label("paths", row) or str(row)), distance, **labels)
-
-    return {
-        path: list(map(match, distances.tolist(), rows.tolist()))
-        for path, distances, rows in zip(asking.paths, *ranked, strict=True)
-    }
+    return dict(zip(keys, _in_table(table, queries, top, tracks, embedder.distance), strict=True))
 
 
-def _in_gallery(
-    embedder: Embedder, queries: list[Path], file: Path, filters: Filters, top: int, tracks: bool
-) -> dict[Path, list[Match]]:
-    asking = embed_readable(embedder, queries)
+def embed_queries(
+    embedder: Embedder, query: Any, channels: Channels | None
+) -> tuple[list[Any], Tensor]:
+    """Their features, and what each is known by: its path or, for an array, its place."""
+    each = query if isinstance(query, list | tuple) else [query]
+    if not all(isinstance(item, str | os.PathLike) for item in each):
+        features = embedder.embed(query, channels=channels)
+        return list(range(len(features))), features
+    asking = embed_readable(embedder, list(list_images(query)))
     if not asking.paths:
         raise UserError("No image of the query can be read.")
-    with opened(file) as store:
-        store.check_model(embedder)
-        ranked = find(store, asking.features, filters, top, tracks)
+    return asking.paths, asking.features
 
-    def match(distance: float, track: Track, crop: Crop) -> Match:
-        labels = track.camera, track.tracklet, track.person, track.recording
-        return Match(Path(crop.path), distance, *labels, track.time_text(crop.time) or None)
 
-    return {
-        path: list(starmap(match, found)) for path, found in zip(asking.paths, ranked, strict=True)
-    }
+def _in_table(
+    table: FeatureTable, queries: Tensor, top: int, by_track: bool, distance: str
+) -> list[list[Match]]:
+    features = torch.as_tensor(table.features).float()
+    if by_track:
+        track_of = torch.from_numpy(numbered(_track_keys(table)))
+        order, sizes = track_of.argsort(stable=True), track_of.bincount().tolist()
+        distances, places = nearest_tracks(queries, features[order], sizes, top, distance)
+        rows = order[places]
+    else:
+        distances, rows = nearest(queries, features, top, distance)
+    limits = near_limits(queries, features, len(sizes) if by_track else len(features), distance)
+
+    def match(how_far: float, row: int, limit: float | None) -> Match:
+        camera, tracklet, person, recording = (
+            table.label(name, row) for name in ("cameras", "tracklets", "persons", "recordings")
+        )
+        name = (
+            str(TrackName(camera, recording, tracklet))
+            if camera and recording and tracklet
+            else None
+        )
+        path, near = (
+            Path(table.label("paths", row) or str(row)),
+            None if limit is None else how_far < limit,
+        )
+        return Match(path, how_far, camera, tracklet, person, recording, None, name, near)
+
+    return [
+        [match(*pair, limit) for pair in zip(own.tolist(), own_rows.tolist(), strict=True)]
+        for own, own_rows, limit in zip(distances, rows, limits, strict=True)
+    ]
 
 
 def is_feature_file(gallery: Path) -> bool:
@@ -175,62 +183,3 @@ def _track_keys(table: FeatureTable) -> list[Hashable]:
     ]
     rows = zip(*(table.labels[name].tolist() for name in names), strict=True)
     return [labels if labels[0] else place for place, labels in enumerate(rows)]
-
-
-def _by_track(
-    queries: Tensor, gallery: Tensor, keys: Sequence[Hashable], top: int, distance: str
-) -> tuple[Tensor, Tensor]:
-    track_of = torch.from_numpy(numbered(keys))
-    members = track_of.argsort(stable=True).split(track_of.bincount().tolist())
-    features = F.normalize(gallery) if distance == "cosine" else gallery
-    means = torch.stack([features[rows].mean(0) for rows in members])
-    distances, tracks = nearest(queries, means, top, distance)
-
-    def shown(query: Tensor, rows: Tensor) -> Tensor:
-        return rows[pairwise_distances(query[None], features[rows], distance).argmin()]
-
-    rows = [[shown(q, members[t]) for t in own] for q, own in zip(queries, tracks, strict=True)]
-    return distances, torch.tensor(rows)
-
-
-def _key(path: Path) -> int:
-    status = path.stat() if path.exists() else None
-    return seed_for(str(path.absolute()), *((status.st_size, status.st_mtime_ns) if status else ()))
-
-
-def _gallery_features(embedder: Embedder, images: Sequence[Path], gallery: Path) -> Embedded:
-    """A run keeps them, and embeds only the images that are new or changed."""
-    if embedder.run is None:
-        return embed_readable(embedder, images)
-    store = embedder.run.folder.search(gallery)
-    model, keys = seed_for(embedder.fingerprint), {path: _key(path) for path in images}
-    rows: dict[int, int] = {}
-    parts = []
-    try:
-        stored = FeatureTable.read(store) if store.exists() else None
-    except UserError as error:
-        stored = None
-        log.warning("%s Embedding the gallery again.", error)
-    if stored and stored.labels["model"][0] != model:
-        log.info("The gallery's stored features are from another model. Embedding it again.")
-    elif stored:
-        rows = {key: row for row, key in enumerate(stored.labels["keys"].tolist())}
-        parts = [torch.from_numpy(stored.lasting)]
-    known, unknown = len(rows), [path for path in images if keys[path] not in rows]
-    new = embed_readable(embedder, unknown)
-    log.info("Gallery: %d images embedded, %d reused.", len(new.paths), len(images) - len(unknown))
-    rows |= {keys[path]: known + row for row, path in enumerate(new.paths)}
-    found = [path for path in images if keys[path] in rows]
-    order = [rows[keys[path]] for path in found]
-    if parts and order == list(range(known)):
-        return Embedded(parts[0], found, new.skipped)
-    features = torch.cat([*parts, new.features])[order]
-    if found:
-        kept = np.array([keys[path] for path in found])
-        try:
-            FeatureTable(features.numpy(), labels={"model": np.array([model]), "keys": kept}).write(
-                store
-            )
-        except TrainingError as error:
-            log.warning("The gallery's features are not kept. %s", error)
-    return Embedded(features, found, new.skipped)

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from lreid_plugins._utils import PathLike, UserError, digest, expanded, shuffled, unknown
 from lreid_plugins._utils.files import cache_folder
@@ -93,7 +93,7 @@ class Embedder:
         crops = _calibration_images(expanded(calibration), self.resized) if calibration else None
         if crops is not None:
             self.fingerprint = digest(self.fingerprint, content_digest(crops.numpy().tobytes()))
-        home = self.run.folder.searches if self.run else cache_folder() / "engines"
+        home = self.run.folder.engines if self.run else cache_folder() / "engines"
         return Engines(home / digest(self.fingerprint), None if crops is None else normalise(crops))
 
     def own_run(self, purpose: str) -> StoredRun:
@@ -114,12 +114,19 @@ class Embedder:
                 an H × W × C array.
             channels: "rgb", or "bgr" as OpenCV has them. Arrays need it; tensors default to "rgb".
         """
+        return torch.cat([self.features_of(rows) for rows in self._described(images, channels)])
+
+    def descriptors(self, images: Any, channels: Channels | None) -> Tensor:
+        """Of `images` as `embed` takes them. `features_of` leads on from these."""
+        return torch.cat(list(self._described(images, channels)))
+
+    def _described(self, images: Any, channels: Channels | None) -> Iterator[Tensor]:
         if channels not in (None, "rgb", "bgr"):
             raise UserError(f'channels={channels!r} is not "rgb" or "bgr".')
         is_array = isinstance(images, Tensor | np.ndarray)
         if isinstance(images, str | os.PathLike | Image.Image) or (is_array and images.ndim < 4):
             images = [images]
-        return self._embed_each(partial(_read, channels=channels), list(enumerate(images)))
+        return self._describe_each(partial(_read, channels=channels), list(enumerate(images)))
 
     __call__ = embed
 
@@ -128,27 +135,28 @@ class Embedder:
         return pairwise_distances(_as_rows(left), _as_rows(right), self.distance)
 
     def embed_records(self, domain: Domain, records: Sequence[Record]) -> Tensor:
-        return self._embed_each(lambda record: read_image(domain, record.path), records)
+        batches = self._describe_each(lambda record: read_image(domain, record.path), records)
+        return torch.cat([self.features_of(rows) for rows in batches])
 
-    def _embed_each(self, read: Callable[[T], Image.Image], items: Sequence[T]) -> Tensor:
+    def _describe_each(
+        self, read: Callable[[T], Image.Image], items: Sequence[T]
+    ) -> Iterator[Tensor]:
         if not items:
             raise UserError("There are no images to embed.")
         size = self.settings.eval.batch_size
         resized = in_threads(lambda item: self.resized(read(item)), items, size)
-        return torch.cat([self.features_of(rows) for rows in self.describe(resized)])
+        return self.describe(resized)
 
     def resized(self, image: Image.Image) -> Tensor:
         """As uint8, in the way that the model was scored."""
         return to_tensor(image, self.image_size, self.settings.data.test_resize)
 
-    def describe(
-        self, images: Iterator[Tensor], module: nn.Module | None = None
-    ) -> Iterator[Tensor]:
-        """From uint8 images of the network's size to descriptors, or to what `module` gives."""
+    def describe(self, images: Iterator[Tensor]) -> Iterator[Tensor]:
+        """From uint8 images of the network's size to descriptors."""
         while batch := list(islice(images, self.settings.eval.batch_size)):
             pixels = torch.stack([image.permute(1, 2, 0) for image in batch]).permute(0, 3, 1, 2)
             inputs = normalise(pixels.to(self.device))
-            yield self._compute.embed(self.module.descriptor if module is None else module, inputs)
+            yield self._compute.embed(self.module.descriptor, inputs)
 
     @torch.no_grad()
     def features_of(self, descriptors: Tensor) -> Tensor:

@@ -17,9 +17,7 @@ from lreid_plugins.data.loading.images import open_image
 from lreid_plugins.data.readers.listing import walk_images
 from lreid_plugins.data.readers.manifest import site_manifest
 from lreid_plugins.data.readers.manifest_rows import Row, read_rows
-from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
-from lreid_plugins.store.outputs import check_output
-from lreid_plugins.store.table import FeatureTable
+from lreid_plugins.inference.embedder import Embedder
 
 log = logging.getLogger(__name__)
 
@@ -35,41 +33,13 @@ class Embedded(NamedTuple):
     skipped: list[Path]
 
 
-def embed(
-    model: ModelLike, paths: Paths, output: PathLike | None = None, *, overwrite: bool = False
-) -> Embedded:
-    """The features of image files. One that cannot be read is named in the log, and skipped.
-
-    Args:
-        model: a run, a model's folder, a hub id, or an `Embedder` for another step or device.
-        paths: images, folders that hold them at any depth, track sites or manifests.
-        output: an .npz file to write `features`, `paths` and any labels into.
-        overwrite: replace that file if it exists. Its images may be gone by now.
-    """
-    listed = list_images(paths)
-    if output:
-        check_output(expanded(output), [*listed, *_each(paths)], overwrite=overwrite)
-    embedder = as_embedder(model)
-    descriptors: list[Tensor] = []
-    keeps_descriptors = bool(output) and embedder.module.metric is not None
-    found = embed_readable(embedder, list(listed), descriptors if keeps_descriptors else None)
-    if not found.paths:
-        raise UserError("None of the images can be read.")
-    if output:
-        lasting = torch.cat(descriptors).numpy() if descriptors else None
-        labels = labels_of(found.paths, listed)
-        table = FeatureTable(found.features.numpy(), lasting, labels, embedder.fingerprint)
-        table.write(expanded(output))
-    return found
-
-
-def _each(paths: Paths) -> list[Path]:
+def each_path(paths: Paths) -> list[Path]:
     return list(map(expanded, [paths] if isinstance(paths, str | os.PathLike) else paths))
 
 
 def list_images(paths: Paths) -> Listed:
     listed: dict[Path, Row | None] = {}
-    for path in _each(paths):
+    for path in each_path(paths):
         is_manifest = path.is_file() and path.suffix.lower() in MANIFEST_SUFFIXES
         if manifest := path if is_manifest else site_manifest(path):
             rows = read_rows(manifest)

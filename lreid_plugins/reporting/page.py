@@ -13,7 +13,7 @@ import pandas as pd
 from jinja2 import Environment
 from matplotlib.figure import Figure
 
-from lreid_plugins._utils import PathLike, UserError, absolute, expanded, refuse, write_bytes
+from lreid_plugins._utils import PathLike, UserError, absolute, expanded, refuse
 from lreid_plugins.data.loading.images import Tile
 from lreid_plugins.reporting import feature_figures, matches, score_figures
 from lreid_plugins.reporting.layout import RowsLike
@@ -23,13 +23,8 @@ from lreid_plugins.reporting.style import Styles, drawing
 from lreid_plugins.reporting.table import Table
 from lreid_plugins.reporting.tables import data_notes, section_prefix, study_tables, write_tables
 from lreid_plugins.store.folder import RunFolder
-from lreid_plugins.store.outputs import (
-    FIGURES,
-    REPORT_PAGE,
-    check_output,
-    files_of_people,
-    note_pictures,
-)
+from lreid_plugins.store.ledger import Holder, write_entered
+from lreid_plugins.store.outputs import FIGURES, OF_PEOPLE, REPORT_PAGE, check_output
 
 T = TypeVar("T")
 DPI = 150
@@ -95,20 +90,19 @@ def write_report(
     styles = Styles([group for section in sections for group in section.groups])
     check_output(folder / REPORT_PAGE, overwrite=True)
     names = [name for r in study.results for name in (r.label, *r.seen, *r.unseen)]
+    pictured = [group for section in sections for group in section.groups] if rank else []
+    holders = [RunFolder(group.first.folder).ledger for group in pictured]
     with drawing([*names, *(row.name for row in study.layout.values())], column):
         for index, section in enumerate(sections):
             shown = list(_draw_matches(section, rank)) if rank else []
             for drawn in (*_draw(section, styles), _draw_sweeps(section, study), *shown):
                 stem = folder / FIGURES / f"{section_prefix(index)}{drawn.name}"
-                section.figures += [_save(drawn, stem, section)] if drawn.figure else []
+                section.figures += [_save(drawn, stem, section, holders)] if drawn.figure else []
     write_tables(folder, study, tables, published)
     source = (files(__package__) / "page.html.jinja").read_text("utf-8")
     page = Environment(autoescape=True, trim_blocks=True).from_string(source)
-    write_bytes(
-        folder / REPORT_PAGE, page.render(sections=sections, problems=study.problems).encode()
-    )
-    for group in (group for section in sections for group in section.groups) if rank else ():
-        note_pictures(RunFolder(group.first.folder), files_of_people(folder))
+    content = page.render(sections=sections, problems=study.problems).encode()
+    write_entered(holders, folder / REPORT_PAGE, "report", content)
     return folder / REPORT_PAGE
 
 
@@ -118,7 +112,7 @@ def write_sensitivity(study: Study, folder: Path) -> None:
         for index, groups in enumerate(study.sections()):
             drawn = _draw_sweeps(section := Section(groups, [], []), study)
             if drawn.figure:
-                _save(drawn, folder / FIGURES / f"{section_prefix(index)}{drawn.name}", section)
+                _save(drawn, folder / FIGURES / f"{section_prefix(index)}{drawn.name}", section, ())
 
 
 def _draw_sweeps(section: Section, study: Study) -> Drawn:
@@ -213,7 +207,8 @@ def _draw_matches(section: Section, rank: Callable[[Path, str], Any]) -> Iterato
         )
 
 
-def _save(drawn: Drawn, stem: Path, section: Section) -> dict[str, Any]:
+def _save(drawn: Drawn, stem: Path, section: Section, holders: Sequence[Holder]) -> dict[str, Any]:
+    """A figure of people is entered in the ledgers of the `holders`."""
     assert drawn.figure is not None
     first = section.groups[0].first
     # A figure travels without its page, so it carries these labels itself.
@@ -227,7 +222,9 @@ def _save(drawn: Drawn, stem: Path, section: Section) -> dict[str, Any]:
     for form in ("pdf", "png"):
         content = io.BytesIO()
         drawn.figure.savefig(content, format=form, dpi=DPI)
-        write_bytes(stem.with_suffix(f".{form}"), content.getvalue())
+        file = stem.with_suffix(f".{form}")
+        own = holders if OF_PEOPLE.fullmatch(file.name) else ()
+        write_entered(own, file, "report", content.getvalue())
     png, width = (
         base64.b64encode(content.getvalue()).decode(),
         round(96 * drawn.figure.get_figwidth()),

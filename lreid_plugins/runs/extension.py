@@ -237,8 +237,9 @@ def _take_back(folder: RunFolder, record: RunRecord, before: Result, state: dict
     folder.prune(point, 1, 0)
     for file in files_after(folder, record, steps):
         file.unlink(missing_ok=True)
-    for kept in (folder.searches, folder.tensorboard) if steps != record.extended_after else ():
-        shutil.rmtree(kept, ignore_errors=True)
+    if steps != record.extended_after:
+        for kept in (folder.engines, folder.tensorboard):
+            shutil.rmtree(kept, ignore_errors=True)
     earlier = before.setup_record
     setup = {"domains": earlier.domains, "step_settings": earlier.step_settings}
     own = {

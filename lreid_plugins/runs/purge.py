@@ -17,13 +17,14 @@ from lreid_plugins.plugins.registry import PluginLike, Registry
 from lreid_plugins.runs.forgetting import Forgetting
 from lreid_plugins.store.checkpoint import read_checkpoint, size_in_bytes, without_images
 from lreid_plugins.store.folder import RunFolder
-from lreid_plugins.store.outputs import ReportsRecord, files_of_people
+from lreid_plugins.store.ledger import Listed
+from lreid_plugins.store.outputs import files_of_people
 from lreid_plugins.store.result import Result, read_result
 from lreid_plugins.store.run import StoredRun
 from lreid_plugins.store.seen import sharing_images
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.study_folder import StudyFolder
-from lreid_plugins.tracks.site import sheets_of
+from lreid_plugins.tracks.site import sheets_of, sites_of
 
 
 @dataclass
@@ -79,7 +80,6 @@ def purge(
     found.consequences = [
         f"{', '.join(names)} can no longer be scored from a stored split or gallery. Later steps "
         "give null, and reports leave it out of the feature figures.",
-        "Searches embed their galleries again.",
         *found.consequences,
         *consequences,
         _what_remains(runs),
@@ -98,6 +98,10 @@ def _names_to_purge(
     later = [name for run in runs for name, site in run.record.revisits.items() if site in sites]
     unfinished = [name for run in runs for name in run.folder.half_purged()]
     return list(dict.fromkeys([*sites, *visits, *later, *unfinished]))
+
+
+def _is_ours_to_delete(listed: Listed) -> bool:
+    return listed.is_unedited and listed.kind in ("picture", "report")
 
 
 def _remove(files: Iterable[Path]) -> None:
@@ -154,15 +158,15 @@ class _OfRun:
         self.result = self._readable_result()
         self.loses_images = bool(self.learned) and self._keeps_images()
         self.forgetting = Forgetting(run, self.learned)
+        self.entered = self._entered()
 
     def files(self) -> list[Path]:
         """The splits come last, since they say where the files elsewhere are."""
         folder = self.folder
         files = [file for name in self.domains for file in self._elsewhere(name)]
-        # Which site a searched gallery or a picture shows is not recorded, so all go.
-        with suppress(UserError):
-            files += ReportsRecord.of(folder).unchanged()
-        files += [folder.reports, folder.searches, *files_of_people(folder.path)]
+        # Which site a picture shows is not recorded, so all go.
+        files += [listed.path for listed in self.entered if _is_ours_to_delete(listed)]
+        files += [folder.engines, *files_of_people(folder.path)]
         files += folder.leftovers()
         if self.loses_images:
             files += folder.resume_points()
@@ -174,6 +178,8 @@ class _OfRun:
 
     def consequences(self) -> Iterable[str]:
         path = self.folder.path
+        for kept in (listed.path for listed in self.entered if not _is_ours_to_delete(listed)):
+            yield f"{kept} stays, since it is yours, and may show or describe these people."
         if self.loses_images:
             yield f"The stored images of {path} go: it cannot be extended."
         if self.learned and (methods := " and ".join(self.record.per_domain_state)):
@@ -211,6 +217,21 @@ class _OfRun:
         return [
             f"{file} was damaged, and might have held the site. It is removed." for file in damaged
         ]
+
+    def _entered(self) -> list[Listed]:
+        """In the ledgers of the run and of these domains' track sites."""
+        holders = [self.folder.ledger]
+        for name in self.domains:
+            with suppress(UserError):
+                split = StoredSplit.read(self.folder.split(name))
+                if split.root is not None:
+                    root = split.find_root(self.folder.path, None)
+                    holders += [site.ledger for site in sites_of(root / p for p in split.contents)]
+        entered: list[Listed] = []
+        for holder in holders:
+            with suppress(UserError):  # A damaged ledger must not keep the rest from going.
+                entered += holder.ledger().listed(holder.home)
+        return list(dict.fromkeys(entered))
 
     def _readable_result(self) -> Result | None:
         try:

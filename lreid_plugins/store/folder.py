@@ -19,6 +19,8 @@ import filelock
 from lreid_plugins._utils import PathLike, UserError, digest, expanded, write_bytes
 from lreid_plugins._utils.escaping import csv_text, slug
 from lreid_plugins._utils.files import PARTIAL_SUFFIX, NewerFormatError
+from lreid_plugins.store import migrate
+from lreid_plugins.store.ledger import LedgerFile
 from lreid_plugins.store.records import RunRecord
 from lreid_plugins.store.staging import RUN_FILE
 
@@ -29,9 +31,9 @@ class RunFolder:
     def __init__(self, path: PathLike) -> None:
         self.path = expanded(path)
         self.results = self.path / "results.json"
-        self.searches = self.path / "searches"
+        self.engines = self.path / "engines"
         self.tensorboard = self.path / "tensorboard"
-        self.reports = self.path / "reports.json"
+        self.ledger = LedgerFile(self.path / "reports.json")
         self.loggers = self.path / "loggers.json"
         self.losses = self.path / "losses.csv"
 
@@ -64,9 +66,6 @@ class RunFolder:
                 f"{self.losses} is damaged ({error}). Restore it, or delete it to go on without."
             ) from error
         return [row for row in history if row[0] <= steps]
-
-    def search(self, gallery: Path) -> Path:
-        return self.searches / f"{digest(str(gallery.resolve()))}.safetensors"
 
     # A domain's name may be any text, so its files are named by a digest of it.
 
@@ -117,12 +116,12 @@ class RunFolder:
 
     def _contents(self) -> list[Path]:
         """The files and folders that make up the run."""
-        folders = ("checkpoints", "splits", "features", "domains", "searches", "tensorboard")
+        folders = ("checkpoints", "splits", "features", "domains", "engines", "tensorboard")
         return [self.path / RUN_FILE, self.results, self.losses, *(self.path / f for f in folders)]
 
     def owns(self, path: Path) -> bool:
         """Whether the path is, or could become, one of the run's own files."""
-        places = (*self._contents(), self.reports, self.loggers)
+        places = (*self._contents(), self.ledger.path, self.loggers)
         return any(path.resolve().is_relative_to(place.resolve()) for place in places)
 
     def copy_into(self, target: Path) -> None:
@@ -214,7 +213,8 @@ class RunFolder:
         """What a killed process left: half-written files, and splits that it never recorded."""
         partial = [path for path in self.path.rglob(f".*{PARTIAL_SUFFIX}") if path.is_file()]
         splits = self.split("").parent.glob("[0-9a-f]" * 16 + ".json")
-        return [*partial, *sorted(set(splits) - set(map(self.split, self.record().setup.domains)))]
+        unrecorded = set(splits) - set(map(self.split, self.record().setup.domains))
+        return [*partial, *sorted(unrecorded), *migrate.kept_searches(self.path)]
 
     def tidy(self) -> None:
         """Remove the leftovers, unless a process is at work here or the run is read-only."""

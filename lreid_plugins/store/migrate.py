@@ -2,9 +2,12 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from lreid_plugins._utils.files import relative_to
 
 SETTINGS_OF_0_1: dict[str, dict[str, Any]] = {
     "data": {
@@ -132,6 +135,37 @@ def feature_of_folder(
     if "1.mean" in tensors:
         metric = {"part": "metric", **{k: {"tensor": f"1.{k}"} for k in ("mean", "projection")}}
     return {"part": "two-parts", "descriptor": descriptor, "metric": metric}, tensors
+
+
+def ledger(content: dict[str, Any], home: Path) -> dict[str, Any]:
+    """A run's reports.json of format 1, which had absolute paths and no kinds."""
+    entries = {}
+    for name, digest in content["files"].items():
+        file = relocated(Path(name), home, Path.is_file)
+        is_report = file.name == "report.html" or file.parent.name == "figures"
+        kind = "report" if is_report else "picture"
+        entries[relative_to(file, home)] = {"kind": kind, "digests": [digest]}
+    return {"entries": entries}
+
+
+def kept_searches(run: Path) -> list[Path]:
+    """Up to 0.2, a run kept the vectors of each folder that it had searched."""
+    return [path for path in (run / "searches").rglob("*") if path.is_file()]
+
+
+def relocated(stored: Path, home: Path, fits: Callable[[Path], bool]) -> Path:
+    """Where an absolute path of format 1 leads now that its holder lies in `home`.
+
+    If their project was moved or copied, the end of the path fits near `home`.
+    """
+    home = home.resolve()
+    for folder in (home, *home.parents[:2]):
+        if stored.is_relative_to(folder) and fits(stored):
+            return stored
+        for start in range(1, len(stored.parts)):
+            if fits(folder.joinpath(*stored.parts[start:])):
+                return folder.joinpath(*stored.parts[start:])
+    return stored
 
 
 def trainer_state(state: dict[str, Any]) -> dict[str, Any]:

@@ -1,24 +1,18 @@
-"""Files that commands write for the user: never over an input, and known to `purge`."""
+"""Files that commands write for the user: never over an input."""
 
-import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Self
 
-from pydantic import Field
-
-from lreid_plugins._utils import TrainingError, UserError
-from lreid_plugins._utils.hashing import content_digest
+from lreid_plugins._utils import UserError
 from lreid_plugins.data.readers.manifest_rows import SITE_MANIFEST
 from lreid_plugins.store.folder import RunFolder
-from lreid_plugins.store.records import StoredFile
-
-log = logging.getLogger(__name__)
 
 REPORT_PAGE, FIGURES, TABLES = "report.html", "figures", "tables"
 MADE_BY = "lreid_plugins"
 """In each picture, page and graph, so that one of ours is told from a user's own file."""
+PAGE_MARK = f'<meta name="generator" content="{MADE_BY}">'.encode()
+PICTURE_MARK = f"Software\0{MADE_BY}".encode()
 OF_PEOPLE = re.compile(r"(data-\d+-)?(matches-\d+|tsne)\.(png|pdf)")
 """The exact names of the figures that show people, or their features."""
 
@@ -47,35 +41,14 @@ def check_output(
         raise UserError(f"{path} exists. Choose another, or pass --overwrite.")
 
 
+def check_page(path: Path, inputs: Iterable[Path], overwrite: bool) -> None:
+    """An earlier page of ours is replaced without asking."""
+    check_output(path, inputs, overwrite=overwrite, mark=PAGE_MARK)
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"This writes a page. Give it a name like {path.stem}.html.")
+
+
 def files_of_people(report: Path) -> list[Path]:
     """Of the report in this folder."""
     figures = [f for f in (report / FIGURES).glob("*") if OF_PEOPLE.fullmatch(f.name)]
     return [report / REPORT_PAGE, *sorted(figures)]
-
-
-class ReportsRecord(StoredFile):
-    """Reports and other files with pictures of a run's people, wherever they were written."""
-
-    files: dict[str, str] = Field(default_factory=dict)
-    """Each file's digest. One that has another by now is no longer ours."""
-
-    @classmethod
-    def of(cls, run: RunFolder) -> Self:
-        return cls.read(run.reports) if run.reports.exists() else cls()
-
-    def unchanged(self) -> list[Path]:
-        files = {Path(name): known for name, known in self.files.items()}
-        return [
-            f
-            for f, known in files.items()
-            if f.is_file() and content_digest(f.read_bytes()) == known
-        ]
-
-
-def note_pictures(run: RunFolder, files: Iterable[Path]) -> None:
-    record = ReportsRecord.of(run)
-    record.files |= {str(f.resolve()): content_digest(f.read_bytes()) for f in files}
-    try:
-        record.write(run.reports)
-    except TrainingError:
-        log.warning("%s is read-only, so `purge` will not know of these pictures.", run.path)

@@ -13,7 +13,7 @@ from lreid_plugins._utils import TrainingError, UserError
 from lreid_plugins._utils.files import PARTIAL_SUFFIX
 
 RUN_FILE = "run.json"
-STAGE_LOCK = ".staging"
+STAGE_LOCK, WHOLE = ".staging", ".whole"
 
 
 def is_free(path: Path) -> bool:
@@ -23,6 +23,8 @@ def is_free(path: Path) -> bool:
 
 
 def check_free(path: Path) -> None:
+    for stage in path.glob(f".{'?' * 8}{PARTIAL_SUFFIX}/{WHOLE}"):
+        _move_contents(stage.parent, path)  # A killed process had moved only some of them.
     if not is_free(path):
         advice = ", or pass --resume to go on with it" if (path / RUN_FILE).exists() else ""
         raise UserError(f"{path} already exists and is never overwritten. Choose another{advice}.")
@@ -47,14 +49,22 @@ def staged(path: Path) -> Iterator[Path]:
         (stage / STAGE_LOCK).unlink(missing_ok=True)
         check_free(path)
         if in_place:
-            for child in sorted(stage.iterdir(), key=lambda child: child.name == RUN_FILE):
-                child.rename(path / child.name)
+            (stage / WHOLE).touch()
+            _move_contents(stage, path)
         else:
             stage.rename(path)
     except OSError as error:
         raise TrainingError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         shutil.rmtree(stage, ignore_errors=True)
+
+
+def _move_contents(stage: Path, path: Path) -> None:
+    """The file by which the folder is known comes last."""
+    for child in sorted(stage.iterdir(), key=lambda child: child.name in (RUN_FILE, "config.json")):
+        if child.name != WHOLE:
+            child.rename(path / child.name)
+    shutil.rmtree(stage)
 
 
 def _clear_abandoned(home: Path, prefix: str) -> None:

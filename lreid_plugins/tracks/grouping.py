@@ -1,44 +1,52 @@
-"""One person for each track, by average linkage (Sokal and Michener, 1958).
+"""One person for each of a day's tracks, by average linkage (Sokal and Michener, 1958).
 
-Two tracks' score is their cosine, corrected for hubs. It rises or falls with their times, and
-falls where their recordings seem to share nobody. Groups join while their mean score is above that
-which the nearest of so many strangers would reach.
+A first pass goes by appearance alone. Its people show how one person's looks vary, how long they
+take between cameras, and how many of them each two cameras share. The second pass uses all that.
+The constants were chosen on the validation scenes of benchmarks/people.py.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import sparse
 
-from lreid_plugins._utils import UserError
-from lreid_plugins.tracks import sharing
 from lreid_plugins.tracks.sightings import (
     Floats,
     Indices,
     Sightings,
     counting_within,
+    deviations,
+    group_means,
+    likeness,
     membership,
     unit,
 )
 from lreid_plugins.tracks.transit import Transits
 
+THRESHOLD, USUAL_TRACKS, RISE = 3.0, 500, 0.3
+"""Among more tracks, the most alike stranger is more alike."""
+FEW_TRACKS, LEAST_TRACKS = 100, 70
+"""Among few, a person's own tracks are much of what they deviate from, which lowers each score."""
+STRICTNESS, USUAL_COHERENCE, LEAST_STRICTNESS = 4.0, 0.69, -0.15
+"""Where the model makes one person's tracks more alike, a link can be asked for more."""
+CLEAR_COSINE, FIRST_CAUTION, MOST_CAUTION = 0.4, 5, 15
+"""Someone is always the most alike, also where nobody comes twice. So a fainter cosine costs."""
+SELDOM_SEEN = 0.5, 0.85
+"""The caution rises between these shares of tracks whose person has only one or two."""
+TIME_WEIGHT = 0.9
+SHARING_WEIGHT, USUAL_SHARING = 3.0, 0.7
+"""Cameras count against a link once they share that much less, in logarithms, than the best two."""
+SHRINKAGE = 4.0
 CANDIDATES = 30
-HUB_NEIGHBOURS = 10
-TIME_WEIGHT = 0.4
-DOUBT_WEIGHT = 1.5
-"""Both are in deviations of strangers' cosines."""
-LEAST_STRANGERS = 50
-USUAL_TAIL = 3.3
-"""The 99th percentile of strangers' cosines, in deviations, up to which the threshold holds."""
-SAMPLE = 2000
-REPRESENTATIVES = 12
-"""So many of a group's tracks stand for its times and recordings."""
-RECENT = 10_000
-"""So many of the tracks that have a person already help to learn the transit times."""
-MAX_RECORDINGS = 5_000
-BLOCK = 1 << 15
+HOPELESS = 1.5
+"""A pair that lies so far below the threshold is not scored again."""
+REPRESENTATIVES = 8
+"""So many of a group's tracks stand for its times and cameras."""
+BLOCK, SAMPLE = 1 << 15, 256
 
 Adjustment = Callable[[Indices, Indices], Floats]
 """From pairs of tracks to what is added to their scores."""
@@ -48,95 +56,117 @@ class Grouping(NamedTuple):
     groups: Indices
     confidences: Floats
     """How far each track's best link, made or not, lies from the threshold, in deviations."""
+    strictness: float = 0.0
+    """What the model's quality has added to the threshold."""
+
+
+def threshold_among(tracks: int) -> float:
+    count = max(tracks, LEAST_TRACKS)
+    return THRESHOLD + RISE * float(np.log(count / USUAL_TRACKS)) - FEW_TRACKS / count
 
 
 def group_tracks(sightings: Sightings, groups: Indices, known: NDArray[np.bool_]) -> Grouping:
     """Join `groups`. Two that have `known` tracks stay apart, so that their ids hold."""
-    recordings = sightings.recordings
-    if recordings.max() >= MAX_RECORDINGS:
-        raise UserError(f"The limit is {MAX_RECORDINGS:,} recordings. Erase the older ones.")
-    if len(groups) < 2:
+    if len(groups) < 2 or known.all():
         return Grouping(groups, np.zeros(len(groups)))
-    asking = np.union1d(np.flatnonzero(~known), np.flatnonzero(known)[-RECENT:])
-    linkage = _Linkage(sightings, asking, known)
-    first, second = linkage.candidates
+    appearance = sightings.appearance()
+    strictness = strictness_for(appearance, sightings.cameras)
+    threshold = threshold_among(len(groups)) + strictness
+    linkage = partial(_Linkage, crops=sightings.crops, overlaps=sightings.overlaps(), known=known)
+    first_pass = linkage(appearance, threshold, FIRST_CAUTION).joined(groups)
 
-    # Each recording's people on their own, since a broken track would count as several.
-    start = np.unique(groups * MAX_RECORDINGS + recordings, return_inverse=True)[1]
-    local = linkage.joined(start, among=recordings[first] == recordings[second])
-    homes = recordings[np.unique(local, return_index=True)[1]]
-    people = unit(membership(local) @ linkage.appearance)
-    doubts = sharing.doubts(people, homes, np.unique(recordings[asking]))
+    together = _pairs_within(first_pass)
+    transits, sharing = Transits(sightings, *together), _sharing(first_pass, sightings.cameras)
+    seldom_seen = np.mean(np.bincount(first_pass)[first_pass] <= 2)
+    caution = float(np.interp(seldom_seen, SELDOM_SEEN, (0, MOST_CAUTION)))
 
-    def by_recordings(one: Indices, other: Indices) -> Floats:
-        return -DOUBT_WEIGHT * linkage.deviation * doubts[recordings[one], recordings[other]]
+    def adjustment(one: Indices, other: Indices) -> Floats:
+        by_cameras = sharing[sightings.cameras[one], sightings.cameras[other]]
+        return TIME_WEIGHT * transits.log_ratios(one, other) + SHARING_WEIGHT * by_cameras
 
-    linkage.allow_for_lookalikes(linkage.joined(groups, by_recordings))
-    joined = linkage.joined(groups, by_recordings)
-    adjustment: Adjustment = by_recordings
-    if np.isfinite(sightings.times).any():
-        matched = joined[first] == joined[second]
-        transits = Transits(sightings, first[matched], second[matched])
+    second = linkage(_whitened(appearance, first_pass), threshold, caution)
+    joined = second.joined(groups, adjustment)
+    return Grouping(joined, second.confidences(joined, adjustment), strictness)
 
-        def with_times(one: Indices, other: Indices) -> Floats:
-            by_time = TIME_WEIGHT * linkage.deviation * transits.log_ratios(one, other)
-            return by_recordings(one, other) + by_time
 
-        joined, adjustment = linkage.joined(groups, with_times), with_times
-    return Grouping(joined, linkage.confidences(joined, adjustment))
+def faintness(cosines: Floats) -> Floats:
+    return (CLEAR_COSINE - cosines).clip(0)
+
+
+def _pairs_within(groups: Indices) -> tuple[Indices, Indices]:
+    """Each track with the next few of its group."""
+    order = groups.argsort(kind="stable")
+    pairs = [np.stack([order[:-step], order[step:]]) for step in range(1, CANDIDATES)]
+    first, second = np.concatenate(pairs, axis=1)
+    together = groups[first] == groups[second]
+    return first[together], second[together]
+
+
+def strictness_for(appearance: Floats, cameras: Indices) -> float:
+    """By how alike a track and its nearest in another camera, if there is one, tend to be."""
+    some = slice(None, None, len(cameras) // SAMPLE + 1)
+    cosines = appearance[some] @ appearance.T
+    views = cameras if np.ptp(cameras) else np.arange(len(cameras))
+    nearest = np.where(views[some, None] == views, -1, cosines).max(1)
+    coherence = float(np.quantile(nearest, 0.75))
+    return max(STRICTNESS * (coherence - USUAL_COHERENCE), LEAST_STRICTNESS)
+
+
+def _sharing(groups: Indices, cameras: Indices) -> Floats:
+    """Cameras × cameras: 0 for those that share people as usual, and below it for the others."""
+    present = (membership(groups) @ membership(cameras).T > 0).astype(np.float32)
+    shared = (present.T @ present).toarray()
+    people = shared.diagonal()
+    shares = (shared + 1) / (np.minimum(people[:, None], people) + 2)
+    np.fill_diagonal(shares, 0)
+    np.fill_diagonal(shares, shares.max() or 1)
+    return np.minimum(np.log(shares / shares.max()) + USUAL_SHARING, 0)
+
+
+def _whitened(appearance: Floats, groups: Indices) -> Floats:
+    """With the ways in which one person's tracks differ damped."""
+    means = membership(groups) @ appearance / np.bincount(groups)[:, None]
+    residuals = appearance - means[groups]
+    variances, directions = np.linalg.eigh(residuals.T @ residuals)
+    scales = np.sqrt(variances.clip(0) + SHRINKAGE * variances.mean() + 1e-9)
+    return unit(appearance @ (directions / scales)).astype(np.float32)
 
 
 class _Linkage:
-    def __init__(self, sightings: Sightings, asking: Indices, known: NDArray[np.bool_]) -> None:
-        self.appearance, self.known = sightings.appearance(), known
-        self.overlaps = sightings.overlaps()
-        self.deviation = _deviation_of_strangers(self.appearance)
-        # The largest of n normal values is about √(2 ln n).
-        self.nearest_stranger = np.sqrt(2 * np.log(max(len(known), LEAST_STRANGERS)))
-        self.threshold = np.tanh(self.nearest_stranger * self.deviation)
-
-        neighbours = _neighbours(self.appearance, asking)[1]
-        self.candidates = _distinct(asking.repeat(neighbours.shape[1]), neighbours.ravel())
-        involved = np.union1d(*self.candidates)
-        crowding = _neighbours(self.appearance, involved)[0][:, :HUB_NEIGHBOURS].mean(1)
-        self.hubness = np.zeros(len(known))
-        self.hubness[involved] = (crowding - crowding.mean()) / 2
-
-    def allow_for_lookalikes(self, groups: Indices) -> None:
-        """Raise the threshold where strangers' cosines have a long upper tail.
-
-        A trained network brings like-dressed people closer than the lower half lets one expect.
-        `groups` is a first guess at who is a stranger to whom.
-        """
-        every = max(1, len(groups) // SAMPLE)
-        sample, own = self.appearance[::every], groups[::every]
-        cosines = (sample @ sample.T)[own[:, None] != own]
-        if len(cosines):
-            tail = np.arctanh(np.quantile(cosines, 0.99).clip(-0.99, 0.99)) / USUAL_TAIL
-            self.threshold = np.tanh(self.nearest_stranger * max(self.deviation, tail))
-
-    def joined(
+    def __init__(
         self,
-        groups: Indices,
-        adjustment: Adjustment | None = None,
-        among: NDArray[np.bool_] | slice = slice(None),
-    ) -> Indices:
-        """In each round, the groups that are each other's best join. That is the greedy order."""
-        first, second = (groups[tracks[among]] for tracks in self.candidates)
+        appearance: Floats,
+        threshold: float,
+        caution: float,
+        crops: Indices,
+        overlaps: sparse.csr_array,
+        known: NDArray[np.bool_],
+    ) -> None:
+        self.appearance, self.crops, self.known = appearance, crops, known
+        self.overlapping = overlaps.nonzero()
+        self.threshold, self.caution = threshold, caution
+        asking = np.flatnonzero(~known)
+        nearest = neighbours(appearance, asking)
+        self.candidates = _distinct(asking.repeat(nearest.shape[1]), nearest.ravel())
+
+    def joined(self, groups: Indices, adjustment: Adjustment | None = None) -> Indices:
+        """In each round, the groups that are each other's best join."""
+        first, second = (groups[tracks] for tracks in self.candidates)
         while True:
             first, second = self._allowed(groups, *_distinct(first, second))
             scores = self._scores(groups, first, second, adjustment)
-            # A pair that is dropped here could only come back through a better pair.
-            order = (-scores).argsort(kind="stable")[: int((scores > self.threshold).sum())]
-            if not len(order):
-                return groups
-            first, second = first[order], second[order]
+            hopeful = int((scores > self.threshold - HOPELESS).sum())
+            order = (-scores).argsort(kind="stable")[:hopeful]
+            first, second, scores = first[order], second[order], scores[order]
             ranks, best_rank = np.arange(len(order)), np.full(groups.max() + 1, len(order))
             for side in (first, second):
                 np.minimum.at(best_rank, side, ranks)
-            mutual = (best_rank[first] == ranks) & (best_rank[second] == ranks)
+            is_mutual = (best_rank[first] == ranks) & (best_rank[second] == ranks)
+            joins = is_mutual & (scores > self.threshold)
+            if not joins.any():
+                return groups
             successor = np.arange(len(best_rank))
-            successor[second[mutual]] = first[mutual]
+            successor[second[joins]] = first[joins]
             successor = np.unique(successor, return_inverse=True)[1]
             groups, first, second = successor[groups], successor[first], successor[second]
 
@@ -144,15 +174,15 @@ class _Linkage:
         first, second = self.candidates
         scores = self._scores(np.arange(len(groups)), first, second, adjustment)
         is_alone = np.bincount(groups)[groups] == 1
-        best = np.full(len(groups), -1.0)
+        best = np.zeros(len(groups))
         for side in (first, second):
             counts = (groups[first] == groups[second]) | is_alone[side]
             np.maximum.at(best, side[counts], scores[counts])
-        return np.where(is_alone, -1, 1) * (best - self.threshold) / self.deviation
+        return np.where(is_alone, -1, 1) * (best - self.threshold)
 
     def _allowed(self, groups: Indices, first: Indices, second: Indices) -> tuple[Indices, Indices]:
         is_known, count = np.bincount(groups, self.known) > 0, groups.max() + 1
-        one, other = (groups[tracks] for tracks in self.overlaps.nonzero())
+        one, other = (groups[tracks] for tracks in self.overlapping)
         clash = np.isin(first * count + second, one * count + other)
         allowed = ~clash & ~(is_known[first] & is_known[second])
         return first[allowed], second[allowed]
@@ -160,21 +190,23 @@ class _Linkage:
     def _scores(
         self, groups: Indices, first: Indices, second: Indices, adjustment: Adjustment | None
     ) -> Floats:
-        """Of each pair of groups: the mean over all pairs of their tracks."""
+        """Of each pair of groups: their likeness, and the mean adjustment of their tracks."""
+        means = group_means(self.appearance, groups, self.crops)
+        spreads = deviations(means, self.appearance)
         sizes = np.bincount(groups)
-        means = (membership(groups) @ self.appearance) / sizes[:, None].astype(np.float32)
-        hubness = np.bincount(groups, self.hubness) / sizes
         members, starts = groups.argsort(kind="stable"), sizes.cumsum() - sizes
         shown = sizes.clip(max=REPRESENTATIVES)
 
         def representative(group: Indices, number: Indices) -> Indices:
             return members[starts[group] + number * sizes[group] // shown[group]]
 
-        scores = -hubness[first] - hubness[second]
+        scores = np.empty(len(first))
         for start in range(0, len(first), BLOCK):
             block = slice(start, start + BLOCK)
             one, other = first[block], second[block]
-            scores[block] += np.einsum("ij,ij->i", means[one], means[other])
+            products = np.einsum("ij,ij->i", means[one], means[other])
+            scores[block] = likeness(products, spreads[one], spreads[other])
+            scores[block] -= self.caution * faintness(products)
             if adjustment:
                 counts = shown[one] * shown[other]
                 pair = np.arange(len(one)).repeat(counts)
@@ -184,22 +216,13 @@ class _Linkage:
         return scores
 
 
-def _deviation_of_strangers(appearance: Floats) -> float:
-    """From the lower half of the cosines, where one person's pairs are not."""
-    sample = appearance[:: max(1, len(appearance) // SAMPLE)]
-    cosines = (sample @ sample.T)[np.triu_indices(len(sample), 1)]
-    low, middle = np.arctanh(np.quantile(cosines, [0.16, 0.5]).clip(-0.99, 0.99))
-    return float(max(middle - low, appearance.shape[1] ** -0.5))
-
-
-def _neighbours(appearance: Floats, rows: Indices) -> tuple[Floats, Indices]:
-    """The cosines and the places of the tracks that are nearest to some, apart from themselves."""
+def neighbours(appearance: Floats, rows: Indices) -> Indices:
+    """The places of the tracks that are nearest to some, apart from themselves."""
     everyone, found = torch.from_numpy(appearance), []
     for block in torch.from_numpy(rows).split(max(1, (1 << 24) // len(everyone))):
         cosines = (everyone[block] @ everyone.T).scatter_(1, block[:, None], -2)
-        found.append(cosines.topk(min(CANDIDATES, len(everyone) - 1)))
-    values, places = (torch.cat(part).numpy() for part in zip(*found, strict=True))
-    return values, places
+        found.append(cosines.topk(min(CANDIDATES, len(everyone) - 1)).indices)
+    return torch.cat(found).numpy()
 
 
 def _distinct(first: Indices, second: Indices) -> tuple[Indices, Indices]:

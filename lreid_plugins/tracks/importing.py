@@ -10,17 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lreid_plugins._utils import PathLike, UserError, digest, expanded, unknown
 from lreid_plugins._utils.escaping import csv_text
 from lreid_plugins._utils.hashing import content_digest
 from lreid_plugins._utils.progress import with_progress
 from lreid_plugins.data.readers.manifest_rows import clean_label
-from lreid_plugins.data.readers.times import read_moment
+from lreid_plugins.data.readers.times import Moment, read_moment
 from lreid_plugins.data.readers.trackers import find_reader
 from lreid_plugins.data.readers.trackers.frames import Frames, open_frames
 from lreid_plugins.data.readers.trackers.source import CONVENTIONS, Boxes, Source
-from lreid_plugins.tracks.site import Recording, Site, StagedCrop
+from lreid_plugins.tracks.erased import ErasedFootage, shows_erased
+from lreid_plugins.tracks.site import DIGITS, Recording, Site, StagedCrop
 
 LEAST_SIDE = 8
 MOST_OUTSIDE = 0.05
@@ -109,14 +111,22 @@ def import_tracks(
         min_visibility=min_visibility,
         low_frame_rate=low_frame_rate,
     )
-    time_of = _clock(source.frames, start, fps)
-    chosen = _thinned(source, _within_frames(source, _each_once(source, read(source))), per_track)
+    clock = _clock(source.frames, start, fps)
+    tracked = _within_frames(source, _each_once(source, read(source)))
+    is_chosen = _thinned(source, tracked, per_track)
+    footage = source.frames.digest()
 
     with site.changing() as stage:
-        content = _write_crops(source, chosen, stage)
-        crops = [_staged(box, time_of) for box in chosen]
+        erased = site.memory().erased.get(footage[:DIGITS], ErasedFootage())
+        is_erased = shows_erased(tracked, erased)
+        # The erased count for the recording's name, so that the others' labels still fit it.
+        content = _write_crops(source, tracked[is_chosen], ~is_erased[is_chosen], stage)
+        chosen = source.keep(tracked[is_chosen], ~is_erased[is_chosen], "of erased people")
+        times = clock()
+        crops = [_staged(box, times) for box in chosen]
         title = expanded(frames).absolute().stem
-        recording = Recording(camera, title, source.frames.digest(), content, crops)
+        span = int(tracked["frame"].min()) + 1, int(tracked["frame"].max()) + 1
+        recording = Recording(camera, title, footage, content, crops, span)
         name, replaced = site.add(recording, stage, replace)
     return Imported(
         manifest=site.manifest,
@@ -130,21 +140,25 @@ def import_tracks(
     )
 
 
-def _clock(frames: Frames, start: object, fps: float | None) -> Callable[[int], str]:
-    """From a frame's place to its time."""
+def _clock(frames: Frames, start: object, fps: float | None) -> Callable[[], Sequence[Moment]]:
+    """What gives each frame's time once they have been decoded, or none without a `start`."""
     if fps is not None and (start is None or not 0 < fps < math.inf):
         raise UserError("--fps takes a number above 0, and needs --start: when the first frame is.")
     if start is None:
-        return lambda place: ""
+        return list
     first = read_moment(start, "--start")
-    seconds = np.arange(frames.count) / fps if fps else frames.seconds()
-    return lambda place: str(first.later(float(seconds[place])))
+    if fps:
+        return lambda: [first.later(place / fps) for place in range(frames.count)]
+    frames.note_times()
+    return lambda: [first.later(float(seconds)) for seconds in frames.seconds()]
 
 
-def _staged(box: Any, time_of: Callable[[int], str]) -> StagedCrop:
+def _staged(box: Any, times: Sequence[Moment]) -> StagedCrop:
     left, top, right, bottom = map(int, box["corners"])
     place, outline = int(box["frame"]), f"{left} {top} {right - left} {bottom - top}"
-    return StagedCrop(_name(box), int(box["track"]), place + 1, time_of(place), outline)
+    return StagedCrop(
+        _name(box), int(box["track"]), place + 1, str(times[place]) if times else "", outline
+    )
 
 
 def _width_and_height(size: str | tuple[int, int] | None) -> tuple[int, int] | None:
@@ -197,21 +211,23 @@ def _within_frames(source: Source, boxes: Boxes) -> Boxes:
     return boxes
 
 
-def _thinned(source: Source, boxes: Boxes, most: int) -> Boxes:
-    """A track's first and last box stay, so the site still shows which tracks overlap in time."""
+def _thinned(source: Source, boxes: Boxes, most: int) -> NDArray[np.bool_]:
+    """Which boxes stay. A track's first and last do, to show which tracks overlap in time."""
     chosen = np.zeros(len(boxes), bool)
     _, starts, counts = np.unique(boxes["track"], return_index=True, return_counts=True)
     for start, count in zip(starts, counts, strict=True):
         chosen[start + np.linspace(0, count - 1, min(count, most)).round().astype(int)] = True
-    return source.keep(boxes, chosen, f"thinned to {most} a track")
+    source.keep(boxes, chosen, f"thinned to {most} a track")
+    return chosen
 
 
 def _name(box: Any) -> str:
     return f"{box['track']:04}/{box['frame'] + 1:06}.jpg"
 
 
-def _write_crops(source: Source, boxes: Boxes, folder: Path) -> str:
-    """Holds one frame at a time. Returns a digest of all crops."""
+def _write_crops(source: Source, boxes: Boxes, wanted: NDArray[np.bool_], folder: Path) -> str:
+    """Holds one frame at a time. Returns a digest of all crops, the unwanted ones too."""
+    names = set(map(_name, boxes[wanted]))
     boxes, written = boxes[boxes["frame"].argsort(stable=True)], ""
     places, starts = np.unique(boxes["frame"], return_index=True)
     pictures = with_progress(source.frames.at(places.tolist()), "cropping", len(places))
@@ -224,7 +240,9 @@ def _write_crops(source: Source, boxes: Boxes, folder: Path) -> str:
         for box in members:
             crop = picture.crop(tuple(box["corners"].tolist()))
             crop.save(content := io.BytesIO(), "JPEG", quality=95, subsampling=0)
-            (file := folder / _name(box)).parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(content.getvalue())
+            if _name(box) in names:
+                file = folder / _name(box)
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(content.getvalue())
             written = digest(written, _name(box), content_digest(content.getvalue()))
     return written

@@ -16,8 +16,6 @@ from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.record import identities
 from lreid_plugins.evaluation.scoring import numbered
 from lreid_plugins.models.discriminant import discriminant
-from lreid_plugins.tracks.grouping import group_tracks
-from lreid_plugins.tracks.sightings import Sightings
 
 CHUNK = 512
 SPACE_WIDTH = 384
@@ -44,14 +42,6 @@ class Span(NamedTuple):
         return in_time and self.recording == other.recording
 
 
-class Links(NamedTuple):
-    """For each track, in the order of `identities`."""
-
-    people: list[int]
-    confidences: list[float | None]
-    """From 0 to 1: the cosine to the most alike track of its person. It is no probability."""
-
-
 class Candidates(NamedTuple):
     """Pairs of tracks, with a value for each pair."""
 
@@ -68,19 +58,22 @@ class Candidates(NamedTuple):
 
 
 @torch.no_grad()
-def link_site(site: Domain, describe: Callable[[Tensor], Tensor], whole: bool = False) -> Links:
-    """`describe` gives the descriptors of some training images, by their places."""
+def link_site(site: Domain, describe: Callable[[Tensor], Tensor]) -> list[int]:
+    """A person for each track, in the order of `identities`.
+
+    `describe` gives the descriptors of some training images, by their places.
+    """
     names = identities(site.train)
     number_of = {name: place for place, name in enumerate(names)}
     camera_of = {record.identity: record.camera for record in site.train}
     cameras = torch.from_numpy(numbered(camera_of[name] for name in names))
     if not cameras.any():
-        return Links(list(range(len(names))), [None] * len(names))
+        return list(range(len(names)))
     tracks = torch.tensor([number_of[record.identity] for record in site.train])
     # A track is named CAMERA/TRACKLET or CAMERA/RECORDING/TRACKLET.
     frames = site.tracks or {}
     spans = [Span(n.rpartition("/")[0], *frames[n]) if n in frames else None for n in names]
-    return link(_track_features(tracks, cameras, describe), cameras, spans, whole)
+    return link(_track_features(tracks, cameras, describe), cameras, spans)
 
 
 def _means(rows: Tensor, groups: Tensor) -> Tensor:
@@ -132,16 +125,10 @@ def _track_features(
     return torch.cat([part @ projection for part in centred()])
 
 
-def link(
-    features: Tensor, cameras: Tensor, spans: Sequence[Span | None], whole: bool = False
-) -> Links:
-    """Each round links afresh, by a metric that it learns from the links of the round before.
-
-    The clearest links leave most people in several pieces. With `whole`, a gallery's grouping
-    then finds whole people by the last metric.
-    """
+def link(features: Tensor, cameras: Tensor, spans: Sequence[Span | None]) -> list[int]:
+    """Each round links afresh, by a metric that it learns from the links of the round before."""
     total = features.T @ features / len(features)
-    unit = first_unit = F.normalize(features[:, :METRIC_WIDTH])
+    unit = F.normalize(features[:, :METRIC_WIDTH])
     for share in SHARES:
         people = _joined(unit, _candidates(unit, cameras).clearest(share), spans)
         deviations = features - _means(features, people)[people]
@@ -149,32 +136,7 @@ def link(
             break
         within = deviations.T @ deviations
         unit = F.normalize(features @ discriminant(total, within, shrinkage=2, width=METRIC_WIDTH))
-    if whole:
-        people = _grouped(unit, cameras, spans)
-    # By the first metric, since the later ones have learned to like these very links.
-    return Links(people.tolist(), _confidences(first_unit, people))
-
-
-def _grouped(unit: Tensor, cameras: Tensor, spans: Sequence[Span | None]) -> Tensor:
-    pairs = zip(cameras.tolist(), spans, strict=True)
-    sightings = Sightings(
-        features=unit.numpy(),
-        cameras=cameras.numpy(),
-        recordings=numbered((camera, span and span.recording) for camera, span in pairs),
-        times=np.full((len(unit), 2), np.nan),
-        frames=np.array([(s.first, s.last) if s else (np.nan, np.nan) for s in spans], float),
-    )
-    found = group_tracks(sightings, np.arange(len(unit)), known=np.zeros(len(unit), bool))
-    return torch.from_numpy(found.groups)
-
-
-def _confidences(unit: Tensor, people: Tensor) -> list[float | None]:
-    found: dict[int, float] = {}
-    for tracks in people.argsort(stable=True).split(people.bincount().tolist()):
-        if len(tracks) > 1:
-            likeness = (unit[tracks] @ unit[tracks].T).fill_diagonal_(0).amax(1).clamp(0, 1)
-            found.update(zip(tracks.tolist(), likeness.tolist(), strict=True))
-    return [found.get(track) for track in range(len(people))]
+    return people.tolist()
 
 
 def _candidates(unit: Tensor, cameras: Tensor) -> Candidates:

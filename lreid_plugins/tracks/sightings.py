@@ -11,6 +11,10 @@ Indices = NDArray[np.integer[Any]]
 
 CAMERA_PRIOR = 20
 """A camera's mean is shrunk as if it also had so many average tracks: a few are those people."""
+STRAY = 0.5
+"""A crop shows somebody else if it is less than this share as like the others as they are."""
+MOST_AT_ONCE = 300
+"""Tracks that one camera can show. It bounds the pairs of those that overlap."""
 
 
 class Sightings(NamedTuple):
@@ -24,6 +28,7 @@ class Sightings(NamedTuple):
     """Start and end in seconds, on the camera's own clock. NaN if they are unknown."""
     frames: Floats
     """First and last, within the recording. NaN if they are unknown."""
+    crops: Indices
 
     def appearance(self) -> Floats:
         """Unit vectors, less each camera's mean, with the commonest variations damped."""
@@ -47,13 +52,25 @@ class Sightings(NamedTuple):
                 timed = timed[np.lexsort(spans[timed].T[::-1])]
                 starts, ends = spans[timed].T
                 places = np.arange(len(timed))
-                later = (np.searchsorted(starts, ends) - places - 1).clip(0)
+                later = (np.searchsorted(starts, ends) - places - 1).clip(0, MOST_AT_ONCE)
                 first = places.repeat(later)
                 pairs.append(timed[np.stack([first, first + 1 + counting_within(later)])])
         first, second = np.concatenate(pairs, axis=1)
         shape = len(self.cameras), len(self.cameras)
         matrix = sparse.csr_array((np.ones(len(first)), (first, second)), shape)
         return matrix + matrix.T
+
+
+def track_mean(features: Floats) -> Floats:
+    """Of its crops at unit length. A tracker that jumps to someone else leaves a stray one."""
+    rows, count = unit(features), len(features)
+    if count > 2:
+        to_others = rows @ rows.sum(0) - 1
+        worst = int(to_others.argmin())
+        among_rest = (to_others.sum() - 2 * to_others[worst]) / ((count - 1) * (count - 2))
+        if to_others[worst] / (count - 1) < STRAY * among_rest:
+            return track_mean(np.delete(features, worst, 0))
+    return rows.mean(0)
 
 
 def unit(rows: Floats) -> Floats:
@@ -74,3 +91,30 @@ def membership(groups: Indices) -> sparse.csr_array:
     """Groups × tracks, with a 1 for each member."""
     places = np.arange(len(groups))
     return sparse.csr_array((np.ones(len(groups), np.float32), (groups, places)))
+
+
+def group_means(appearance: Floats, groups: Indices, crops: Indices) -> Floats:
+    """A track counts by the root of its crops, since they are alike."""
+    weights = np.sqrt(crops, dtype=np.float32)
+    sums = membership(groups) @ (appearance * weights[:, None])
+    return (sums / np.bincount(groups, weights).clip(1e-12)[:, None]).astype(np.float32)
+
+
+def deviations(means: Floats, appearance: Floats) -> Floats:
+    """How much each mean's products with all the tracks vary. It is large for a common look."""
+    centred = appearance - appearance.mean(0)
+    variances = ((means @ (centred.T @ centred / len(centred))) * means).sum(1)
+    # A few tracks cannot show it, and nothing varies less than random directions do.
+    least = (means**2).sum(1) / means.shape[1]
+    return np.sqrt(np.maximum(variances, least)).clip(1e-6)
+
+
+def likeness(products: Floats, one: Floats, other: Floats) -> Floats:
+    """Two groups' mean cosine, in units of their `deviations`."""
+    return np.arctanh(products.clip(-0.99, 0.99)) / np.sqrt(one * other)
+
+
+def likenesses(first: Floats, second: Floats, appearance: Floats) -> Floats:
+    """From each mean of `first` to each of `second`."""
+    spreads = deviations(first, appearance)[:, None], deviations(second, appearance)
+    return likeness(first @ second.T, *spreads)

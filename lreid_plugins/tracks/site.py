@@ -6,16 +6,16 @@ before it, so whatever a killed import leaves is cleared by the next.
 
 import csv
 import io
-import logging
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
+from urllib.parse import quote
 
 import filelock
 
@@ -26,16 +26,19 @@ from lreid_plugins.data.readers.labels import squash
 from lreid_plugins.data.readers.listing import CONTACT_SHEETS
 from lreid_plugins.data.readers.manifest_rows import (
     SITE_MANIFEST,
+    Row,
     clean_label,
     header_cells,
     read_rows,
 )
+from lreid_plugins.data.readers.times import read_moment
+from lreid_plugins.store.ledger import LedgerFile
+from lreid_plugins.tracks.erased import ErasedFootage, SiteMemory
 from lreid_plugins.tracks.sheet import contact_sheet
-
-log = logging.getLogger(__name__)
 
 CROPS = "crops"
 DIGITS = 6
+SHARED_SECONDS = 5
 
 
 class Crop(NamedTuple):
@@ -49,6 +52,20 @@ class Crop(NamedTuple):
     time: str
     box: str
     """Its left, top, width and height in the frame, with spaces between them."""
+
+
+class TrackName(NamedTuple):
+    camera: str
+    recording: str
+    tracklet: str
+
+    @classmethod
+    def of(cls, row: Row) -> "TrackName":
+        return cls(*map(clean_label, (row.camera, row.recording, row.tracklet)))
+
+    def __str__(self) -> str:
+        """As `search` prints it, and `gallery erase --track` takes it."""
+        return "/".join(quote(part, safe="+") for part in self)
 
 
 class StagedCrop(NamedTuple):
@@ -70,6 +87,9 @@ class Recording:
     content: str
     """A digest of the crops."""
     crops: Sequence[StagedCrop]
+    """Without those of erased people. The digest and `frames` count those too."""
+    frames: tuple[int, int]
+    """The first and the last."""
 
     @property
     def name(self) -> str:
@@ -84,11 +104,23 @@ class Recording:
 
     def overlaps(self, earlier: Sequence[Crop]) -> bool:
         """Whether an earlier recording has crops from the same stretch of the same frames."""
-        if earlier[0].recording.split("-")[-2:-1] != [self.footage[:DIGITS]]:
+        if footage_of(earlier[0].recording) != self.footage[:DIGITS]:
             return False
-        own = [crop.frame for crop in self.crops]
+        own = self.frames
         other = [int(crop.frame) for crop in earlier if crop.frame.isdecimal()] or own
         return min(own) <= max(other) and min(other) <= max(own)
+
+
+def footage_of(recording: str) -> str:
+    """The digest of its frames, from an imported recording's name. Empty for any other name."""
+    match = re.fullmatch(rf".+-([0-9a-f]{{{DIGITS}}})-[0-9a-f]{{{DIGITS}}}", recording)
+    return match[1] if match else ""
+
+
+def _is_of_footage(row: Row, camera: str, recording: str) -> bool:
+    if clean_label(row.camera) != camera:
+        return False
+    return footage_of(row.recording) == footage_of(recording)
 
 
 def _folder_of(path: str) -> str | None:
@@ -100,7 +132,21 @@ def _folder_of(path: str) -> str | None:
 class Site:
     def __init__(self, path: Path) -> None:
         self.path, self.manifest = path, path / SITE_MANIFEST
-        self._in_transit = path / ".in-transit"
+        self._in_transit, self._memory = path / ".in-transit", path / ".memory.json"
+        self.ledger = LedgerFile(path / ".ledger.json")
+
+    def memory(self) -> SiteMemory:
+        return SiteMemory.read(self._memory) if self._memory.exists() else SiteMemory()
+
+    def knows(self, camera: str, recording: str) -> bool:
+        """Whether this site imported the recording, whatever has become of its crops."""
+        if not self.manifest.is_file():
+            return False
+        memory = self.memory()
+        if footage_of(recording) in memory.erased or [camera, recording] in memory.replaced:
+            return True
+        rows = read_rows(self.manifest)
+        return any(_is_of_footage(row, camera, recording) for row in rows)
 
     def sheet(self, folder: str) -> Path:
         return self.path / CONTACT_SHEETS / f"{folder}.jpg"
@@ -133,8 +179,7 @@ class Site:
         is_new = not self.path.exists()
         try:
             with writing(self.manifest), filelock.FileLock(self.path / ".lock"):
-                for leftover in self.path.glob(f".*{PARTIAL_SUFFIX}"):
-                    shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+                self._clear_leftovers()
                 self._clear_unlisted()
                 with TemporaryDirectory(PARTIAL_SUFFIX, ".", self.path) as stage:
                     yield Path(stage)
@@ -162,24 +207,72 @@ class Site:
             path = f"{folder}/{file}"
             time = time or known_times.get(path, "")
             new.append(Crop(path, recording.camera, name, str(track), str(frame), time, box))
+        kept = [crop for crop in listed if crop not in gone]
+        _check_times_are_free(new, kept)
         write_bytes(self._in_transit, "\n".join(crop.path for crop in (*gone, *new)).encode())
         self._move_in(recording, stage)
-        self._list([*(crop for crop in listed if crop not in gone), *new])
+        self._list([*kept, *new])
+        self._note_replaced(recording.camera, [each for each in outdated if each != name], name)
         return name, 0 if same else len(gone)
 
-    def remove(self, paths: Collection[str]) -> None:
-        """These crops, their rows, and the contact sheets that may show them."""
-        for folder in set(map(_folder_of, paths)):
-            self.sheet(str(folder)).unlink(missing_ok=True)
-        for path in paths:
-            (self.path / path).unlink(missing_ok=True)
-        try:
-            with self.changing():
+    def files_of(self, tracks: Mapping[TrackName, Sequence[Crop]]) -> list[Path]:
+        """Their crops, and the contact sheets that may show them."""
+        every = (*self._rows_of(tracks).values(), *tracks.values())
+        return self._with_sheets({crop.path for crops in every for crop in crops})
+
+    def forget(self, tracks: Mapping[TrackName, Sequence[Crop]], for_age: bool) -> bool:
+        """Remove these tracks for good. False if the manifest was edited, and keeps its rows.
+
+        Args:
+            tracks: each with the crops that are known of it, which the manifest may lack by now.
+            for_age: they go for their age. Of footage that then has none left, no boxes are kept.
+        """
+        with self.changing():
+            listed = self._rows_of(tracks)
+            crops = {name: [*listed[name], *known] for name, known in tracks.items()}
+            self._remember(crops, for_age)
+            paths = {crop.path for own in crops.values() for crop in own if _folder_of(crop.path)}
+            for file in self._with_sheets(paths):
+                file.unlink(missing_ok=True)
+            try:
                 rest = [crop for crop in self.crops() if crop.path not in paths]
-                write_bytes(self._in_transit, "\n".join(paths).encode())
-                self._list(rest)
-        except UserError:
-            log.warning("%s was edited, so it keeps the rows of the erased crops.", self.manifest)
+            except UserError:
+                return False
+            write_bytes(self._in_transit, "\n".join(paths).encode())
+            self._list(rest)
+        return True
+
+    def _rows(self) -> Iterator[Row]:
+        return read_rows(self.manifest) if self.manifest.is_file() else iter(())
+
+    def _rows_of(self, tracks: Collection[TrackName]) -> dict[TrackName, list[Crop]]:
+        found = defaultdict(list)
+        for row in self._rows():
+            if TrackName.of(row) in tracks and _folder_of(row.path):
+                found[TrackName.of(row)].append(Crop(*(getattr(row, n) for n in Crop._fields)))
+        return found
+
+    def _with_sheets(self, crops: Collection[str]) -> list[Path]:
+        sheets = (self.sheet(str(folder)) for folder in set(map(_folder_of, crops)))
+        return [*(self.path / path for path in sorted(crops)), *sorted(sheets)]
+
+    def _remember(self, tracks: Mapping[TrackName, Sequence[Crop]], for_age: bool) -> None:
+        memory = self.memory()
+        staying = (row for row in self._rows() if TrackName.of(row) not in tracks)
+        still_used = {footage_of(row.recording) for row in staying}
+        for name, crops in tracks.items():
+            footage = footage_of(name.recording)
+            erased = memory.erased.setdefault(footage, ErasedFootage())
+            # An import names each crop by its frame.
+            boxes = {int(Path(crop.path).stem): crop.box for crop in crops if crop.box}
+            path = [[frame, *map(int, box.split())] for frame, box in sorted(boxes.items())]
+            if erased.whole or (for_age and footage and footage not in still_used):
+                memory.erased[footage] = ErasedFootage(whole=True)
+            elif path and path not in erased.paths:
+                erased.paths.append(path)
+            elif not path and name.tracklet not in erased.tracklets:
+                erased.tracklets.append(name.tracklet)
+        memory.write(self._memory, indent=None)
 
     def _list(self, crops: Sequence[Crop]) -> None:
         rows = sorted(crops, key=lambda crop: (crop.camera, crop.recording))
@@ -194,7 +287,24 @@ class Site:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(stage / crop.name, target)
             tracks[crop.track].append(target)
-        write_bytes(self.sheet(recording.folder), contact_sheet(tracks))
+        if tracks:
+            write_bytes(self.sheet(recording.folder), contact_sheet(tracks))
+
+    def _clear_leftovers(self) -> None:
+        for folder in (self.path, self.path / CONTACT_SHEETS):
+            for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                if leftover.is_dir():
+                    shutil.rmtree(leftover)
+                else:
+                    leftover.unlink()
+
+    def _note_replaced(self, camera: str, outdated: Sequence[str], current: str) -> None:
+        """So that a gallery can tell a replaced recording from one whose crops were deleted."""
+        memory = self.memory()
+        replaced = [pair for pair in memory.replaced if pair != [camera, current]]
+        replaced += [[camera, name] for name in outdated]
+        if replaced != memory.replaced:
+            memory.model_copy(update={"replaced": replaced}).write(self._memory)
 
     def _clear_unlisted(self) -> None:
         """Of the crops that were in transit, remove those that the manifest does not have."""
@@ -214,6 +324,13 @@ class Site:
         self._in_transit.unlink()
 
 
+def _is_during(crops: Sequence[Crop], times: Sequence[float]) -> bool:
+    theirs = [read_moment(crop.time, crop.path).seconds for crop in crops if crop.time]
+    if not (theirs and times):
+        return False
+    return overlap_in_time((min(theirs), max(theirs)), (min(times), max(times)))
+
+
 def _to_replace(new: Recording, earlier: dict[str, list[Crop]], replace: bool) -> list[str]:
     """The names of the camera's recordings that must go."""
     tracked_before = [name for name, crops in earlier.items() if new.overlaps(crops)]
@@ -224,12 +341,45 @@ def _to_replace(new: Recording, earlier: dict[str, list[Crop]], replace: bool) -
         )
     if tracked_before or not replace:
         return tracked_before
+    times = [read_moment(crop.time, "--start").seconds for crop in new.crops if crop.time]
+    at_that_time = [name for name, crops in earlier.items() if _is_during(crops, times)]
+    if at_that_time:
+        return at_that_time
     if len(earlier) > 1:
         raise UserError(
             f"{new.camera} has {len(earlier)} recordings, and none is of these frames, so it is "
             "unclear which to replace. Leave out --replace to add this one."
         )
     return list(earlier)
+
+
+def _check_times_are_free(new: Sequence[Crop], others: Sequence[Crop]) -> None:
+    """Two recordings of one camera at one time would count each person twice."""
+    times = [read_moment(crop.time, crop.path).seconds for crop in new if crop.time]
+    recordings = defaultdict(list)
+    for crop in others:
+        if times and crop.camera == new[0].camera:
+            recordings[crop.recording].append(crop)
+    for name, crops in recordings.items():
+        if _is_during(crops, times):
+            raise UserError(
+                f"At these times, {new[0].camera} also has the recording {name}. Check --start and "
+                "--camera. If this is the same footage in another file, pass --replace."
+            )
+
+
+def overlap_in_time(one: tuple[float, float], other: tuple[float, float]) -> bool:
+    """A recorder's consecutive files often share a moment, which is at most a tenth of one."""
+    shared = min(one[1], other[1]) - max(one[0], other[0])
+    shorter = min(one[1] - one[0], other[1] - other[0])
+    return shared > min(SHARED_SECONDS, shorter / 10)
+
+
+def sites_of(crops: Iterable[Path]) -> list["Site"]:
+    """Those that exist, of the sites into which imports have written any of these crops."""
+    one_of_each = {crop.parent.parent: crop for crop in crops}.values()
+    found = {site.path: site for site in map(site_of, one_of_each) if site}
+    return [site for site in found.values() if site.manifest.is_file()]
 
 
 def sheets_of(root: Path, paths: Sequence[str]) -> list[Path]:

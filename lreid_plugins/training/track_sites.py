@@ -3,7 +3,7 @@
 import logging
 
 from lreid_plugins.models.descriptor import StageDescriptor
-from lreid_plugins.tracks.linking import Links, link_site
+from lreid_plugins.tracks.linking import link_site
 from lreid_plugins.training.context import Context
 from lreid_plugins.training.streams import (
     DomainExperience,
@@ -14,7 +14,7 @@ from lreid_plugins.training.streams import (
 log = logging.getLogger(__name__)
 
 
-def links_of(context: Context, site: LabelledImages) -> Links:
+def links_of(context: Context, site: LabelledImages) -> list[int]:
     """By the strategy's network as it is now."""
     images, module = avalanche_dataset(site, site.labels), StageDescriptor(context.model)
     return link_site(site.domain, lambda rows: context.features_of(module, images, rows.tolist()))
@@ -24,7 +24,7 @@ def with_linked_people(context: Context, experience: DomainExperience) -> Domain
     """The labels go on from the model's."""
     parts, first = [], context.model.num_identities
     for part in experience.parts:
-        people = links_of(context, part).people if part.domain.is_track_site else []
+        people = links_of(context, part) if part.domain.is_track_site else []
         parts.append(LabelledImages(part.domain, part.records, part.cache, first, people))
         first += len(parts[-1].classes)
         if people:

@@ -1,6 +1,5 @@
 """A gallery over days: adding, searching, upgrading, people and drift."""
 
-import csv
 import json
 import shutil
 import sqlite3
@@ -12,27 +11,10 @@ from PIL import Image
 
 import lreid_plugins as lp
 from lreid_plugins.data.generated import SITES, render
-from lreid_plugins.data.readers.times import read_moment
 from lreid_plugins.galleries import database
 from tests import scenes
+from tests.galleries.tables import rows_of, write
 from tests.helpers import bench
-
-
-def rows_of(file):
-    with Path(file).open(newline="") as text:
-        return list(csv.DictReader(text))
-
-
-def write(file, rows, **options):
-    with Path(file).open("w", newline="") as text:
-        writer = csv.DictWriter(text, rows[0], **options)
-        writer.writeheader()
-        writer.writerows(rows)
-    return file
-
-
-def people(gallery, **arguments):
-    return {(t.camera, t.tracklet): t.person for t in lp.find_people(gallery, **arguments).tracks}
 
 
 def test_a_crop_has_its_time_and_box(imported):
@@ -47,19 +29,6 @@ def test_a_crop_has_its_time_and_box(imported):
     lp.import_tracks(tracks, frames, "a", "s", start=100, fps=4)
     lp.import_tracks(tracks, frames, "a", "s")
     assert rows_of("s/manifest.csv")[5]["time"] == "101.250"
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "2026-05-04t07:00:00z",
-        "2026/5/4 9:00+02:00",
-        " 2026-05-04  09:00:00,0+0200",
-        "20260504T070000Z",
-    ],
-)
-def test_a_time_may_be_spelled_in_several_ways(text):
-    assert read_moment(text, "").seconds == 1_777_878_000
 
 
 def test_adding_twice_changes_nothing_and_searching_needs_no_crops(
@@ -122,36 +91,6 @@ def test_another_model_is_refused_until_the_gallery_is_upgraded(name, run_of, si
     assert [m.distance for m in found] == pytest.approx([m.distance for m in expected], abs=1e-5)
 
 
-def test_ids_last_and_corrections_are_respected(gallery, imported, model):
-    before = people(gallery, output="people.csv")
-    assert bench("gallery", "people", gallery, "--output=people.csv").exit_code == 2
-    rows = rows_of("people.csv")
-    assert {row["labelled_by"] for row in rows} == {"model-labelled"}
-    assert "IDF1: 100.0" in bench("gallery", "people", gallery, "--truth=people.csv").stdout
-
-    frames = scenes.write_frames("frames", 3)
-    lp.import_tracks(scenes.write_mot("t.txt", scenes.boxes(3)), frames, "yard", "site")
-    assert lp.add_to_gallery(gallery, "site", model).tracks == 16
-    assert people(gallery).items() > before.items()
-
-    rows[0]["person"], rows[-1]["labelled_by"] = "=guard", "me"
-    people(gallery, corrections=write("edited.csv", rows, delimiter="\t"))
-    after = people(gallery, anew=True, output="later.csv")
-    assert [after[r["camera"], r["tracklet"]] for r in (rows[0], rows[-1])] == [
-        "=guard",
-        rows[-1]["person"],
-    ]
-    assert set(after.values()) & set(before.values()) == {rows[-1]["person"]}
-    assert "'=guard" in Path("later.csv").read_text()
-    assert people(gallery, corrections="later.csv") == after
-    with pytest.raises(lp.UserError, match="before the gallery's ids changed"):
-        people(gallery, corrections="people.csv")
-    with pytest.raises(lp.UserError, match="row 2: track 99 of door is not in the gallery"):
-        people(
-            gallery, corrections=write("x.csv", [{"person": "a", "camera": "door", "track": 99}])
-        )
-
-
 def test_check_names_the_camera_that_has_a_colour_cast(model):
     rows = []
     for day, camera, person in ((d, c, p) for d in (0, 1) for c in ("c1", "c2") for p in range(40)):
@@ -180,8 +119,8 @@ def test_other_files_newer_formats_and_second_writers_are_refused(
         assert Path(file).read_bytes() == before
     monkeypatch.setattr(database, "PATIENCE", 0.05)
     with database.opened(gallery, writes=True) as store:
-        store.execute("PRAGMA user_version = 2")
+        store.execute("PRAGMA user_version = 3")
         with pytest.raises(lp.UserError, match="Another process"):
             lp.find_people(gallery)
-    with pytest.raises(lp.UserError, match="has format 2"):
+    with pytest.raises(lp.UserError, match="has format 3"):
         lp.find_people(gallery)

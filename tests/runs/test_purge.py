@@ -23,7 +23,6 @@ def test_purge_leaves_no_name_path_or_feature_of_the_site(tiny, own_sites, sites
     assert "weights remain" in purged.stdout
     assert not any(b"9876500" in content for content in contents(run).values())
     assert len(list(run.glob("features/*"))) == features - 5
-    assert not (run / "searches").exists()
     assert not (run / "report.html").exists()
     assert bench("purge", run, "--domain=plaza").exit_code == 0
     assert bench("purge", run, "--domain=plazza").exit_code == 2

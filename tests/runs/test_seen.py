@@ -13,7 +13,7 @@ from lreid_plugins.data.generated import write_site
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.splits import StoredSplit
 from tests import scenes
-from tests.helpers import TINY, bench, contents, leaks, tiny_domains
+from tests.helpers import TINY, bench, contents, leaks, people_table, tiny_domains
 
 pytestmark = pytest.mark.slow
 
@@ -24,8 +24,8 @@ def record(camera, name, site="site"):
 
 
 def label(run, file, site="site", name=lambda row: row["person"]):
-    """`links`, with each row checked."""
-    lp.propose_links(run, site, file)
+    """people.csv, with each row checked."""
+    people_table(run, site, file)
     with Path(file).open() as proposed:
         rows = list(csv.DictReader(proposed))
     with Path(file).open("w") as checked:

@@ -2,15 +2,13 @@
 
 import json
 import random
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import lreid_plugins as lp
 from tests import scenes
-from tests.helpers import bench, leaks
+from tests.helpers import bench, leaks, people_table
 
 pytestmark = pytest.mark.slow
 
@@ -66,8 +64,8 @@ class Walk:
             self.imports, self.links_fit = self.imports + 1, False
 
     def link(self):
-        Path("links.csv").unlink(missing_ok=True)
-        self.links_fit = self.expect(True, "links", self.run, "site", "--output=links.csv")
+        people_table(self.run, "site", "links.csv")
+        self.links_fit = True
 
     def extend(self, branch=False):
         step = self.random.randint(1, len(self.steps)) if branch else len(self.steps)
@@ -141,8 +139,7 @@ class Walk:
                 m["path"]: m["distance"] for m in json.loads(done.stdout)["queries"][0]["matches"]
             }
 
-        found = [distances(gallery) for gallery in (images, *list(self.files)[-2:])]
-        shutil.rmtree(Path(self.run, "searches"))
+        found = [distances(gallery) for gallery in list(self.files)[-2:]]
         cold = distances(images)
         for stored in filter(None, found):
             np.testing.assert_allclose(

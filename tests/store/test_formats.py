@@ -7,17 +7,16 @@ from dataclasses import make_dataclass
 import numpy as np
 import pydantic
 import pytest
-from safetensors.numpy import save_file
 
 import lreid_plugins as lp
 from lreid_plugins import strategies
-from lreid_plugins._utils.hashing import digest, seed_for
+from lreid_plugins._utils.hashing import digest
 from lreid_plugins.config import layers, settings
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.store import records
 from lreid_plugins.store.run import StoredRun
 from lreid_plugins.strategies.aka import AKA
-from tests.helpers import REPOSITORY, bench, contents, picture
+from tests.helpers import REPOSITORY, bench, contents
 
 
 @pytest.fixture
@@ -141,16 +140,3 @@ def test_a_stored_run_keeps_the_built_in_whose_name_a_plugin_has_taken(stored):
 
     lp.resume(stored / "stopped", plugins=[stored / "plugin.py", Own])
     assert (stored / "stopped/losses.csv").read_text().count("2,2,4,stability") == 1
-
-
-def test_a_searched_gallery_is_not_embedded_again(stored):
-    run, flags = stored / "study/aka/seed-0", ["--plugin", stored / "plugin.py", "--json"]
-    images = [picture(stored / f"gallery/{n}.png") for n in range(2)]
-    keys = [seed_for(str(p.absolute()), p.stat().st_size, p.stat().st_mtime_ns) for p in images]
-    # Its name and keys hold paths and times, so it is written here as format 1 wrote it.
-    arrays = {"model": [seed_for("70c0d7af541a1ffa")], "keys": keys, "format": [1]}
-    arrays = {k: np.array(v) for k, v in arrays.items()} | {"features": np.ones((2, 6), "float32")}
-    (run / "searches").mkdir()
-    save_file(arrays, run / f"searches/{digest(str(images[0].parent.resolve()))}.safetensors")
-    found = bench("search", run, images[0], images[0].parent, *flags)
-    assert "0 images embedded, 2 reused" in found.stderr

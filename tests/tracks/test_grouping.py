@@ -5,12 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.spatial.distance import squareform
 
 from lreid_plugins.evaluation.idf1 import idf1
 from lreid_plugins.tracks import grouping
-from lreid_plugins.tracks.sightings import Sightings
+from lreid_plugins.tracks.sightings import Sightings, track_mean, unit
 
 
 def walkers(people=120, cameras=3, noise=0.7, shared=True, clocks=0):
@@ -24,7 +22,7 @@ def walkers(people=120, cameras=3, noise=0.7, shared=True, clocks=0):
     features += noise * rng.normal(size=features.shape)
     start = rng.uniform(0, 2e4, people)[person] + (60 + clocks) * camera + 4 * piece
     times = (start + rng.uniform(0, 1, len(start)))[:, None] + [0, 2]
-    return Sightings(features.astype("f"), camera, camera, times, times * np.nan), truth
+    return Sightings(features.astype("f"), camera, camera, times, times * np.nan, piece + 1), truth
 
 
 def untimed(sightings):
@@ -54,14 +52,20 @@ def test_idf1_is_that_of_motmetrics(tracks):
     assert idf1(*zip(*tracks, strict=True)) == pytest.approx(expected)
 
 
-def test_the_rounds_give_scipys_average_linkage():
-    sightings, count = untimed(walkers(people=5, noise=1)[0]), 30
-    ours = grouping._Linkage(sightings, np.arange(count), np.zeros(count, bool))
-    scores = ours.appearance @ ours.appearance.T - ours.hubness - ours.hubness[:, None]
-    tree = linkage(squareform(2 - scores, checks=False), "average")
-    expected, found = fcluster(tree, 2 - ours.threshold, "distance"), ours.joined(np.arange(count))
-    assert 1 < len(set(found)) < count
-    assert ((found[:, None] == found) == (expected[:, None] == expected)).all()
+@pytest.mark.parametrize("people", [8, 20, 80])
+def test_days_of_any_size_are_grouped_whatever_the_order_of_their_tracks(people):
+    sightings, truth = walkers(people, noise=0.5)
+    order = np.random.default_rng(1).permutation(len(truth))
+    groups, again = grouped(sightings)[order], grouped(Sightings(*(c[order] for c in sightings)))
+    assert idf1(groups, again, [1] * len(truth)) > 0.98
+    assert score(sightings, truth) > 0.85
+
+
+def test_a_crop_of_somebody_else_is_left_out_of_its_tracks_mean():
+    rng = np.random.default_rng(0)
+    own, stray = rng.normal(size=32) + 0.3 * rng.normal(size=(4, 32)), rng.normal(size=(1, 32))
+    for crops in (own, np.r_[own, stray]):
+        assert track_mean(crops) == pytest.approx(unit(own).mean(0))
 
 
 @pytest.mark.parametrize("clocks", [0, 5000])
@@ -70,13 +74,12 @@ def test_times_help_however_the_clocks_are_set(clocks):
     assert score(sightings, truth) > max(0.9, score(untimed(sightings), truth) + 0.03)
 
 
-def test_cameras_that_share_nobody_are_hardly_linked():
-    sightings, _ = walkers(cameras=2, noise=0.4, shared=False)
-    groups = grouped(untimed(sightings))
-    assert (
-        np.isin(groups, np.intersect1d(*(groups[sightings.cameras == c] for c in (0, 1)))).mean()
-        <= 0.05
-    )
+def test_two_wings_that_share_nobody_are_hardly_linked():
+    sightings, person = walkers(cameras=4, noise=0.5)
+    wing = sightings.cameras // 2
+    there = person % 2 == wing
+    groups, wing = grouped(Sightings(*(column[there] for column in sightings))), wing[there]
+    assert np.isin(groups, np.intersect1d(groups[wing == 0], groups[wing == 1])).mean() <= 0.05
 
 
 @pytest.mark.parametrize("clock", ["times", "frames"])
@@ -103,18 +106,10 @@ def test_known_people_never_join_and_new_tracks_join_them():
 def test_a_few_identical_tracks_are_no_error(count):
     cameras, times = np.arange(count), np.zeros((count, 2))
     assert (
-        len(grouped(Sightings(np.ones((count, 4), "f"), cameras, cameras, times, times))) == count
+        len(
+            grouped(
+                Sightings(np.ones((count, 4), "f"), cameras, cameras, times, times, cameras + 1)
+            )
+        )
+        == count
     )
-
-
-@pytest.mark.parametrize("outfit", [0, 1])
-def test_the_threshold_rises_only_where_many_strangers_dress_alike(outfit):
-    rng = np.random.default_rng(0)
-    looks = outfit * rng.normal(size=(40, 96))[np.arange(480) % 40] + rng.normal(size=(480, 96))
-    people, cameras = np.arange(480).repeat(2), np.tile([0, 1], 480)
-    features, unknown = looks[people] + 0.5 * rng.normal(size=(960, 96)), np.full((960, 2), np.nan)
-    sightings = Sightings(features, cameras, cameras, unknown, unknown)
-    links = grouping._Linkage(sightings, np.arange(960), np.zeros(960, bool))
-    before = links.threshold
-    links.allow_for_lookalikes(people)
-    assert (links.threshold > before) == bool(outfit)

@@ -177,7 +177,14 @@ def test_any_format_convention_and_container_gives_the_same_crops_or_names_its_f
 @given(
     st.sampled_from([",", ", ", ";", "\t", " "]),
     st.sampled_from(["\n", "\r\n", "\n\n"]),
-    st.sampled_from(["", "Tracks of 1 May\n", "Frame,ID,Left,Top,W,H\n", "# frame,id,x,y,w,h\n"]),
+    st.sampled_from(
+        [
+            "",
+            "Tracks of 1 May\n",
+            "Frame,ID,BB_Left,BB_Top,BB_Width,BB_Height\n",
+            "# frame,id,x,y,w,h\n",
+        ]
+    ),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
 def test_mot_as_people_save_it(frames, expected, separator, end, title, encoding):

@@ -10,7 +10,7 @@ from PIL import Image
 import lreid_plugins as lp
 from lreid_plugins.tracks import sheet, site
 from tests import scenes
-from tests.helpers import bench, contents
+from tests.helpers import bench, contents, people_table
 from tests.scenes import crops, write_mot
 
 ROWS = scenes.boxes(1)
@@ -106,14 +106,14 @@ def labels():
 
 def test_links_are_tied_to_their_import_and_survive_a_spreadsheet(frames, finished):
     add(frames, camera="01")
-    add(frames, camera="02")
-    lp.propose_links(finished.folder, "site", "links.csv")
+    add(hall := scenes.write_frames("hall", camera=3), scenes.boxes(3), camera="02")
+    people_table(finished.folder, "site", "links.csv")
     before = labels()
     rewrite_links(lambda row: {"camera": int(row["camera"]), "tracklet": float(row["tracklet"])})
     add(scenes.write_frames("tuesday", camera=2), scenes.boxes(2), camera="01")
     assert (labels(), len(before)) == (before, 192)
 
-    add(frames, RENUMBERED, camera="02", replace=True)
+    add(hall, scenes.boxes(3)[8:], camera="02", replace=True)
     with pytest.raises(lp.UserError, match="imported again"):
         labels()
 

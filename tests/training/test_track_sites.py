@@ -11,7 +11,7 @@ import lreid_plugins as lp
 from lreid_plugins.strategies.scatter import gathering
 from lreid_plugins.tracks.linking import Candidates, Span, _joined, link
 from tests import scenes
-from tests.helpers import bench, scores, tiny_domains, tiny_trainer
+from tests.helpers import bench, people_table, scores, tiny_domains, tiny_trainer
 
 pytestmark = pytest.mark.slow
 
@@ -95,10 +95,7 @@ def test_a_hand_written_loop_trains_on_the_links_in_order(site):
 
 
 def test_links_are_marked_and_once_corrected_are_person_labels(finished, site):
-    flags = ["links", finished.folder, site, "--output=out/links.csv"]
-    assert bench(*flags, "--pictures=links.html").exit_code == 0
-    assert "data:image/jpeg" in Path("links.html").read_text()
-    assert "your corrections" in bench(*flags).stderr
+    people_table(finished.folder, site, "out/links.csv")
     with Path("out/links.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert (len(rows), {row["labelled_by"] for row in rows}) == (32, {"model-labelled"})

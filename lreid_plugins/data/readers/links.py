@@ -1,4 +1,4 @@
-"""A file of `links` has a row for each track. The site that it names has their crops."""
+"""people.csv as a domain. It has a row for each track, and names the manifest of its crops."""
 
 import os
 import re
@@ -14,7 +14,10 @@ from lreid_plugins.data.readers.manifest_rows import Row, clean_label, read_rows
 from lreid_plugins.data.record import in_recording
 
 MODEL_LABELLED = "model-labelled"
-PROPOSED_NAME = re.compile(r"p\d+", re.IGNORECASE)
+NOBODY, NO_PERSON = "nobody", "no person"
+"""The person and the role of a track that shows no one."""
+PROPOSED_NAME = re.compile(r"p\d+|t\d+-[0-9a-z]{8}", re.IGNORECASE)
+"""An id that was made up: by the grouping, or by the review page of release 0.2."""
 WHOLE_NUMBER = re.compile(r"(?<![^/])0*(\d+)(?:[.,]0*)?$")
 
 
@@ -34,7 +37,7 @@ class _Track(NamedTuple):
 
 
 def names_by_a_model(labels: Sequence[Row]) -> frozenset[str]:
-    """A row that was checked and found right still has the name that `links` made up."""
+    """A row that was checked and found right still has the name that was made up."""
     return frozenset(
         clean_label(row.person)
         for row in labels
@@ -44,7 +47,21 @@ def names_by_a_model(labels: Sequence[Row]) -> frozenset[str]:
 
 def labelled_crops(path: Path, labels: Sequence[Row], left_out: LeftOut) -> Iterator[Row]:
     """A row for each crop of the tracks that `labels`, the rows of the file `path`, name."""
-    site = absolute(path.parent / labels[0].site.replace("\\", "/"))
+    by_manifest = defaultdict(list)
+    for row in labels:
+        if row.person.lower() != NOBODY and row.role.lower() != NO_PERSON:
+            by_manifest[row.site].append(row)
+    for manifest, rows in by_manifest.items():
+        if not manifest:
+            raise UserError(
+                f"{path}, row {rows[0].line}: no manifest says where this track's crops are. A "
+                "live track has none. Remove the row, or give the manifest's path from this file."
+            )
+        site = absolute(path.parent / manifest.replace("\\", "/"))
+        yield from _crops_of(path, site, rows, left_out)
+
+
+def _crops_of(path: Path, site: Path, labels: Sequence[Row], left_out: LeftOut) -> Iterator[Row]:
     crops: dict[_Track, list[Row]] = defaultdict(list)
     for crop in read_rows(site):
         place = Path(os.path.relpath(site.parent / crop.path, path.parent)).as_posix()
@@ -60,7 +77,8 @@ def labelled_crops(path: Path, labels: Sequence[Row], left_out: LeftOut) -> Iter
             raise UserError(
                 f"{path}, row {row.line}: {site} has no track {row.tracklet} of {row.camera} from "
                 "the import that this file was made for. If the camera was imported again, its "
-                "tracks are now other people: run `links` again. Otherwise mend or remove the row."
+                "tracks are now other people: write people.csv anew. If the track was erased, "
+                "remove the row. Your own manifest needs a column `recording`."
             )
         if meant[0] not in crops:
             raise UserError(

@@ -73,7 +73,7 @@ def read_manifest(path: Path, name: str | None, settings: DataSettings) -> dict[
     rows: Iterable[Row] = chain(sample, rest)
     of_tracks = any(row.path and row.tracklet and not row.person for row in top)
     listing, variant, made_names = _Listing(path, of_tracks), "", frozenset[str]()
-    if any(row.site for row in top):
+    if any(row.site or row.labelled_by for row in top):
         rows = list(rows)
         if proposed := sum(row.labelled_by.lower() == MODEL_LABELLED for row in rows):
             variant = MODEL_LABELLED

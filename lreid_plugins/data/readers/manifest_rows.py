@@ -1,4 +1,4 @@
-"""The rows of a manifest, of a track site, or of a file of links."""
+"""The rows of a manifest, of a track site, or of people.csv."""
 
 import logging
 import os
@@ -34,16 +34,19 @@ MANIFEST = Schema(
         "tracklet": ("tracklet trackletid track trackid", "tid"),
         "frame": ("frame frameid frameindex framenumber",),
         "recording": ("recording",),
-        "site": ("site",),
+        "site": ("manifest", "site"),
         "labelled_by": ("labelledby labeledby",),
         "time": ("time", "timestamp datetime"),
         "box": ("box",),
         CLOTHES: ("clothes clothesid", "clothing clothingid clothid outfit outfitid"),
+        "role": ("role",),
     },
     (
         Kind({"path", "person"}, {"camera", "split", "tracklet", "recording", "time", CLOTHES}),
         Kind({"path", "camera", "tracklet"}, {"frame", "recording", "time", "box"}),
-        Kind({"person", "camera", "tracklet", "site"}, {"split", "labelled_by", "recording"}),
+        Kind(
+            {"person", "camera", "tracklet", "site"}, {"split", "labelled_by", "recording", "role"}
+        ),
     ),
 )
 _SUFFIX, _LABEL = "|".join(map(re.escape, IMAGE_SUFFIXES)), r"[ \t]+([^\s,;|]+)"
@@ -66,6 +69,7 @@ class Row(NamedTuple):
     time: str = ""
     box: str = ""
     clothes: str = ""
+    role: str = ""
     others: Mapping[str, str] = MappingProxyType({})
 
 

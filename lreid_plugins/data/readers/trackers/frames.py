@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from lreid_plugins._utils import UserError
@@ -19,6 +20,11 @@ LEAST_TIMESTAMP = 10**8
 """Numbers from here on are times, which may have gaps."""
 CVAT_NAME = re.compile(r"frame_\d{6}")
 SAMPLE_BYTES = 1 << 20
+NO_TIMESTAMPS = 0x80
+"""FFmpeg's flag of a format for which it invents them."""
+REORDERED_SECONDS = 1
+"""Some containers give frames the stamps of their neighbours."""
+LONGEST_PAUSE_AT_AN_END = 60
 
 
 class Frames:
@@ -39,9 +45,13 @@ class Frames:
         """The places by the frames' numbers, if CVAT wrote a part of a video from `start` on."""
         return {}
 
+    def note_times(self) -> None:
+        """Have `at` keep each frame's time, for `seconds`."""
+        raise UserError(f"{self.path} does not say when its frames were taken. Add --fps.")
+
     def seconds(self) -> Sequence[float]:
         """Of each frame, from the first."""
-        raise UserError(f"{self.path} does not say when its frames were taken. Add --fps.")
+        raise NotImplementedError
 
     def digest(self) -> str:
         """Tells one recording from another, from a small part of it."""
@@ -112,17 +122,33 @@ class Video(Frames):
         with self._container() as container:
             # The header's count is missing in some containers, and too low in others.
             packets = container.demux(video=0)
-            self._stamps = [p.pts for p in packets if p.size > 0 and not p.is_discard]
-            self._tick = float(container.streams.video[0].time_base or 0)
-        self.count = len(self._stamps)
+            self.count = sum(packet.size > 0 and not packet.is_discard for packet in packets)
+            kind = container.format
+            self._has_times = not (kind.flags & NO_TIMESTAMPS or kind.name.endswith("pipe"))
+        self._times: list[float | None] | None = None
         (first,) = self.at([0])
         self.size = first.size
 
+    def note_times(self) -> None:
+        if not self._has_times:
+            super().note_times()
+        self._times = []
+
     def seconds(self) -> Sequence[float]:
-        if None in self._stamps or not self._tick:
-            return super().seconds()
-        stamps = sorted(self._stamps)  # Frames are stored in the order of decoding.
-        return [(stamp - stamps[0]) * self._tick for stamp in stamps]
+        """By decoded frame. A clip that begins between keyframes has packets that give none."""
+        times = np.array(self._times, float)
+        steps = np.diff(times)
+        # At either end, a stray stamp cannot be told from a pause by going back afterwards.
+        is_stray = (np.r_[steps[:1], steps[-1:]] > LONGEST_PAUSE_AT_AN_END).any()
+        is_stray &= len(steps) > 2 and np.median(steps) < LONGEST_PAUSE_AT_AN_END / 10
+        repeats = len(set(times)) < 0.9 * len(times)
+        if np.isnan(times).any() or (steps < -REORDERED_SECONDS).any() or is_stray or repeats:
+            raise UserError(
+                f"The timestamps of {self.path} are missing, start again or jump about, as in "
+                "clips that were joined. Add --fps if its frames follow evenly, or import each "
+                "clip with its own --start."
+            )
+        return list(np.sort(times) - times.min())
 
     def digest(self) -> str:
         size = self.path.stat().st_size
@@ -134,11 +160,14 @@ class Video(Frames):
         wanted, decoded = set(places), 0
         with self._container() as container:
             for decoded, frame in enumerate(container.decode(video=0), start=1):
+                if self._times is not None:
+                    self._times.append(frame.time)
                 if decoded - 1 in wanted:  # Upright, as players and OpenCV show it.
                     yield frame.to_image().rotate(frame.rotation, expand=True)
-                if decoded > places[-1]:
+                if decoded > places[-1] and self._times is None:  # A later stamp may show a fault.
                     return
-        raise self.too_few(decoded, places[-1])
+        if decoded <= places[-1]:
+            raise self.too_few(decoded, places[-1])
 
     @contextmanager
     def _container(self) -> Iterator[Any]:
@@ -150,7 +179,8 @@ class Video(Frames):
                 "of frames."
             ) from error
         try:  # A playlist could otherwise make FFmpeg fetch from the network.
-            with av.open(str(self.path.absolute()), options={"protocol_whitelist": "file"}) as file:
+            path, options = str(self.path.absolute()), {"protocol_whitelist": "file"}
+            with av.open(path, options=options, metadata_errors="ignore") as file:
                 yield file
         except (av.FFmpegError, IndexError) as error:
             raise UserError(

@@ -1,0 +1,123 @@
+"""How many people came to each site on each day, when, for how long, and by which way."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+import numpy as np
+
+from lreid_plugins._utils import PathLike, UserError
+from lreid_plugins.data.readers.links import NO_PERSON
+from lreid_plugins.data.readers.times import Moment
+from lreid_plugins.galleries.database import opened
+from lreid_plugins.galleries.schema import STAFF, Track
+
+# These were chosen on the validation scenes of benchmarks/people.py.
+WHOLE_PEOPLE = 0.9
+"""Of the ids with several tracks. The rest are pieces of someone else, or false detections."""
+RELATIVE_ERROR, ERROR_IN_PEOPLE = 0.15, 0.35
+"""The interval's half width is the first times the count, plus the second times its root."""
+
+
+@dataclass(frozen=True)
+class Route:
+    origin: str
+    destination: str
+    people: int
+
+
+@dataclass(frozen=True)
+class DayVisits:
+    site: str
+    date: str
+    visitors: int
+    low: int
+    high: int
+    """On about 8 days of 10, the true count lies from `low` to `high`."""
+    staff: int
+    stay_seconds: list[float] | None
+    """The quartiles of the time from a visitor's first track to their last."""
+    arrivals: list[int]
+    """For each hour of the day, the ids that were first seen in it."""
+    routes: list[Route]
+
+
+@dataclass(frozen=True)
+class Visits:
+    days: list[DayVisits]
+    """Oldest first."""
+    undated: int
+    """Tracks that have no date, and are left out."""
+
+
+def count_visits(gallery: PathLike) -> Visits:
+    """For each site and day of `gallery`, after `find_people`. Staff are left out."""
+    with opened(gallery) as store:
+        if store.column("SELECT 1 FROM days_to_group WHERE day != '' LIMIT 1"):
+            raise UserError(
+                f"First give the new tracks people: lreid-bench gallery people {gallery}"
+            )
+        tracks = store.tracks("role != ?", [NO_PERSON])
+    dated = sorted((t for t in tracks if t.day), key=lambda t: (t.day, t.site, t.start or 0))
+    days = [_day(list(own)) for _, own in groupby(dated, key=lambda t: (t.day, t.site))]
+    return Visits(days, len(tracks) - len(dated))
+
+
+def _day(tracks: Sequence[Track]) -> DayVisits:
+    """`tracks` are in the order of time."""
+    people = defaultdict(list)
+    for track in tracks:
+        if track.role != STAFF:
+            people[track.person].append(track)
+    visitors, low, high = _count(list(people.values()))
+    # A lone track is often a piece of someone else, or a false detection.
+    whole = [own for own in people.values() if len(own) > 1 or own[0].is_checked]
+    if len(whole) < visitors / 2:
+        whole = list(people.values())
+    stays = [max(track.end or 0 for track in own) - (own[0].start or 0) for own in whole]
+    hours = [Moment(own[0].start or 0, own[0].utc_offset).local().hour for own in whole]
+    steps = Counter(
+        step
+        for own in whole
+        for step in set(pairwise(track.camera for track in own))
+        if step[0] != step[1]
+    )
+    return DayVisits(
+        site=tracks[0].site,
+        date=tracks[0].day,
+        visitors=visitors,
+        low=low,
+        high=high,
+        staff=len({track.person for track in tracks if track.role == STAFF}),
+        stay_seconds=np.quantile(stays, [0.25, 0.5, 0.75]).round(1).tolist() if stays else None,
+        arrivals=np.bincount(hours, minlength=24).tolist() if hours else [0] * 24,
+        routes=[
+            Route(*step, count)
+            for step, count in sorted(steps.items(), key=lambda s: (-s[1], s[0]))
+        ],
+    )
+
+
+def _count(people: Sequence[Sequence[Track]]) -> tuple[int, int, int]:
+    """The estimate, and the ends of its interval. A person whom someone has checked is certain."""
+    guessed = [len(own) for own in people if not any(track.is_checked for track in own)]
+    certain, sizes = len(people) - len(guessed), Counter(guessed)
+    several = len(guessed) - sizes[1]
+    # If people's numbers of tracks follow Poisson's law, the mean of those with several says how
+    # many have just one. Lone tracks beyond that are pieces, or false detections.
+    lone = min(sizes[1], several * _lone_for_each_with_several([n for n in guessed if n > 1]))
+    if several < sizes[1] / 2:  # As with one camera, most people pass once.
+        lone = sizes[1]
+    estimate = WHOLE_PEOPLE * several + lone
+    error = RELATIVE_ERROR * estimate + ERROR_IN_PEOPLE * estimate**0.5
+    low, high = max(0, round(estimate - error)), round(estimate + error)
+    return certain + round(estimate), certain + low, certain + high
+
+
+def _lone_for_each_with_several(sizes: Sequence[int]) -> float:
+    if not sizes:
+        return 0.0
+    rates = np.geomspace(0.05, 50, 400)
+    lone, several = rates * np.exp(-rates), 1 - (1 + rates) * np.exp(-rates)
+    return float(np.interp(np.mean(sizes), (rates - lone) / several, lone / several))
