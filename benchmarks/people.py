@@ -1,99 +1,154 @@
-"""`gallery people` and `gallery check` on Market-1501's real crops and times.
+"""Ids, counts of visitors and named people, on the days of scenes.py.
 
-    python benchmarks/people.py MODEL DIR [--part validation]
+    python benchmarks/people.py FOLDER [--part validation] [--method keel] [--data-root DIR]
 
-The tracks are made from the true labels, so none mixes two people. The grouping's constants were
-chosen on `validation`.
+FOLDER keeps the models and galleries. Ids are asked for after each camera's file, and then once
+more from scratch. All constants were chosen on `validation`, so `test` is scored once.
 """
 
 import argparse
-import itertools
 import shutil
-import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from market_tracks import market_rows, write_table
-from PIL import Image, ImageFilter
+import scenes
 
 import lreid_plugins as lp
-from lreid_plugins.evaluation.scoring import numbered
-from lreid_plugins.galleries.database import opened
-from lreid_plugins.galleries.drift import shift_between
-from lreid_plugins.tracks.sightings import membership, unit
+from lreid_plugins.evaluation.idf1 import idf1
 
-SPLITS = 100
-FAULTS = {
-    "none": lambda image: image,
-    "a colour cast": lambda image: Image.merge(
-        "RGB",
-        [
-            band.point(lambda v, g=g: v * g)
-            for band, g in zip(image.split(), (1.2, 1, 0.8), strict=True)
-        ],
-    ),
-    "a blur": lambda image: image.filter(ImageFilter.GaussianBlur(1.5)),
-}
+KINDS = {"20 people": 20, "80 people": 80, "300 people": 300, "two wings": 160, "short visits": 80}
+MOST_DAYS = 10
+STAFF, STAFF_DAYS, WARD_PEOPLE = 8, 3, 35
+COLUMNS = "path", "camera", "recording", "tracklet", "time"
 
 
-def changed_copy(gallery: Path, statement: str) -> Path:
-    copy = Path(shutil.copy(gallery, gallery.with_name("copy.db")))
-    with opened(copy, writes=True) as store:
-        store.execute(statement)
-    return copy
+class Score(NamedTuple):
+    idf1: float
+    at_once: float
+    ids: float
+    error: float
+    inside: float
+    width: float
 
 
-def print_idf1(gallery: Path, rows: list[dict]) -> None:
-    truth = write_table(gallery.with_name("truth.csv"), rows, "person", "camera", "tracklet")
-    for name, start in (("with times", "start"), ("without times", "NULL")):
-        copy = changed_copy(gallery, f"UPDATE tracks SET start = {start}")
-        found, people = lp.find_people(copy, truth=truth), len({row["person"] for row in rows})
-        ids = len({track.person for track in found.tracks})
-        print(f"{name}: IDF1 {100 * found.idf1:.1f}, {ids} ids for {people} people")
+def add_day(gallery: Path, rows: list[dict], model: lp.Embedder) -> list:
+    """One camera's file at a time. Returns all tracks."""
+    for camera in sorted({row["camera"] for row in rows}):
+        own = [row for row in rows if row["camera"] == camera]
+        manifest = scenes.write_table(gallery.with_suffix(".csv"), own, *COLUMNS)
+        lp.add_to_gallery(gallery, manifest, model)
+        tracks = lp.find_people(gallery).tracks
+    return tracks
 
 
-def print_strangers(gallery: Path, rows: list[dict]) -> None:
-    """Each two cameras, with every other person in the one and the rest in the other."""
-    sides, shares = numbered(row["person"] for row in rows) % 2, []
-    for cameras in itertools.combinations(sorted({row["camera"] for row in rows}), 2):
-        pairs = zip(rows, sides, strict=True)
-        kept = {f"'{row['tracklet']}'" for row, side in pairs if row["camera"] == cameras[side]}
-        copy = changed_copy(gallery, f"DELETE FROM tracks WHERE tracklet NOT IN ({','.join(kept)})")
-        tracks, seen_in = lp.find_people(copy).tracks, defaultdict(set)
-        for track in tracks:
-            seen_in[track.person].add(track.camera)
-        shares.append(np.mean([len(seen_in[track.person]) > 1 for track in tracks]))
-    print(f"cameras that share nobody: {np.mean(shares):.1%} linked, at most {max(shares):.1%}")
+def with_truth(tracks: list, rows: list[dict]) -> list[tuple]:
+    """Each track of these rows that shows somebody, and its true person."""
+    truth = {(row["camera"], row["recording"], str(row["tracklet"])): row["person"] for row in rows}
+    return [(t, truth[t.name]) for t in tracks if truth.get(t.name, scenes.NOBODY) != scenes.NOBODY]
 
 
-def print_alarms(embedder: lp.Embedder, rows: list[dict]) -> None:
-    """The first camera's people, split at random into earlier and recent ones."""
-    rows = [row for row in rows if row["camera"] == "c1"]
-    tracks = numbered(row["tracklet"] for row in rows)
-    people = numbered(row["person"] for row in rows)[np.unique(tracks, return_index=True)[1]]
-    images, means = [Image.open(row["path"]).convert("RGB") for row in rows], {}
-    for name, fault in FAULTS.items():
-        features = unit(embedder(list(map(fault, images))).numpy())
-        means[name] = membership(tracks) @ features / np.bincount(tracks)[:, None]
-        halves = np.random.default_rng(0).random((SPLITS, people.max() + 1))[:, people] < 0.5
-        alarms = sum(shift_between(means["none"][half], means[name][~half])[1] for half in halves)
-        print(f"with {name}: {alarms} alarms in {SPLITS} splits")
+def idf1_of(pairs: list[tuple]) -> float:
+    tracks, people = zip(*pairs, strict=True)
+    return 100 * idf1(people, [t.person for t in tracks], [t.crops for t in tracks])
+
+
+def score_day(gallery: Path, rows: list[dict], model: lp.Embedder) -> Score:
+    pairs = with_truth(add_day(gallery, rows, model), rows)
+    people, (visits,) = len({person for _, person in pairs}), lp.count_visits(gallery).days
+    return Score(
+        idf1=idf1_of(pairs),
+        at_once=idf1_of(with_truth(lp.find_people(gallery, anew=True).tracks, rows)),
+        ids=len({track.person for track, _ in pairs}) / people,
+        error=100 * abs(visits.visitors / people - 1),
+        inside=visits.low <= people <= visits.high,
+        width=100 * (visits.high - visits.low) / 2 / visits.visitors,
+    )
+
+
+def count_named(gallery: Path, days: list[list[dict]], model: lp.Embedder) -> Counter:
+    """The staff are named on the first day, and the later days' tracks are counted."""
+    add_day(gallery, days[0], model)
+    named = [row | {"role": "staff"} for row in days[0] if row["person"].startswith("staff")]
+    table = gallery.with_suffix(".names.csv")
+    lp.find_people(
+        gallery, corrections=scenes.write_table(table, named, *COLUMNS[1:4], "person", "role")
+    )
+    counts = Counter()
+    for rows in days[1:]:
+        for track, person in with_truth(add_day(gallery, rows, model), rows):
+            if person.startswith("staff"):
+                counts.update(staff=1, recognised=track.person == person)
+            else:
+                counts.update(visitors=1, mistaken=track.role == "staff")
+    return counts
+
+
+def live_idf1(gallery: Path, rows: list[dict], model: lp.Embedder) -> float:
+    """Of the provisional ids, as they were given."""
+    tracks, given = defaultdict(list), []
+    for row in rows:
+        tracks[row["camera"], row["tracklet"], row["person"]].append(row)
+    with lp.LiveGallery(gallery, model) as live:
+        for (camera, tracklet, person), own in tracks.items():
+            guess = live.add([r["path"] for r in own], camera, tracklet, [r["time"] for r in own])
+            given += [(person, guess, len(own))] if person != scenes.NOBODY else []
+    return 100 * idf1(*zip(*given, strict=True))
+
+
+def days_of(pools: scenes.Pools, count: int, kind: str = "") -> list[list[dict]]:
+    """No two share a person."""
+    firsts = range(0, len(pools.people) - count + 1, max(count, len(pools.people) // MOST_DAYS))
+    days = [scenes.day(pools, first, count, kind == "two wings") for first in firsts]
+    return [scenes.rows_of(scenes.short_visits(d) if kind == "short visits" else d) for d in days]
+
+
+def report(model: lp.Embedder, pools: scenes.Pools, days: dict[str, list], folder: Path) -> None:
+    print("| Scene | Days | IDF1 | Asked once | Ids a person | Count off by | In the interval |")
+    for kind, own in days.items():
+        scores = [score_day(folder / f"{kind}-{n}.db", rows, model) for n, rows in enumerate(own)]
+        mean = Score(*np.mean(scores, 0))
+        print(
+            f"| {kind} | {len(own)} | {mean.idf1:.1f} | {mean.at_once:.1f} | {mean.ids:.2f} | "
+            f"{mean.error:.0f}% | {sum(s.inside for s in scores)} (±{mean.width:.0f}%) |",
+            flush=True,
+        )
+    own = days["80 people"]
+    live = [live_idf1(folder / f"live-{n}.db", rows, model) for n, rows in enumerate(own)]
+    print(f"Live, 80 people: IDF1 {np.mean(live):.1f}")
+    counts, needed = Counter(), STAFF_DAYS * KINDS["80 people"] // 2 + STAFF
+    for first in range(0, len(pools.people) - needed + 1, needed):
+        tracks = scenes.days_with_staff(pools, first, KINDS["80 people"] // 2, STAFF, STAFF_DAYS)
+        rows = [scenes.rows_of(own, number) for number, own in enumerate(tracks)]
+        counts.update(count_named(folder / f"staff-{first}.db", rows, model))
+    print(
+        f"Named on later days: {counts['recognised'] / counts['staff']:.1%} of {counts['staff']} "
+        f"tracks of staff, {counts['mistaken'] / counts['visitors']:.1%} of {counts['visitors']} "
+        "of visitors",
+        flush=True,
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("data")
-    parser.add_argument("--part", choices=("test", "validation"), default="test")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--part", choices=["validation", "test"], default="test")
+    parser.add_argument("--method", default="scatter")
+    parser.add_argument("--data-root")
     given = parser.parse_args()
-    rows, embedder = market_rows(given.data, given.part), lp.Embedder(given.model)
-    with tempfile.TemporaryDirectory() as folder:
-        site = write_table(Path(folder, "site.csv"), rows, "path", "camera", "tracklet", "time")
-        print(lp.add_to_gallery(gallery := Path(folder, "gallery.db"), site, embedder))
-        print_idf1(gallery, rows)
-        print_strangers(gallery, rows)
-    print_alarms(embedder, rows)
+    given.folder.mkdir(exist_ok=True)
+    pools = scenes.market(given.data_root, given.part)
+    days = {kind: days_of(pools, count, kind) for kind, count in KINDS.items()}
+    if given.part == "test":
+        days["WARD"] = days_of(scenes.ward(given.data_root), WARD_PEOPLE)
+    for source in ("unlabelled", "labelled"):
+        model = lp.Embedder(scenes.learn(given.data_root, source, given.method, given.folder))
+        galleries = given.folder / f"{given.part}-{given.method}-{source}"
+        shutil.rmtree(galleries, ignore_errors=True)
+        galleries.mkdir()
+        print(f"\n{given.method}, {source}")
+        report(model, pools, days, galleries)
 
 
 if __name__ == "__main__":
