@@ -30,7 +30,7 @@ nav:
   - Tutorials: [tutorials/comparing.md, tutorials/writing.md, tutorials/videos.md]
   - How to:
       [running.md, own-data.md, standard-data.md, studies.md, plugins.md, avalanche.md, lifelong.md,
-       tracks.md, people.md, galleries.md, scale.md]
+       tracks.md, people.md, erasing.md, galleries.md, scale.md]
   - Reference:
       [reference.md, api.md, commands.md, settings.md, options.md, formats.md, network.md, results.md,
        speed.md, status.md, glossary.md, changelog.md]

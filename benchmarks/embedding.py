@@ -58,7 +58,7 @@ def torchreid(run: Path, site: Path, end_turn: Callable[[], None]) -> None:
     embed_forever(extractor, site, end_turn)
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backbone", default="resnet18")
     parser.add_argument("--size", default="128x64")
@@ -79,3 +79,7 @@ if __name__ == "__main__":
         print(f"{name:10}{BATCH / statistics.median(times):7.1f} images a second")
     for pair in (("torchreid", "torch"), *(("runtime", engine) for engine in ENGINES)):
         print(time_ratio(seconds, *pair))
+
+
+if __name__ == "__main__":
+    main()

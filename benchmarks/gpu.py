@@ -26,6 +26,7 @@ SMALL |= {"train.precision": "fp32", "train.deterministic": True, "augment.colou
 SMALL |= {"train.lr": 1e-5, "train.optimizer": "sgd", "augment.erase": 0.5}
 DRAW_ON_THE_DEVICE = ("aka", "patchkd", "dkp", "dask", "dkp-plus")
 """Their dropout or noise differs between devices, so their losses agree only roughly."""
+RESUMED = ("aka", "lstkc", "keel")
 DOMAINS = [generate(name, 12, 8, 2) for name in list(SITES)[:3]]
 
 
@@ -71,7 +72,7 @@ def main() -> None:
     device, failed = resolve_device(given.device), []
     print(f"{device_name(device)}, torch {torch.__version__}")
     checks = [(agrees_with_the_cpu, name) for name in lp.list_names("strategies")]
-    checks += [(resumes, name) for name in ("aka", "lstkc", "keel")]
+    checks += [(resumes, name) for name in RESUMED]
     with tempfile.TemporaryDirectory() as folder:
         for check, name in checks:
             try:

@@ -19,6 +19,8 @@ from measuring import timed, write_jpegs
 import lreid_plugins as lp
 from lreid_plugins.tracks.linking import link_site
 
+TRACKS, WIDTH = 50_000, 2560
+
 
 def crops() -> None:
     with tempfile.TemporaryDirectory() as folder:
@@ -33,14 +35,18 @@ def crops() -> None:
         print(f"{len(paths):,} crops: {seconds:.0f} s, of which {learning:.0f} s are learning")
 
 
-def tracks(count: int = 50_000) -> None:
+def tracks() -> None:
     lp.create_model(recipe="compact")  # So that the libraries' own memory counts.
-    records = [(n, n // 4, n // 4 % 2, n // 4) for n in range(4 * count)]
+    records = [(n, n // 4, n // 4 % 2, n // 4) for n in range(4 * TRACKS)]
     site = lp.Domain("site", records, root=Path(), tracks={})
-    _, seconds = timed(lambda: link_site(site, lambda places: torch.randn(len(places), 2560)))
+    _, seconds = timed(lambda: link_site(site, lambda places: torch.randn(len(places), WIDTH)))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"{count:,} tracks: {seconds:.0f} s, and a peak of {peak:.2f} GiB")
+    print(f"{TRACKS:,} tracks: {seconds:.0f} s, and a peak of {peak:.2f} GiB")
+
+
+def main() -> None:
+    {"crops": crops, "tracks": tracks}[sys.argv[1]]()
 
 
 if __name__ == "__main__":
-    {"crops": crops, "tracks": tracks}[sys.argv[1]]()
+    main()

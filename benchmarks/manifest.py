@@ -7,6 +7,8 @@ from measuring import in_fresh_process, measured
 
 import lreid_plugins as lp
 
+ROWS = 250_000, 500_000, 1_000_000
+
 
 def index(path: Path) -> tuple[int, float, float]:
     domain, seconds, memory = measured(lambda: lp.Domain.from_csv(path))
@@ -14,7 +16,7 @@ def index(path: Path) -> tuple[int, float, float]:
 
 
 def main() -> None:
-    for rows in (250_000, 500_000, 1_000_000):
+    for rows in ROWS:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "site.csv")
             with path.open("w") as file:

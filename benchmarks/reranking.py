@@ -25,7 +25,11 @@ def rerank(ours: bool) -> tuple[float, float, float]:
     return measured(lambda: score_rows(rows(), Labels(*labels), 20).mAP)
 
 
-if __name__ == "__main__":
+def main() -> None:
     for name in ("lreid_plugins", "torchreid"):
         score, seconds, memory = in_fresh_process(rerank, name == "lreid_plugins")
         print(f"{name:14} mAP {score:.5f}, {seconds:4.0f} s, {memory:5.0f} MiB beyond the features")
+
+
+if __name__ == "__main__":
+    main()

@@ -56,7 +56,7 @@ def show(what: str, few: float, many: float) -> None:
     print(f"{what}: {few:.1f} s and {many:.1f} s, {many / few:.1f} times as long")
 
 
-if __name__ == "__main__":
+def main() -> None:
     lp.create_model(recipe="compact")  # So that neither size pays for the imports.
     if sys.argv[1] == "cameras":
         show("Linking 6 and 60 cameras", linking(6), linking(60))
@@ -65,3 +65,7 @@ if __name__ == "__main__":
         few, many = learning_and_purging(method, 3), learning_and_purging(method, 30)
         show("Learning 3 and 30 sites", few[0], many[0])
         show("Purging the first", few[1], many[1])
+
+
+if __name__ == "__main__":
+    main()

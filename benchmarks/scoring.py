@@ -39,7 +39,7 @@ def memory(queries: int) -> tuple[float, float, float]:
     return measured(lambda: evaluate_retrieval(*arguments).mAP)
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["speed", "memory"])
     only = parser.parse_args().only
@@ -48,3 +48,7 @@ if __name__ == "__main__":
     for queries in (MSMT17[0], 10 * MSMT17[0]) if only != "speed" else ():
         _, seconds, extra = in_fresh_process(memory, queries)
         print(f"{queries:,} × {MSMT17[1]:,}: {seconds:.0f} s, {extra:.0f} MiB beyond the features")
+
+
+if __name__ == "__main__":
+    main()
