@@ -73,5 +73,7 @@ def command(
         click.echo(f"{torchreid}: the backbone of step {embedder.step}, without its BN neck.")
     if onnx:
         click.echo(f"{onnx}: step {embedder.step}; ONNX Runtime is within {gap:.0e} of PyTorch.")
+    if onnx and consumer == "opencv":
+        click.echo("Run it with ONNX Runtime, or with cv2.dnn from OpenCV 5 on.")
     if settings:
         click.echo(f"For the tracker's BoT-SORT:\n{settings}")

@@ -135,11 +135,9 @@ class SectionTables:
 
     def __init__(self, groups: Sequence[Group], incomplete: bool, with_published: bool) -> None:
         self.groups, self.first = groups, groups[0].first
-        self.standard = (
-            self.first.setup_record.benchmark if with_published and not self.first.partial else None
-        )
-        if len(self.first.seen) != len(published.STEPS):  # It was extended.
-            self.standard = None
+        self.begun = self.first.setup_record.benchmark if with_published else None
+        is_whole = not self.first.partial and len(self.first.seen) == len(published.STEPS)
+        self.standard = self.begun if is_whole else None
         recipes = ", ".join(dict.fromkeys(group.first.setup_record.recipe for group in groups))
         self.notes = [
             f"Benchmark: {_benchmark(self.first)}.",
@@ -218,6 +216,10 @@ class SectionTables:
         values = [partial(score_of, metric, domain, step) for step in steps]
         values += [partial(summary_of, metric, name, None) for name in names]
         printed = published.first_domain_rows(self.standard, metric)
+        if not self.standard and domain == published.first_domain(self.begun):
+            # An order that lacks sets, or was extended, still has the same first step.
+            rows = published.first_domain_rows(self.begun, metric)
+            printed = [[*row[:3], *[None] * (len(values) - 1)] for row in rows]
         return self._table(
             f"first-domain-{metric}",
             f"{METRICS[metric]} (%) on {domain} after each step",

@@ -91,6 +91,16 @@ def test_published_rows_are_labelled_and_only_for_the_standard_orders(finished):
     )
 
 
+def test_a_partial_order_is_compared_at_its_first_step_only(finished):
+    result = like(finished, "aka", 0, 0.5)
+    result.setup["benchmark"] = "order1"
+    assert list(table([result], "first-domain-mAP", with_published=True)) == ["aka"]
+    result.matrix.seen[0] = "market1501"
+    row = table([result], "first-domain-mAP", with_published=True)["sft (published)"]
+    assert (row["step 1"], row["step 2"], row["δ"]) == ("70.6 ± 0.2", "–", "–")
+    assert list(table([result], "final-mAP", with_published=True)) == ["aka"]
+
+
 def test_pairs_and_overlap_by_hand():
     sample = {
         "features": np.array([[0], [1], [3], [7]]),

@@ -27,6 +27,10 @@ def _read(file: str, benchmark: str | None, metric: str) -> list[dict[str, str]]
     return [row for row in rows if (row["benchmark"], row["metric"]) == (benchmark, metric)]
 
 
+def first_domain(benchmark: str | None) -> str | None:
+    return next((row["tested_on"] for row in _read("first-domain.csv", benchmark, "mAP")), None)
+
+
 def first_domain_rows(benchmark: str | None, metric: str) -> list[list[Cell]]:
     """δ is worked out from the per-step means, by the code that works out a run's."""
     rows: list[list[Cell]] = []
