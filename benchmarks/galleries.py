@@ -36,7 +36,7 @@ def fill(gallery: Path, model: lp.Embedder, days: int, tracks: int, cameras: int
     rng, blank = np.random.default_rng(0), [Image.new("RGB", (64, 128))]
     width, lasting = model(blank).shape[1], None
     if model.module.metric is not None:
-        lasting = model.descriptors(blank).half().numpy().repeat(CROPS, 0)
+        lasting = model.descriptors(blank, None).half().numpy().repeat(CROPS, 0)
     with opened(gallery, writes=True, creates=True) as store:
         store.note_model(model)
         for day, number in np.ndindex(days, tracks):

@@ -122,7 +122,7 @@ def small(monkeypatch, tmp_path, sites):
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_it_runs(name, small, finished, monkeypatch, capsys):
+def test_it_runs(name, small, finished, run_of, monkeypatch, capsys):
     arguments, constants, expected = SCRIPTS[name]
     if name == "searching":
         pytest.importorskip("faiss")
@@ -133,7 +133,7 @@ def test_it_runs(name, small, finished, monkeypatch, capsys):
     monkeypatch.setattr(
         script, "in_fresh_process", lambda work, *given: work(*given), raising=False
     )
-    places = {"MODEL": finished.folder, "RUNS": finished.folder.parent}
+    places = {"MODEL": run_of("scatter").folder, "RUNS": finished.folder.parent}
     monkeypatch.setattr(sys, "argv", [name, *(str(places.get(a, a)) for a in arguments)])
     with suppress(SystemExit):
         script.main()
