@@ -32,7 +32,7 @@ def read(source: Source) -> Boxes:
         facts = dict(re.findall(r"(\w+)\s*=\s*(\d+)", read_text(info, 1 << 20).lower()))
         source.check_size(facts.get("imwidth"), facts.get("imheight"))
     table = _table(source)
-    if table.header:
+    if table.header and not _only_hints_at_mot(table):
         return named.read(source, table)
     rows = _numbers(table)
     if _is_ai_city(rows):
@@ -43,6 +43,19 @@ def read(source: Source) -> Boxes:
             "give their folder. Any other table needs a header."
         )
     return _mot(source, rows)
+
+
+def _only_hints_at_mot(table: Table) -> bool:
+    """Whether its header is a comment that names the first six of MOTChallenge's ten columns."""
+    assert table.header is not None
+    number, delimiter, cells = table.header
+    is_comment = table.top[number - 1].startswith("#")
+    rows = [line for line in table.top[number:] if line.strip()]
+    has_ten_values = bool(rows) and len(rows[0].split(delimiter)) == WIDEST
+    in_order = dict(
+        zip(("frame", "track", "left", "top", "width", "height"), range(6), strict=True)
+    )
+    return is_comment and has_ten_values and table.columns(cells) == in_order
 
 
 def read_ai_city(source: Source) -> Boxes:
@@ -132,7 +145,8 @@ def _rows(table: Table) -> Iterator[list[float]]:
             continue
         if not width:
             width = len(values)
-            _check_is_no_header(path, above, width)
+            if not table.header:  # Else it only hints at these columns.
+                _check_is_no_header(path, above, width)
         if len(values) < 6 or len(values) != width:
             raise UserError(
                 f"{path}, row {number}: not MOTChallenge's {COLUMNS}, ..., with as many values as "
