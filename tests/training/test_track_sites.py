@@ -28,7 +28,7 @@ def site(tmp_path_factory):
 def test_links_find_the_people_and_never_join_tracks_that_overlap():
     people, cameras = torch.arange(90) % 30, torch.arange(90) // 30
     features = torch.randn(30, 16)[people] + 0.05 * torch.randn(90, 16)
-    found = torch.tensor(link(features, cameras, [None] * 90).people)
+    found = torch.tensor(link(features, cameras, [None] * 90))
     joined = found[:, None] == found
     assert not (joined & (people[:, None] != people)).any()
     assert len(found.unique()) <= 40
@@ -42,14 +42,6 @@ def test_links_find_the_people_and_never_join_tracks_that_overlap():
     ]:
         spans = [Span("a", 1, 5), Span(*second), Span("b", 1, 9)]
         assert _joined(torch.ones(3, 1), links, spans).tolist() == people
-
-
-def test_proposals_also_join_a_cameras_broken_tracks():
-    people, cameras = torch.arange(400) % 100, torch.arange(400) // 200
-    features = torch.randn(100, 64)[people] + 0.3 * torch.randn(400, 64)
-    clearest, whole = (link(features, cameras, [None] * 400, w).people for w in (False, True))
-    assert len(set(clearest)) > 200
-    assert len(set(whole)) == len(set(zip(whole, people.tolist(), strict=True))) == 100
 
 
 def test_a_track_sites_statistics_by_their_formula(monkeypatch):
@@ -94,8 +86,9 @@ def test_a_hand_written_loop_trains_on_the_links_in_order(site):
     assert trainer.model.num_identities == people + 12
 
 
-def test_links_are_marked_and_once_corrected_are_person_labels(finished, site):
-    people_table(finished.folder, site, "out/links.csv")
+def test_guessed_people_are_marked_and_once_corrected_are_person_labels(finished, tiny, site):
+    of_site = tiny | {"domains": [site], "settings": {"model.weights": "none"}}
+    people_table(lp.run("scatter", **of_site).folder, site, "out/links.csv")
     with Path("out/links.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert (len(rows), {row["labelled_by"] for row in rows}) == (32, {"model-labelled"})
