@@ -43,6 +43,7 @@ from .models.network import gem as gem
 from .models.parts import Metric as Metric
 from .models.parts import PooledFeature as PooledFeature
 from .models.parts import ProjectedPool as ProjectedPool
+from .models.parts import TwoMetrics as TwoMetrics
 from .models.parts import TwoNetworks as TwoNetworks
 from .models.parts import TwoParts as TwoParts
 from .models.parts import fuse as fuse
@@ -75,6 +76,7 @@ from .training.phase import PhaseStep as PhaseStep
 from .training.plugin import StrategyPlugin as StrategyPlugin
 from .training.route import ReIDStrategy as ReIDStrategy
 from .training.route import adapt_strategy as adapt_strategy
+from .training.sampling import Sampling as Sampling
 from .training.step import TrainStep as TrainStep
 from .training.trainer import ReIDTrainer as ReIDTrainer
 

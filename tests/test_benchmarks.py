@@ -55,6 +55,11 @@ SCRIPTS = {
     "searching": ([], {"ROWS": 50, "WIDTH": 8}, "1000 queries"),
     "tracks": (["data"], {}, "market1501,broken"),
     "training": (["--recipe=demo", "--device=cpu", "--turns=1"], {"PEOPLE": 20}, "aka / lwf"),
+    "tune_keel": (
+        ["kept"],
+        {"SETS": tiny_domains(2), "DATA": {"validation_identities": 2}},
+        "one metric",
+    ),
     "tune_recipe": (["lwf", "--cache=."], {}, "lwf,,0,"),
     "tune_scatter": (["data"], {"TRIALS": {0: [(0.3, 0, 0)]}, "WIDTHS": (4,)}, "0,0.3,0,0,4"),
 }

@@ -28,6 +28,7 @@ DROP_BEYOND_MARGIN, NOT_ALL_CHECKED = 3, 4
     "Default: each site of the run.",
 )
 @click.option("--rerank", is_flag=True, help="Use k-reciprocal re-ranking.")
+@click.option("--camera-means", is_flag=True, help="Subtract each camera's mean test feature.")
 @click.option(
     "--stored-gallery", is_flag=True, help="Use the gallery features of the domain's own step."
 )
@@ -119,6 +120,7 @@ def _print(found: Assessment) -> None:
     conditions = {
         "generated data": found.domain.generated,
         "re-ranked": found.how.reranked,
+        "less each camera's mean": found.how.camera_means,
         "stored gallery": found.how.stored_gallery,
         "upgraded": found.how.upgraded,
         f"mean of {found.trials} trials": found.trials > 1,

@@ -104,6 +104,12 @@ class DataSettings(Section):
     validation_cameras: Choice[Literal["mixed", "apart"]] = _setting(
         "mixed", "apart: where there are two cameras, one gives all the validation queries"
     )
+    label_rate: float = _setting(
+        1.0, "share of each person's training images that keep their label; at least 2", gt=0, le=1
+    )
+    label_noise: float = _setting(
+        0.0, "share of the training labels that are changed to another person's", ge=0, lt=1
+    )
     split_seed: int = _setting(0, "seed of the splits; the run's seed does not change them")
     split_files: dict[str, str] = _no_effect({}, "data set name -> an existing splits.json to use")
     layout: Maybe[Levels | dict[str, Levels]] = _setting(
@@ -215,6 +221,9 @@ class TrainSettings(Section):
         "identity: each person equally often, with any K images; cameras: with one and then K−1 "
         "from other cameras; images: each image about once an epoch",
     )
+    look_alikes: bool = _setting(
+        False, "a batch is one person, and others who looked like them as the step began"
+    )
     even_repeats: bool = _setting(
         False, "a person with fewer than K images gives each of them before any comes twice"
     )
@@ -295,11 +304,16 @@ class TrainSettings(Section):
             raise ValueError("milestones need train.schedule=step; else set train.milestones=[]")
         if self.schedule == "one-cycle" and self.warmup_epochs:
             raise ValueError("warmup_epochs needs train.schedule=step or cosine")
+        if self.look_alikes and self.sampler == "images":
+            raise ValueError("look_alikes needs train.sampler=identity or cameras")
         return self
 
 
 class EvalSettings(Section):
     distance: Choice[Literal["cosine", "euclidean"]] = _setting("cosine", "between test features")
+    camera_means: bool = _setting(
+        False, "true: before scoring, subtract the mean of each camera's test features"
+    )
     batch_size: Count = _no_effect(64, "images embedded at once")
     engine: Choice[Literal["torch", "onnx"]] = _no_effect(
         "torch", "onnx: on a CPU, ONNX Runtime does the passes that need no gradient"

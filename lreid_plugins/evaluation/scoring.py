@@ -21,6 +21,8 @@ from lreid_plugins.evaluation.retrieval import (
 from lreid_plugins.plugins.specs import MetricSpec
 
 RANKS = (1, 5, 10, 20)
+USUAL_IMAGES = 10
+"""A camera's mean counts so many more at the domain's, so that one with few keeps its people."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,15 @@ class Retrieval:
     """A manifest's other columns. A tracklet has its first image's."""
     clothes: NDArray[np.int64] | None = None
     """Under the clothes rule."""
+    centred_cameras: NDArray[np.int64] | None = None
+    """Each row's camera, if each camera's mean is subtracted."""
+
+    @cached_property
+    def compared(self) -> NDArray[np.float32]:
+        """The features as they are ranked."""
+        if self.centred_cameras is None:
+            return self.features
+        return less_camera_means(self.features, self.centred_cameras, self.distance)
 
     @property
     def labels(self) -> Labels:
@@ -48,9 +59,22 @@ class Retrieval:
 
     @cached_property
     def scores(self) -> RetrievalScores:
-        query, gallery = np.split(self.features, [self.queries])
+        query, gallery = np.split(self.compared, [self.queries])
         sides = as_features(query, "query"), as_features(gallery, "gallery")
         return score_rows(ranking_rows(*sides, self.distance), self.labels)
+
+
+def less_camera_means(
+    features: NDArray[np.float32], cameras: NDArray[np.int64], distance: str
+) -> NDArray[np.float32]:
+    """What all of a camera's images share, such as its background, says nothing of who is shown."""
+    if distance == "cosine":
+        features = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
+    centred = features - features.mean(0)
+    for camera in np.unique(cameras):
+        its_rows = cameras == camera
+        centred[its_rows] -= centred[its_rows].sum(0) / (int(its_rows.sum()) + USUAL_IMAGES)
+    return centred
 
 
 def numbered(values: Iterable[Hashable]) -> NDArray[np.int64]:
@@ -65,7 +89,9 @@ def scored_items(domain: Domain, records: Sequence[Record]) -> NDArray[np.int64]
     )
 
 
-def domain_retrieval(domain: Domain, features: NDArray[np.float32], distance: str) -> Retrieval:
+def domain_retrieval(
+    domain: Domain, features: NDArray[np.float32], distance: str, camera_means: bool = False
+) -> Retrieval:
     """`features` has a row for each of the domain's test images."""
     records, queries = domain.test, len(domain.query)
     if domain.by_tracklet:
@@ -83,8 +109,17 @@ def domain_retrieval(domain: Domain, features: NDArray[np.float32], distance: st
         for name in domain.attributes
     }
     clothes = numbered(attributes[CLOTHES]) if domain.clothes_rule else None
+    cameras = numbered(record.camera for record in records) if camera_means else None
     return Retrieval(
-        features, identities, views, queries, distance, domain.cross_camera, attributes, clothes
+        features,
+        identities,
+        views,
+        queries,
+        distance,
+        domain.cross_camera,
+        attributes,
+        clothes,
+        cameras,
     )
 
 
@@ -102,7 +137,7 @@ def pool(parts: Sequence[Retrieval]) -> Retrieval:
     # Where a domain has no clothes rule, no two of its images count as dressed alike.
     clothes = [np.arange(len(p.features)) if p.clothes is None else p.clothes for p in parts]
     return Retrieval(
-        joined([part.features for part in parts]),
+        joined([part.compared for part in parts]),
         joined([part.identities * len(parts) + index for index, part in enumerate(parts)]),
         joined([part.views * len(parts) + index for index, part in enumerate(parts)]),
         sum(part.queries for part in parts),

@@ -11,7 +11,14 @@ from torch import Tensor, nn
 from lreid_plugins._utils.randomness import keyed
 from lreid_plugins.models.descriptor import StageDescriptor
 from lreid_plugins.models.network import Embedding, ReIDModel
-from lreid_plugins.models.parts import Metric, PooledFeature, ProjectedPool, TwoNetworks, TwoParts
+from lreid_plugins.models.parts import (
+    Metric,
+    PooledFeature,
+    ProjectedPool,
+    TwoMetrics,
+    TwoNetworks,
+    TwoParts,
+)
 from lreid_plugins.models.prompts import BlockPrompts
 
 Description = dict[str, Any]
@@ -22,6 +29,7 @@ PARTS: dict[str, type[nn.Module]] = {
     "two-networks": TwoNetworks,
     "two-parts": TwoParts,
     "metric": Metric,
+    "two-metrics": TwoMetrics,
     "identity": nn.Identity,
 }
 """Users' files hold these names, and those of the parts' arguments."""

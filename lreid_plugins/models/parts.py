@@ -70,6 +70,31 @@ class Metric(nn.Module):
         return {"mean": self.mean, "projection": self.projection}
 
 
+class TwoMetrics(nn.Module):
+    """A metric for a descriptor's `first` values, beside a `second` for the rest.
+
+    The first one's unit vector counts `weight` times as much as the second one's.
+    """
+
+    weight: Tensor
+
+    def __init__(self, first: Metric, second: Metric, weight: Tensor) -> None:
+        super().__init__()
+        self.first, self.second = first, second
+        self.register_buffer("weight", weight)
+
+    def forward(self, descriptors: Tensor) -> Tensor:
+        split = len(self.first.mean)
+        parts = (
+            self.weight * self.first(descriptors[:, :split]),
+            self.second(descriptors[:, split:]),
+        )
+        return F.normalize(torch.cat(parts, 1))
+
+    def arguments(self) -> dict[str, Any]:
+        return {"first": self.first, "second": self.second, "weight": self.weight}
+
+
 class TwoNetworks(nn.Module):
     """The embeddings of `working` and of `memory` side by side, or the first one's twice."""
 

@@ -56,8 +56,8 @@ def find_stored_gallery(
     return replace(stored_domain, train=(), query=[*new.train, *new.test], generated=new.generated)
 
 
-def stored_retrieval(embedder: Embedder, domain: Domain, upgraded: bool) -> Retrieval:
-    """The gallery's features are those of the domain's own step."""
+def _with_stored_gallery(embedder: Embedder, domain: Domain, upgraded: bool) -> NDArray[np.float32]:
+    """The queries' features, and then the gallery's from the domain's own step."""
     run, items = embedder.own_run("stored galleries"), scored_items(domain, domain.gallery)
     upgrades, own_step = Upgrades(run), run.record.step_of(domain.name)
     gallery = FeatureTable.read(run.folder.gallery(domain.name)).features
@@ -70,16 +70,16 @@ def stored_retrieval(embedder: Embedder, domain: Domain, upgraded: bool) -> Retr
     queries = embedder.embed_records(domain, domain.query).numpy()
     if gallery.shape != (items.max() + 1, queries.shape[1]):
         raise UserError(f"The gallery stored in {run.folder.path} has another split or width.")
-    features = as_features(np.concatenate([queries, gallery[items]]), "test")
-    return domain_retrieval(domain, features, embedder.distance)
+    return np.concatenate([queries, gallery[items]])
 
 
-def _retrieval(embedder: Embedder, domain: Domain, how: "How") -> Retrieval:
+def retrieval_of(embedder: Embedder, domain: Domain, how: "How") -> Retrieval:
     if how.stored_gallery:
-        retrieval = stored_retrieval(embedder, domain, how.upgraded)
+        features = _with_stored_gallery(embedder, domain, how.upgraded)
     else:
-        features = as_features(embedder.embed_records(domain, domain.test).numpy(), "test")
-        retrieval = domain_retrieval(domain, features, embedder.distance)
+        features = embedder.embed_records(domain, domain.test).numpy()
+    features = as_features(features, "test")
+    retrieval = domain_retrieval(domain, features, embedder.distance, how.camera_means)
     return Reranked(**vars(retrieval)) if how.reranked else retrieval
 
 
@@ -87,12 +87,13 @@ class How(NamedTuple):
     reranked: bool
     stored_gallery: bool
     upgraded: bool
+    camera_means: bool
 
 
 class Reranked(Retrieval):
     @cached_property
     def scores(self) -> RetrievalScores:
-        return score_rows(reranked_rows(self.features, self.queries, self.distance), self.labels)
+        return score_rows(reranked_rows(self.compared, self.queries, self.distance), self.labels)
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,8 @@ class Assessment:
         content = {"domain": self.domain.name, "generated": self.domain.generated, **own}
         content["skipped_queries"] = self.skipped_queries
         content |= {"trained_people": self.trained_people, "unknown_sites": self.unknown_sites}
+        if self.how.camera_means:
+            content["camera_means"] = True
         if self.trials > 1:
             content["trials"] = self.trials
         if self.difference:
@@ -151,7 +154,7 @@ class Assessment:
 
 def _assess(embedders: Sequence[Embedder], tested: Tested, how: How) -> Assessment:
     data = tested.domain
-    found = [_retrieval(embedder, data, how) for embedder in embedders]
+    found = [retrieval_of(embedder, data, how) for embedder in embedders]
     metrics, first = embedders[0].registry.values("metrics"), found[0]
     cells = [score_cell(retrieval, metrics) for retrieval in found]
     models = [
@@ -187,6 +190,7 @@ def evaluate(
     *,
     against: ModelLike | None = None,
     rerank: bool = False,
+    camera_means: bool = False,
     stored_gallery: bool = False,
     upgraded: bool = False,
     queries: str | None = None,
@@ -202,6 +206,8 @@ def evaluate(
             that has test images. One whose images are gone is named in the log, and left out.
         against: the model to take the difference from.
         rerank: use k-reciprocal re-ranking.
+        camera_means: subtract the mean of each camera's test features. It is also done if one of
+            the models' runs was scored so.
         stored_gallery: use the gallery features of the domain's own step.
         upgraded: with `stored_gallery`, carry those features to this model first.
         queries: with `stored_gallery`, a domain of new labelled images to use as the queries.
@@ -219,7 +225,8 @@ def evaluate(
         StoredDomains(run, data_root, moved)  # Refuses a wrong name before any site is passed over.
 
     given = list(dict.fromkeys(domains)) if isinstance(domains, list | tuple) else [domains]
-    how = How(rerank, stored_gallery, upgraded)
+    camera_means = camera_means or any(each.settings.eval.camera_means for each in embedders)
+    how = How(rerank, stored_gallery, upgraded, camera_means)
     if splits is not None:
         if against is not None or stored_gallery or not given or splits < 1:
             raise UserError(

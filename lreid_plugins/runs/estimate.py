@@ -11,6 +11,7 @@ import torch
 from avalanche.core import SupervisedPlugin
 
 from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.imperfect import training_images
 from lreid_plugins.data.loading.images import ImageCache
 from lreid_plugins.data.readers.standard.locate import only
 from lreid_plugins.data.record import identities
@@ -18,7 +19,7 @@ from lreid_plugins.runs.memory import PeakMemory
 from lreid_plugins.runs.plan import Plan
 from lreid_plugins.store.checkpoint import size_in_bytes
 from lreid_plugins.training.phases import Position
-from lreid_plugins.training.plugin import learns_at_once, trains_network
+from lreid_plugins.training.plugin import epochs_of, learns_at_once
 from lreid_plugins.training.route import ReIDStrategy
 from lreid_plugins.training.streams import build_scenario
 from lreid_plugins.training.trainer import ReIDTrainer
@@ -98,9 +99,10 @@ def estimate(plan: Plan, device: torch.device) -> Estimate:
         width = trainer.reid.compute.embed(embedder, images).cpu().shape[1]
     per_image = (time.perf_counter() - began) / len(images)
 
+    labelled = [len(training_images(domain, settings.data).labelled) for domain in seen]
     iterations = [
-        trains_network(plan.methods) * train.epochs_at(i) * train.epoch_length(len(d.train), i)
-        for i, d in enumerate(seen)
+        epochs_of(plan.methods, train, index, images) * train.epoch_length(images, index)
+        for index, images in enumerate(labelled)
     ]
     tested = sum(
         len(d.test) + len(d.validation.test if d.validation else ()) for d in plan.data.domains

@@ -40,7 +40,15 @@ from lreid_plugins.training.trainer import ReIDTrainer
 
 log = logging.getLogger(__name__)
 
-FIXED = ("model.", "eval.distance", "data.image_size", "train.optimizer", "train.restart")
+FIXED = (
+    "model.",
+    "eval.distance",
+    "eval.camera_means",
+    "data.image_size",
+    "data.label_",
+    "train.optimizer",
+    "train.restart",
+)
 
 
 def extend(

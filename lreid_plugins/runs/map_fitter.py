@@ -12,7 +12,7 @@ from lreid_plugins.inference.embedder import Embedder, ModelLike, as_embedder
 from lreid_plugins.models.affine import sample
 from lreid_plugins.models.methods import feature_owner
 from lreid_plugins.models.parts import TwoParts
-from lreid_plugins.runs.assessment import stored_retrieval
+from lreid_plugins.runs.assessment import How, retrieval_of
 from lreid_plugins.store.domains import StoredDomains
 from lreid_plugins.store.result import load_result
 from lreid_plugins.store.run import StoredRun
@@ -76,9 +76,11 @@ def fit_upgrades(
                 step, old.embed_records(domain, records), new.embed_records(domain, records)
             )
         result = load_result(run.folder.path)
+        means = run.settings.eval.camera_means
+        how = How(reranked=False, stored_gallery=True, upgraded=True, camera_means=means)
         for name in result.matrix.learned_by(last.step - 1):
             try:
-                retrieval = stored_retrieval(last, places.restore(name)[1], upgraded=True)
+                retrieval = retrieval_of(last, places.restore(name)[1], how)
             except UserError:  # Its queries are gone, so it stays null.
                 continue
             cell = score_cell(retrieval, run.registry.values("metrics"))

@@ -8,6 +8,7 @@ from typing import Any
 from lreid_plugins._utils import absolute
 from lreid_plugins.compute.devices import device_name
 from lreid_plugins.data.domain import Domain
+from lreid_plugins.models.cost import ImageCost, image_cost
 from lreid_plugins.models.encoder import Encoder
 from lreid_plugins.runs.environment import environment
 from lreid_plugins.runs.loggers import Tracker, started
@@ -22,6 +23,7 @@ from lreid_plugins.store.domain_states import DomainStates
 from lreid_plugins.store.records import Cost
 from lreid_plugins.store.result import Result, load_result
 from lreid_plugins.store.run import StoredRun
+from lreid_plugins.training.plugin import epochs_of
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +82,8 @@ class Runner(RunProcess):
             title += " (generated data)"
         self.progress = ProgressDisplay(title, launch.bars)
         self.memory = PeakMemory(earlier.cost["peak_memory_bytes"] if earlier else 0)
+        known = earlier.cost if earlier else {}
+        self._image_cost = ImageCost(*map(known.get, ImageCost._fields))
         self.trainer.plugins += [self.progress, self.memory]
         self.trainer.reid.phases.watchers.append(self.progress)
         self._reopening = ReopeningCheck(self.run)
@@ -117,12 +121,12 @@ class Runner(RunProcess):
     def _iterations_left(self) -> int:
         train, trainer = self.trainer.settings.train, self.trainer
         total = 0
-        for place, experience in enumerate(
-            self.scenario.train_stream if self.record.trains else ()
-        ):
-            index = trainer.finished_steps + place
-            epochs = train.epochs_at(index) - (0 if place else trainer.finished_recipe_epochs)
-            total += epochs * train.epoch_length(len(experience.dataset), index)
+        for index, experience in enumerate(self.scenario.train_stream, trainer.finished_steps):
+            images = len(experience.dataset)
+            epochs = epochs_of(trainer.reid.methods, train, index, images)
+            if index == trainer.finished_steps:
+                epochs -= trainer.finished_recipe_epochs
+            total += epochs * train.epoch_length(images, index)
         return total
 
     def save(self) -> None:
@@ -176,6 +180,8 @@ class Runner(RunProcess):
         encoder = self._just_saved or self.run.encoder(self.trainer.finished_steps, self.device)
         self._just_saved = None
         self.scorer.score(self.trainer, encoder)
+        if self.trainer.finished_steps == len(self.matrix.stages):
+            self._image_cost = image_cost(encoder, self.run.settings.data.image_size, self.device)
         result = self._result()
         result.write()
         for tracker in (logger for logger in self.loggers if isinstance(logger, Tracker)):
@@ -192,6 +198,9 @@ class Runner(RunProcess):
             method_bytes=size_in_bytes([method.state_dict() for method in methods]),
             trained_parameters=self.trainer.trained_parameters,
             stores_images=any(method.stores_images for method in methods),
+            multiply_adds=self._image_cost.multiply_adds,
+            test_parameters=self._image_cost.test_parameters,
+            milliseconds=self._image_cost.milliseconds,
         )
         names = self.record.strategy, self.record.label, self.record.seed
         machine = environment(self.device) | {"processes": self.launch.ranks.count}

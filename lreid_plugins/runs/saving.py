@@ -74,10 +74,10 @@ def _plan(
         )
     find_backbone(registry, built)
     experiences = {e.name: e for e in benchmark.test_stream}
-    size = next(iter(experiences.values())).parts[0].cache.size
     # The loop's own weights take the place of the starting ones, which are not fetched again.
     network = built.model_dump() | {"weights": "none"}
-    settings = build_settings(reid.settings.dotted(), {"model": network, "data.image_size": size})
+    data = benchmark.data_settings.model_dump(include={"image_size", "label_rate", "label_noise"})
+    settings = build_settings(reid.settings.dotted(), {"model": network, "data": data})
     learned = list(experiences) if learns_at_once(methods) else reid.learned
     refuse(
         "The benchmark lacks these learned domains:", [n for n in learned if n not in experiences]

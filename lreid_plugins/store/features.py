@@ -31,7 +31,7 @@ def write_sample(path: Path, retrieval: Retrieval) -> None:
         if len(chosen) + SAMPLE_PER_PERSON > SAMPLE_IMAGES:
             break
     labels = {"identities": retrieval.identities[chosen], "views": retrieval.views[chosen]}
-    FeatureTable(_compact(retrieval.features[chosen]), labels=labels).write(path)
+    FeatureTable(_compact(retrieval.compared[chosen]), labels=labels).write(path)
 
 
 def write_gallery(path: Path, retrieval: Retrieval, described: Retrieval | None) -> None:

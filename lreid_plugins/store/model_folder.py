@@ -60,6 +60,8 @@ class ModelConfig(StoredFile):
     mean: tuple[float, ...] = MEAN
     std: tuple[float, ...] = STD
     distance: str
+    camera_means: bool = False
+    """Whether its run was scored less each test camera's mean."""
     network: dict[str, Any]
     """Settings of `model.*`."""
     backbone_from_plugin: bool = False
@@ -79,7 +81,8 @@ class ModelConfig(StoredFile):
     def settings(self) -> Settings:
         model = self.network | {"weights": "none"}
         data = {"image_size": self.image_size, "test_resize": self.resize}
-        return build_settings({"model": model, "data": data, "eval.distance": self.distance})
+        scoring = {"distance": self.distance, "camera_means": self.camera_means}
+        return build_settings({"model": model, "data": data, "eval": scoring})
 
 
 def write_model(folder: Path, run: StoredRun, step: int) -> ModelConfig:
@@ -106,6 +109,7 @@ def write_model(folder: Path, run: StoredRun, step: int) -> ModelConfig:
         image_size=settings.data.image_size,
         resize=settings.data.test_resize,
         distance=settings.eval.distance,
+        camera_means=settings.eval.camera_means,
         network=settings.model.model_dump(include=NETWORK_SETTINGS),
         backbone_from_plugin=f"backbone {settings.model.backbone}" in run.setup.sources,
         feature=description,

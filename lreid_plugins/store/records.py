@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NotRequired, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from typing_extensions import TypedDict
@@ -151,6 +151,10 @@ class Cost(Stored):
     trained_parameters: int | None = None
     """In the last step."""
     stores_images: bool
+    multiply_adds: int | None = None
+    test_parameters: int | None = None
+    milliseconds: float | None = None
+    """These three are for embedding one image, and are measured after the last step."""
 
 
 class ResultsRecord(StoredFile):
@@ -187,6 +191,7 @@ class Trial(TypedDict):
     validation_mAP: float | None
     """None if its run failed."""
     chosen: bool
+    train_seconds: NotRequired[float | None]
 
 
 class StudyRecord(StoredFile):

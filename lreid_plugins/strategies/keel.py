@@ -3,16 +3,20 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lreid_plugins import (
+    Metric,
     ModelOutput,
     ReIDModel,
     ReIDStrategy,
+    Sampling,
     StageDescriptor,
     StrategyPlugin,
     TrainStep,
+    TwoMetrics,
     fuse,
     gem,
     option,
@@ -20,11 +24,13 @@ from lreid_plugins import (
 from lreid_plugins.losses import triplet
 from lreid_plugins.strategies.parts import copy_of
 from lreid_plugins.strategies.scatter import Scatter
-from lreid_plugins.strategies.scatter.statistics import pooled
+from lreid_plugins.strategies.scatter.statistics import Statistics, pooled
 
 TRAINING_WIDTH = 128
 HEAD_WIDTH = 512
 HEAD_TRIPLET = 1.5
+TOKEN_WIDTH, STRIPES_WIDTH, STRIPES_WEIGHT = 256, 128, 0.7
+"""Of a ViT's two metrics. They were chosen with benchmarks/tune_keel.py."""
 
 
 def projected(descriptors: Tensor, projection: Tensor) -> Tensor:
@@ -88,6 +94,32 @@ class Keel(Scatter):
         fixed=True,
         absent=False,
     )
+    token_metric: bool = option(
+        True,
+        "the token and the stripes each get a metric, without width and emphasis",
+        published=False,
+        fixed=True,
+        absent=False,
+    )
+    look_alikes: bool = option(
+        True, "batches of people who look alike", published=False, absent=False
+    )
+    across_cameras: bool = option(
+        True, "a person's images in a batch are from two cameras", published=False, absent=False
+    )
+    passes: float = option(
+        3.0,
+        "a later site gets more epochs, up to the first one's, to draw its images so often",
+        published=False,
+        absent=0.0,
+        ge=0,
+    )
+
+    token_values = 0
+    """How many of the descriptor's last values have a metric of their own. A purge reads it."""
+
+    def preferred_sampling(self) -> Sampling:
+        return Sampling(self.look_alikes, self.across_cameras, self.passes)
 
     def setup(self, model: ReIDModel) -> None:
         super().setup(model)
@@ -95,7 +127,9 @@ class Keel(Scatter):
         self.centres: nn.Parameter | None = None
         self.head: Head | None = None
         self.share = 1.0
-        self.stages_used = self._descriptor(model).depth
+        descriptor = self._descriptor(model)
+        self.stages_used = descriptor.depth
+        self.token_values = descriptor.token_width if self.token_metric else 0
 
     def first_domain_methods(self) -> list[StrategyPlugin]:
         return [self]
@@ -137,7 +171,8 @@ class Keel(Scatter):
         if self.head is not None:
             whole = whole_image(descriptor, step.output)
             losses["head"] = self.head_weight * self.head(whole, people)
-        if self.anchor and (metric := self._solved()) and step.teacher is not None:
+        metric = self._solved() if self.anchor else None
+        if metric and step.teacher is not None:
             sides = descriptors, descriptor.read(step.teacher)
             now, before = (projected(side, metric[1]) for side in sides)
             losses["anchor"] = self.anchor * (now - before).square().sum(1).mean()
@@ -152,3 +187,21 @@ class Keel(Scatter):
 
     def _descriptor(self, model: ReIDModel) -> StageDescriptor:
         return StageDescriptor(model, self.focus, self.channel_maps, self.token)
+
+    def _solve(self, statistics: Statistics) -> tuple[Tensor, Tensor]:
+        """One narrow metric for both would keep only what the learned sites need of the token."""
+        if not self.token_values:
+            return super()._solve(statistics)
+        stripes = statistics.part(slice(-self.token_values))
+        token = statistics.part(slice(-self.token_values, None))
+        _, of_stripes = stripes.solved(self.shrinkage, STRIPES_WIDTH, 0, self.diagonal)
+        _, of_token = token.solved(self.shrinkage, TOKEN_WIDTH, 0)
+        return statistics.mean.float(), torch.block_diag(of_stripes, of_token)
+
+    def _metric_module(self, mean: Tensor, projection: Tensor) -> nn.Module:
+        if not self.token_values:
+            return super()._metric_module(mean, projection)
+        rows, columns = -self.token_values, -min(self.token_values, TOKEN_WIDTH)
+        stripes = Metric(mean[:rows].clone(), projection[:rows, :columns].clone())
+        token = Metric(mean[rows:].clone(), projection[rows:, columns:].clone())
+        return TwoMetrics(stripes, token, mean.new_tensor(STRIPES_WEIGHT))

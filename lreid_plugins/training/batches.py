@@ -1,17 +1,20 @@
 """The loader that takes the place of a strategy's own in training."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from lreid_plugins.config.settings import TrainSettings
 from lreid_plugins.data.loading.augment import draw_augmentation
 from lreid_plugins.data.loading.sampler import IdentitySampler, check_has_negatives
 from lreid_plugins.evaluation.scoring import numbered
 from lreid_plugins.training.context import Context
 from lreid_plugins.training.feeding import Feeder
+from lreid_plugins.training.look_alikes import looks_of
 
 
 class Drawn(NamedTuple):
@@ -29,8 +32,9 @@ class IdentityBatches:
 
     latest: Drawn
 
-    def __init__(self, context: Context) -> None:
-        strategy, train = context.strategy, context.settings.train
+    def __init__(self, context: Context, train: TrainSettings) -> None:
+        """`train` has what the methods ask of the batches."""
+        strategy = context.strategy
         self.context = context
         labels = list(strategy.adapted_dataset.targets)
         if strategy.train_epochs:
@@ -47,8 +51,14 @@ class IdentityBatches:
         heads = accumulate(head.out_features for head in context.model.heads.classifiers)
         starts = sorted({*heads, *(part.classes[0] for part in parts)})
         step = strategy.clock.train_exp_counter
+        wants_looks = train.look_alikes and strategy.train_epochs
         self.sampler = IdentitySampler(
-            labels, train, context.seed, step, "sampling", cameras=cameras, first_labels=starts
+            labels,
+            train,
+            *(context.seed, step, "sampling"),
+            cameras=cameras,
+            first_labels=starts,
+            looks_of=partial(looks_of, context) if wants_looks else None,
         )
         self.length = train.epoch_length(len(labels), step)
 

@@ -18,6 +18,7 @@ from lreid_plugins.models.network import Embedding, ReIDModel
 from lreid_plugins.training.context import Context
 from lreid_plugins.training.feeding import Feeder
 from lreid_plugins.training.streams import avalanche_dataset
+from lreid_plugins.training.unlabelled import UnlabelledImages
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,11 @@ class CurrentDomain:
             name: [part.domain.attribute(name, record) for part in parts for record in part.records]
             for name in dict.fromkeys(name for part in parts for name in part.domain.attributes)
         }
+
+    @cached_property
+    def unlabelled(self) -> UnlabelledImages:
+        """The images whose labels `data.label_rate` hides. All else here is of the other images."""
+        return UnlabelledImages(self._context, self._strategy.experience.parts)
 
     def _numbered(self, key: Callable[[Record], Hashable]) -> Tensor:
         parts = self._strategy.experience.parts

@@ -86,7 +86,9 @@ class RetrievalMetric(PluginMetric):
         if self._batches:
             reid = getattr(strategy, "reid", None)
             distance = self.distance or (reid.settings.eval.distance if reid else "cosine")
-            retrieval = domain_retrieval(domain, torch.cat(self._batches).numpy(), distance)
+            camera_means = reid is not None and reid.settings.eval.camera_means
+            features = torch.cat(self._batches).numpy()
+            retrieval = domain_retrieval(domain, features, distance, camera_means)
             self._batches = []
             cell = score_cell(retrieval, self.specs)
             if stream == "unseen" and not self._mid_domain:

@@ -14,11 +14,12 @@ from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError, unknown
 from lreid_plugins.config.options import option_values
-from lreid_plugins.config.settings import SECTIONS
+from lreid_plugins.config.settings import SECTIONS, TrainSettings
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.store.checkpoint import to_device
 from lreid_plugins.training.current_domain import CurrentDomain
 from lreid_plugins.training.phase import Phase
+from lreid_plugins.training.sampling import Sampling, epochs_on
 from lreid_plugins.training.step import TrainStep
 from lreid_plugins.training.streams import DomainExperience
 from lreid_plugins.training.teacher import TeacherMode
@@ -105,6 +106,10 @@ class StrategyPlugin(SupervisedPlugin):
     def training_phases(self) -> Sequence[Phase]:
         """Further training around the current domain. It is asked after before_training_exp."""
         return ()
+
+    def preferred_sampling(self) -> Sampling:
+        """What it adds to the recipe's way of drawing batches. It may depend on options alone."""
+        return Sampling()
 
     def augment(self, images: Tensor, standard: Callable[[Tensor], Tensor]) -> Tensor:
         """From a uint8 batch to the network's input. `standard` does so by the recipe."""
@@ -239,6 +244,15 @@ def is_readout(plugin: Any) -> bool:
 
 def trains_network(methods: Sequence[StrategyPlugin]) -> bool:
     return not methods or any(method.loss_names or not is_readout(method) for method in methods)
+
+
+def epochs_of(
+    methods: Sequence[StrategyPlugin], train: TrainSettings, index: int, images: int
+) -> int:
+    """That a stack trains on the domain at this index, which has so many images."""
+    if not trains_network(methods):
+        return 0
+    return epochs_on(train, [method.preferred_sampling() for method in methods], index, images)
 
 
 def stages_needed(methods: Sequence[StrategyPlugin]) -> int | None:

@@ -15,6 +15,7 @@ from torch.utils.data import Dataset
 from lreid_plugins._utils import UserError
 from lreid_plugins.config.settings import DataSettings
 from lreid_plugins.data.domain import Domain
+from lreid_plugins.data.imperfect import training_images
 from lreid_plugins.data.loading.augment import normalise
 from lreid_plugins.data.loading.images import ImageCache
 from lreid_plugins.data.record import Record, identities
@@ -33,9 +34,12 @@ class LabelledImages(Dataset[tuple[Tensor, int]]):
         cache: ImageCache,
         first_label: int,
         people: Sequence[int] = (),
+        unlabelled: Sequence[Record] = (),
     ) -> None:
         """`people` gives each identity a number from 0, where linked tracks share one."""
         self.domain, self.records, self.cache = domain, records, cache
+        self.unlabelled = unlabelled
+        """Further training images, whose labels are hidden. They are no items."""
         numbers = zip(identities(records), people or range(len(records)), strict=False)
         label_of = {name: first_label + number for name, number in numbers}
         self.classes = sorted(set(label_of.values()))
@@ -124,15 +128,19 @@ def build_scenario(
         is_test = name != "train"
         experiences = []
         for place, domain in enumerate(domains):
-            records, cache = (domain.test, test_cache) if is_test else (domain.train, train_cache)
-            if not records and not is_test:
+            if is_test:
+                images = LabelledImages(domain, domain.test, test_cache, first_label)
+            elif domain.train:
+                labelled, hidden = training_images(domain, settings)
+                images = LabelledImages(domain, labelled, train_cache, first_label, (), hidden)
+            else:
                 raise UserError(f"{domain.name!r} has no training images. Use it as unseen.")
-            images = LabelledImages(domain, records, cache, first_label)
             first_label += len(images.classes)
             experiences.append(DomainExperience([images], is_test=is_test))
             experiences[-1].follows_tracks = any(d.is_track_site for d in domains[:place])
         streams.append(EagerCLStream(name, experiences))
     scenario = CLScenario(streams)
+    scenario.data_settings = settings
     for stream in streams:
         stream.benchmark = scenario
     return scenario

@@ -25,7 +25,9 @@ def with_linked_people(context: Context, experience: DomainExperience) -> Domain
     parts, first = [], context.model.num_identities
     for part in experience.parts:
         people = links_of(context, part) if part.domain.is_track_site else []
-        parts.append(LabelledImages(part.domain, part.records, part.cache, first, people))
+        parts.append(
+            LabelledImages(part.domain, part.records, part.cache, first, people, part.unlabelled)
+        )
         first += len(parts[-1].classes)
         if people:
             counts = len(people), len(parts[-1].classes)

@@ -24,7 +24,7 @@ from lreid_plugins.training.avalanche_plugins import load_plugin_state, plugin_s
 from lreid_plugins.training.coordinator import Coordinator
 from lreid_plugins.training.evaluation_plugin import ReIDEvaluationPlugin
 from lreid_plugins.training.ownership import NETWORK, check_has_parameters
-from lreid_plugins.training.plugin import in_steps, trains_network
+from lreid_plugins.training.plugin import epochs_of, in_steps
 from lreid_plugins.training.route import ReIDStrategy, resolve_settings
 from lreid_plugins.training.schedule import rate_and_momentum
 
@@ -221,9 +221,10 @@ class ReIDTrainer(ReIDStrategy):
         self._domain_start, self._can_save = self._core_state(), False
         self._timer = time.perf_counter(), time.process_time()
         # A step of several domains gets the epochs of them all.
-        parts = getattr(self.experience, "parts", ()) if trains_network(self.reid.methods) else ()
-        epochs_at = self.settings.train.epochs_at
-        self.train_epochs = sum(epochs_at(self.finished_steps + n) for n in range(len(parts)))
+        self.train_epochs = sum(
+            epochs_of(self.reid.methods, self.settings.train, index, len(part))
+            for index, part in enumerate(getattr(self.experience, "parts", ()), self.finished_steps)
+        )
         with self.reid.context.keyed("domain start"):
             super()._before_training_exp(**kwargs)
 

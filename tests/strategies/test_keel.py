@@ -3,10 +3,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.linalg
 import torch
 from avalanche.training import Naive
 
 import lreid_plugins as lp
+from lreid_plugins.data.generated import SITES, generate
+from lreid_plugins.strategies.keel import STRIPES_WEIGHT
 from tests.helpers import (
     TINY,
     scores,
@@ -64,6 +67,63 @@ def test_its_losses_by_hand(has_token):
 
     witnessed("keel", spy=spy, model=tiny_clip() if has_token else None, head_weight=2, anchor=5)
     assert checked[0][0] == pytest.approx(checked[0][1], rel=1e-3, abs=1e-6)
+
+
+def lda(rows, people, shrinkage, diagonal):
+    """Every direction, scaled to a variance of 1 within people, by SciPy's own solver."""
+    means = np.stack([rows[people == person].mean(0) for person in people])
+    within = (rows - means).T @ (rows - means) / (len(rows) - len(set(people)))
+    variances = within.diagonal()
+    within += np.diag(shrinkage * ((1 - diagonal) * variances.mean() + diagonal * variances))
+    values, directions = scipy.linalg.eigh(np.cov(rows.T), within)
+    return directions[:, values > 1e-5 * values.max()]
+
+
+def test_a_vits_two_metrics_by_their_formula():
+    benchmark = tiny_benchmark(1)
+    trainer = tiny_trainer(keel := lp.create_strategy("keel"), model=tiny_clip())
+    trainer.train(benchmark.train_stream)
+    feature, images = keel.embedder(trainer.model).eval(), benchmark.train_stream[0].dataset.eval()
+    pixels, people, _ = next(iter(torch.utils.data.DataLoader(images, len(images))))
+    with torch.no_grad():
+        rows, found = feature[0](pixels).double().numpy(), feature(pixels).numpy()
+    stripes, token = np.split(rows - rows.mean(0), [-32], axis=1)
+    stripes = units(stripes @ lda(stripes, people.numpy(), 1, 0.9))
+    token = units(token @ lda(token, people.numpy(), 1, 0))
+    expected = units(np.hstack([STRIPES_WEIGHT * stripes, token]))
+    np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=2e-3)
+
+
+def test_two_metrics_outlast_a_purge_and_carry_a_gallery_over(tiny, sites):
+    on_clip = tiny | {"settings": TINY | {"model.backbone": "clip-mini"}}
+    result = lp.run("keel", **on_clip, output="run")
+    assert result.matrix.seen_stored() == pytest.approx(result.summary["mAP"]["seen"], abs=0.15)
+    before = lp.Embedder("run").module
+    lp.purge("run", "plaza")
+    after = lp.Embedder("run").module
+    assert type(before.metric) is type(after.metric) is lp.TwoMetrics
+    assert not torch.equal(before.metric.second.projection, after.metric.second.projection)
+
+
+@pytest.mark.parametrize(
+    ("settings", "passes", "epochs"),
+    [
+        ({"train.first_epochs": 5}, 3, [5, 2, 4, 5]),
+        ({"train.first_epochs": 5}, 0, [5, 2, 2, 2]),
+        ({}, 3, [2] * 4),
+    ],
+)
+def test_a_large_later_site_gets_more_epochs_unless_they_are_stated(settings, passes, epochs):
+    # An epoch draws 3 × 8 images, and a person has 3.
+    domains = [
+        generate(name, people, 0, 1) for name, people in zip(SITES, (4, 4, 10, 30), strict=True)
+    ]
+    keel = lp.create_strategy("keel", passes=passes)
+    trainer, found = tiny_trainer(keel, settings={"train.steps_per_epoch": 3} | settings), []
+    for experience in lp.make_benchmark(domains, image_size="32x16").train_stream:
+        trainer.train(experience)
+        found.append(trainer.train_epochs)
+    assert found == epochs
 
 
 def test_a_larger_domain_gets_a_larger_share_of_the_weights():

@@ -1,7 +1,7 @@
 """P×K batches that depend only on a key and the iteration."""
 
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,10 @@ from lreid_plugins._utils import UserError, seed_for
 from lreid_plugins.config.settings import TrainSettings
 
 Indices = NDArray[np.intp]
+Features = NDArray[np.float32]
+
+LOOK_ALIKE_CHOICE = 3
+"""A batch's people are drawn from so many times their number, so that they vary."""
 
 
 def check_has_negatives(name: str, identities: int) -> None:
@@ -77,6 +81,15 @@ class RoundsOfImages:
         return batches
 
 
+def _look_alikes(
+    looks: Features, person: int, count: int, generator: np.random.Generator
+) -> list[int]:
+    """That person and others like them, as in graph sampling (Liao and Shao, CVPR 2022)."""
+    nearest_first = np.argsort(-(looks @ looks[person]), kind="stable")
+    others = nearest_first[nearest_first != person][: LOOK_ALIKE_CHOICE * (count - 1)]
+    return [person, *generator.choice(others, count - 1, replace=False).tolist()]
+
+
 class IdentitySampler:
     """Goes round the shuffled people, P at a time, and drops each round's short last batch.
 
@@ -89,6 +102,8 @@ class IdentitySampler:
         key: the batches are a function of it and of the iteration.
         cameras: each image's camera. Images beyond the end of it count as of one camera.
         first_labels: the labels at which a new domain begins, in rising order.
+        looks_of: from each person's images to a unit vector for each. With it, a batch is one
+            person and others who look like them.
     """
 
     def __init__(
@@ -98,6 +113,7 @@ class IdentitySampler:
         *key: object,
         cameras: Sequence[int] = (),
         first_labels: Sequence[int] = (),
+        looks_of: Callable[[list[Indices]], Features] | None = None,
     ) -> None:
         people = _images_by_person(labels)
         self._settings, self._key = settings, key
@@ -119,6 +135,8 @@ class IdentitySampler:
             for number, pool in enumerate(self._pools)
         ]
 
+        self._looks = [looks_of(pool) for pool in self._pools] if looks_of else []
+
         self._cameras = np.full(len(labels), -1)
         self._cameras[: len(cameras)] = cameras
 
@@ -127,16 +145,26 @@ class IdentitySampler:
         pool_number, turn = self._turn(iteration)
         if self._settings.sampler == "images":
             return self._rounds_of_images[pool_number].batch(turn)
-        pool, size = self._pools[pool_number], self._people_per_batch
-        round_number, place = divmod(turn, len(pool) // size)
-        # The first pool's key has no number, so one domain is drawn alike whether mixed or not.
-        pool_key = (pool_number,) if pool_number else ()
-        order = self._generator("round", round_number, *pool_key).permutation(len(pool))
         generator = self._generator("images", iteration)
         indices: list[int] = []
-        for person in order[place * size : (place + 1) * size]:
-            indices += self._draw_images(pool[person], generator)
+        for person in self._people(pool_number, turn):
+            indices += self._draw_images(self._pools[pool_number][person], generator)
         return indices
+
+    def _people(self, pool_number: int, turn: int) -> list[int]:
+        """A batch's people, by their places in the pool."""
+        everyone = len(self._pools[pool_number])
+        # Of a batch of look-alikes, only the first person comes from the round.
+        size = 1 if self._looks else self._people_per_batch
+        round_number, place = divmod(turn, everyone // size)
+        # The first pool's key has no number, so one domain is drawn alike whether mixed or not.
+        pool_key = (pool_number,) if pool_number else ()
+        order = self._generator("round", round_number, *pool_key).permutation(everyone)
+        people = order[place * size : (place + 1) * size].tolist()
+        if not self._looks:
+            return people
+        generator = self._generator("look-alikes", turn, *pool_key)
+        return _look_alikes(self._looks[pool_number], people[0], self._people_per_batch, generator)
 
     def _turn(self, iteration: int) -> tuple[int, int]:
         """Which pool fills this batch, and how many it has filled before.

@@ -94,7 +94,8 @@ class Scatter(StrategyPlugin):
 
     def embedder(self, model: ReIDModel) -> nn.Module:
         metric = self._solved()
-        return TwoParts(self._descriptor(model), Metric(*metric) if metric else nn.Identity())
+        readout = self._metric_module(*metric) if metric else nn.Identity()
+        return TwoParts(self._descriptor(model), readout)
 
     def upgrade_map(self) -> nn.Module:
         newest = next(reversed(self.domains.values()))
@@ -105,7 +106,8 @@ class Scatter(StrategyPlugin):
 
     def before_train_dataset_adaptation(self, strategy: ReIDStrategy, **kwargs: Any) -> None:
         labels = self.current_domain.labels
-        if (people := len(labels.unique())) in (1, len(labels)):
+        people = len(labels.unique())
+        if people in (1, len(labels)):
             lack = "only one person" if people == 1 else "only one image of each person"
             raise UserError(
                 f"{self.name} learns how people differ and how each one varies, and "
@@ -169,10 +171,16 @@ class Scatter(StrategyPlugin):
 
     def _solved(self) -> tuple[Tensor, Tensor] | None:
         """The mean and the projection; None before the first domain."""
-        if self.metric is None and (known := self._carrier(self.domains)):
-            options = self.shrinkage, self.width, self.emphasis, self.diagonal
-            self.metric = pooled(known).solved(*options)
+        if self.metric is None:
+            known = self._carrier(self.domains)
+            self.metric = self._solve(pooled(known)) if known else None
         return self.metric
+
+    def _solve(self, statistics: Statistics) -> tuple[Tensor, Tensor]:
+        return statistics.solved(self.shrinkage, self.width, self.emphasis, self.diagonal)
+
+    def _metric_module(self, mean: Tensor, projection: Tensor) -> nn.Module:
+        return Metric(mean, projection)
 
     @cached_property
     def _carrier(self) -> Carrier:

@@ -38,6 +38,11 @@ class Statistics(NamedTuple):
             freedom=self.freedom,
         )
 
+    def part(self, values: slice) -> "Statistics":
+        """Those of some of the descriptor's values."""
+        total, within = self.total[values, values], self.within[values, values]
+        return Statistics(self.mean[values], total, within, self.freedom)
+
     def solved(
         self, shrinkage: float, width: int, emphasis: float, diagonal: float = 0.0
     ) -> tuple[Tensor, Tensor]:

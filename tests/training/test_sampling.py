@@ -1,0 +1,71 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+import lreid_plugins as lp
+from lreid_plugins.config.settings import TrainSettings
+from lreid_plugins.data.loading.sampler import IdentitySampler
+from tests.helpers import TINY, scores, tiny_benchmark, tiny_trainer, trained_digest
+
+
+def test_a_batch_is_one_person_and_some_of_those_nearest_and_everyone_leads_one():
+    # Ten groups of ten people who look the same.
+    looks, labels = np.eye(10, dtype="f").repeat(10, 0), np.arange(100).repeat(3)
+    settings = TrainSettings(identities_per_batch=4, images_per_identity=2)
+    sampler = IdentitySampler(labels.tolist(), settings, "key", looks_of=lambda people: looks)
+    batches = [labels[sampler.batch(iteration)] for iteration in range(200)]
+    assert all(sorted(Counter(batch).values()) == [2] * 4 for batch in batches)
+    assert all(len(set(batch // 10)) == 1 for batch in batches)
+    assert Counter(batch[0] for batch in batches) == dict.fromkeys(range(100), 2)
+    assert len({frozenset(batch) for batch in batches}) > 150
+
+
+def test_look_alikes_go_by_the_images():
+    """Each person is dressed in one of four colours, and their names say nothing of it."""
+    colours = torch.tensor([[250, 0, 0], [0, 250, 0], [0, 0, 250], [200, 200, 0]])
+    colour_of = torch.randperm(48) % 4
+    images = [
+        ((colours[colour_of[person], :, None, None] + torch.randint(6, (3, 32, 16))).byte(), person)
+        for person in range(48)
+        for _ in range(3)
+    ]
+    benchmark = lp.make_benchmark([lp.Domain.from_datasets("d", train=images)], image_size="32x16")
+    mixed = {}
+    for wanted in (False, True):
+        batches = []
+
+        class Watcher(lp.StrategyPlugin):
+            name = "watcher"
+
+            def losses(self, step, batches=batches):
+                batches.append(colour_of[step.labels])
+                return {}
+
+        trained_digest(tiny_trainer(Watcher(), settings={"train.look_alikes": wanted}), benchmark)
+        mixed[wanted] = np.mean([len(batch.unique()) for batch in batches])
+    assert mixed[True] == 1 < 2 < mixed[False]
+
+
+def test_a_methods_wish_is_the_setting_and_leaves_the_others_alone():
+    class Wishing(lp.StrategyPlugin):
+        name = "wishing"
+
+        def preferred_sampling(self):
+            return lp.Sampling(look_alikes=True, across_cameras=True)
+
+    def digest(*methods, **settings):
+        settings = {f"train.{name}": value for name, value in settings.items()}
+        return trained_digest(tiny_trainer(*methods, settings=settings), tiny_benchmark(2))
+
+    assert digest(Wishing()) == digest(look_alikes=True, sampler="cameras") != digest()
+    assert digest(Wishing(), sampler="images") == digest(sampler="images")
+
+
+@pytest.mark.parametrize("strategy", ["lwf", "replay", "joint"])
+def test_a_run_with_look_alikes_resumes_exactly(strategy, tiny):
+    asked = tiny | {"settings": TINY | {"train.look_alikes": True}}
+    with pytest.raises(lp.Interrupted):
+        lp.run(strategy, **asked, output="run", max_time=0)
+    assert scores(lp.resume("run")) == scores(lp.run(strategy, **asked))
