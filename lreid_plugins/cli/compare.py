@@ -35,8 +35,9 @@ def _shard(ctx: click.Context, param: click.Parameter, given: str | None) -> tup
     metavar="NAME=A,B,C",
     multiple=True,
     callback=options.assignments,
-    help="Values to try. Each method gets its best on the validation stream.",
+    help="Values to try. Each method gets its best on held-out people.",
 )
+@click.option("--trials", type=int, help="Give every row so many trials from its grid.")
 @click.option(
     "--sweep",
     metavar="NAME=A,B,C",

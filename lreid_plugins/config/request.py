@@ -23,6 +23,17 @@ class Variant(BaseModel):
     strategy: Any
     recipe: str | None = None
     settings: dict[str, Any] = {}
+    grid: dict[str, Any] = {}
+    """Its values take the place of those that the study's grid has for the same names."""
+
+
+def read_variant(given: Mapping[str, Any]) -> Variant:
+    try:
+        return Variant.model_validate(given)
+    except ValidationError as error:
+        problems = "; ".join(explain(error))
+        keys = ", ".join(Variant.model_fields)
+        raise UserError(f"A variant is not valid ({problems}). It may have: {keys}.") from error
 
 
 class Request(BaseModel):
@@ -42,9 +53,14 @@ class Request(BaseModel):
     baseline: str | None = None
     variants: Sequence[Variant] = ()
     grid: dict[str, Any] | None = None
+    trials: int | None = None
     sweep: dict[str, Any] | None = None
     file_settings: dict[str, Any] = {}
     settings: dict[str, Any] = {}
+
+    @property
+    def is_tuned(self) -> bool:
+        return bool(self.grid) or any(variant.grid for variant in self.variants)
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

@@ -6,11 +6,12 @@ from typing import Any
 
 from lreid_plugins._utils import Interrupted, PathLike, UserError
 from lreid_plugins.compute.devices import name_device, resolve_device
-from lreid_plugins.config.request import Request, Variant
+from lreid_plugins.config.request import Request, read_variant
 from lreid_plugins.data.sources import DomainLike
 from lreid_plugins.plugins.registry import PluginLike
 from lreid_plugins.reporting.study import Study, load_study
-from lreid_plugins.reporting.tables import study_tables, write_tables
+from lreid_plugins.reporting.table_files import write_tables
+from lreid_plugins.reporting.tables import study_tables
 from lreid_plugins.runs.plan import Plan
 from lreid_plugins.runs.process import Launch
 from lreid_plugins.runs.request import make_request
@@ -41,6 +42,7 @@ def compare(
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     grid: Mapping[str, Any] | None = None,
+    trials: int | None = None,
     sweep: Mapping[str, Any] | None = None,
     baseline: str | None = None,
     device: str | None = None,
@@ -61,7 +63,8 @@ def compare(
     Args:
         strategy: a list of methods, or their names joined by commas.
         seeds: each row is run with each of them. Default: 0.
-        variants: further rows: a `label`, a `strategy`, and optionally a `recipe` and `settings`.
+        variants: further rows: a `label`, a `strategy`, and optionally a `recipe`, `settings` and
+            a `grid` of its own.
         benchmark: a registered sequence of domains. Default: demo, unless `domains` are given.
         domains: in training order: names of data sets, folders, manifests or `Domain` objects.
         unseen: domains that are only tested.
@@ -69,7 +72,9 @@ def compare(
         recipe: its name. Default: the benchmark's, or compact for `domains`.
         config: a TOML file. Arguments win over it.
         settings: dotted names of settings and of methods' options, as after --set.
-        grid: settings with lists of values. Each row gets the best on the validation stream.
+        grid: settings with lists of values. Each row's best on held-out people is trained again
+            on all of them.
+        trials: each row tries so many points of its grid. Default: all, which may be uneven.
         sweep: settings with lists of values. Each value gets a row, one setting at a time.
         baseline: the label of the row that differences are taken from. Default: sft.
         output: the study's folder. Default: runs/study.
@@ -94,6 +99,7 @@ def compare(
         recipe=recipe,
         settings=settings,
         grid=grid,
+        trials=trials,
         sweep=sweep,
         baseline=baseline,
         device=device,
@@ -107,19 +113,19 @@ def compare(
     work = _Work(request, shard, workers.precision() if isinstance(workers, RayWorkers) else None)
     plans = [row[0].plan for row in work.rows]
     try:
-        trials: list[Trial] = []
-        if request.grid:
+        tried: list[Trial] = []
+        if request.is_tuned:
             work.record(work.tasks(plans))
-            plans, trials = tune(work.rows, work.seeds[0], work.folder, launch, workers)
+            plans, tried = tune(work.rows, work.seeds[0], work.folder, launch, workers)
         planned = work.tasks(plans)
         pending = unfinished(tasks := planned[work.share], reuse_edited)
-        work.record(planned, trials)
+        work.record(planned, tried)
         failures = carry_out(pending, launch, workers)
     except (KeyboardInterrupt, Interrupted) as error:
         raise Interrupted("Stopped, unfinished. To go on, run the same command again.") from error
     study = load_study(*(task.path for task in tasks if task.path not in failures))
     problems = [*(f"{path} failed: {why}" for path, why in failures.items()), *study.problems]
-    study = Study(study.results, problems, request.baseline, trials, work.swept)
+    study = Study(study.results, problems, request.baseline, tried, work.swept)
     if work.share.step == 1:
         write_tables(work.folder.path, study, study_tables(study))
         if work.swept:
@@ -133,7 +139,7 @@ def dry_run(**arguments: Any) -> list[Planned]:
     """With the arguments of `compare`. After a grid, each row's first point stands for its best."""
     request = _request(**arguments)
     work, device = _Work(request, arguments.get("shard")), resolve_device(request.device)
-    tried = (c.plan for row in work.rows if len(row) > 1 for c in row)
+    tried = (candidate.trial for row in work.rows for candidate in row if candidate.trial)
     tasks = [trial_task(plan, work.seeds[0], work.folder) for plan in tried]
     trials = {task.path: task for task in tasks}
     rows = [row[0].plan for row in work.rows]
@@ -150,7 +156,7 @@ def dry_run(**arguments: Any) -> list[Planned]:
 def _request(
     seeds: Sequence[int], grid: Any, sweep: Any, variants: Sequence[Any] = (), **more: Any
 ) -> Request:
-    rows = tuple(Variant(**variant) for variant in variants)
+    rows = tuple(map(read_variant, variants))
     grid, sweep = grid or None, sweep or None  # An empty one does not replace the config file's.
     return make_request(seeds=tuple(seeds), grid=grid, sweep=sweep, variants=rows, **more)
 
@@ -168,7 +174,7 @@ class _Work:
         index, shards = shard or (0, 1)
         if not 0 <= index <= shards or shards < 1:
             raise UserError(f"There is no shard {index} of {shards}. Count them from 0 or from 1.")
-        if request.grid and shards > 1:
+        if request.is_tuned and shards > 1:
             raise UserError("A grid is chosen from all its trials at once. Use --jobs or --ray.")
         self.share = slice(index % shards, None, shards)
         rows = Rows(request, folder, precision)

@@ -7,13 +7,21 @@ from typing import Any
 from lreid_plugins._utils import UserError, unknown
 from lreid_plugins.config.layers import flatten, merge
 from lreid_plugins.config.request import Request, Variant
-from lreid_plugins.runs.plan import Planner, registry_for, strategy_parts
+from lreid_plugins.runs.plan import Plan, Planner, registry_for, strategy_parts
 from lreid_plugins.store.records import SweptRow
 from lreid_plugins.store.study_folder import StudyFolder
 from lreid_plugins.studies.stored import StoredStudy
-from lreid_plugins.studies.tuning import MAX_POINTS, Candidate, check_can_choose, points, read_grid
+from lreid_plugins.studies.tuning import (
+    MAX_POINTS,
+    Candidate,
+    check_can_choose,
+    points,
+    read_grid,
+    usual_hold_out,
+)
 
 Values = Mapping[str, Sequence[Any]]
+HELD_OUT = "data.validation_identities"
 
 
 class Rows:
@@ -27,8 +35,15 @@ class Rows:
         self._stored = StoredStudy(folder, self._planner.registry, request)
         self.request = self._stored.completed(request)
         grid, sweep = read_grid(request.grid), read_grid(request.sweep, "sweep")
-        for name in grid.keys() & sweep.keys():
-            raise UserError(f"{name} is both tuned and swept. Keep one of them.")
+        tuned = {name for variant in variants for name in read_grid(variant.grid)} | grid.keys()
+        clashes = sorted(tuned & sweep.keys())
+        if clashes:
+            raise UserError(f"{clashes[0]} is both tuned and swept. Keep one of them.")
+        if request.trials is not None and (request.trials < 2 or not tuned):
+            raise UserError(
+                "--trials takes 2 or more, and draws them from a grid. Give one, such as "
+                "--grid train.lr=0.0001,0.0003,0.001."
+            )
         if sum(map(len, sweep.values())) > MAX_POINTS:
             raise UserError(f"The sweep has more than the limit of {MAX_POINTS} values.")
 
@@ -77,15 +92,35 @@ class Rows:
     def _candidates(self, variant: Variant, grid: Values) -> list[Candidate]:
         label, benchmark = self._label(variant), self._planner.benchmark(self.request)
         earlier = self._stored.earlier(label, benchmark.name if benchmark else None)
-        candidates = []
-        for point in points(self._open_to(variant, grid)):
-            asked = self.request.but(
-                strategy=variant.strategy,
-                recipe=variant.recipe or self.request.recipe,
-                settings=merge(self.request.settings, variant.settings, point),
-            )
-            candidates.append(Candidate(point, self._planner.plan(asked, label, earlier)))
-        return candidates
+
+        def plan(point: Mapping[str, Any], held_out: int | None = None) -> Plan:
+            settings = merge(self.request.settings, variant.settings, point)
+            if held_out is not None:
+                settings[HELD_OUT] = held_out
+            recipe = variant.recipe or self.request.recipe
+            asked = self.request.but(strategy=variant.strategy, recipe=recipe, settings=settings)
+            return self._planner.plan(asked, label, earlier)
+
+        if not self.request.is_tuned:
+            return [Candidate({}, plan({}), None)]
+        found = points(label, self._grid_of(variant, grid), self.request.trials)
+        winners = [plan(point, self._stored.held_out_of_rows()) for point in found]
+        if len(found) == 1:
+            return [Candidate(found[0], winners[0], None)]
+        stated = merge(self.request.file_settings, self.request.settings, variant.settings)
+        known = self._stored.held_out_of_trials() or usual_hold_out(winners[0])
+        return [
+            Candidate(point, winner, plan(point, stated.get(HELD_OUT, known)))
+            for point, winner in zip(found, winners, strict=True)
+        ]
+
+    def _grid_of(self, variant: Variant, shared: Values) -> Values:
+        own = read_grid(variant.grid)
+        self._planner.registry.check_options_apply(own, set(self._method_names(variant)))
+        clashes = sorted(own.keys() & flatten(variant.settings).keys())
+        if clashes:
+            raise UserError(f"{variant.label} both sets and tunes {clashes[0]}. Keep one of them.")
+        return {**self._open_to(variant, shared), **own}
 
 
 def _variants(request: Request) -> list[Variant]:

@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from lreid_plugins._utils import TrainingError, UserError
 from lreid_plugins.config.layers import flatten
+from lreid_plugins.data.record import identities
 from lreid_plugins.runs.plan import Plan
 from lreid_plugins.runs.process import Launch
 from lreid_plugins.store.records import Trial
@@ -21,11 +22,15 @@ from lreid_plugins.studies.pending import unfinished
 from lreid_plugins.studies.workers import Task, Workers, carry_out
 
 MAX_POINTS = 256
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 100
 
 
 class Candidate(NamedTuple):
     settings: dict[str, Any]
     plan: Plan
+    """As it is run if it wins."""
+    trial: Plan | None
+    """As it is tried, with some people held out. None where a row has nothing to choose."""
 
 
 def read_grid(given: Mapping[str, Any] | None, kind: str = "grid") -> dict[str, list[Any]]:
@@ -42,19 +47,43 @@ def read_grid(given: Mapping[str, Any] | None, kind: str = "grid") -> dict[str, 
     return grid
 
 
-def points(grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
-    if (count := math.prod(map(len, grid.values()))) > MAX_POINTS:
-        raise UserError(f"The grid gives one method {count:,} trials. The limit is {MAX_POINTS}.")
-    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+def points(
+    label: str, grid: Mapping[str, Sequence[Any]], trials: int | None
+) -> list[dict[str, Any]]:
+    """All of a row's grid, or so many `trials` from it. Rows with one grid get the same ones."""
+    count = math.prod(map(len, grid.values()))
+    if trials is not None and trials > count:
+        raise UserError(
+            f"--trials {trials} gives every row as many, and the grid of {label} has only {count}. "
+            "Add values of a setting that all methods have, such as train.lr, or ask for fewer."
+        )
+    if (trials or count) > MAX_POINTS:
+        raise UserError(
+            f"The grid gives {label} {trials or count:,} trials. The limit is {MAX_POINTS}: draw "
+            "fewer with --trials."
+        )
+    if trials in (None, count):
+        combinations = itertools.product(*grid.values())
+        return [dict(zip(grid, values, strict=True)) for values in combinations]
+    from sklearn.model_selection import ParameterSampler  # Slow to import.
+
+    return list(ParameterSampler(dict(grid), trials, random_state=0))
+
+
+def usual_hold_out(plan: Plan) -> int:
+    """How many people the trials hold out of each domain, unless the user says."""
+    labelled = [checked.domain for checked in plan.data.seen if not checked.domain.is_track_site]
+    fewest = min((len(identities(domain.train)) for domain in labelled), default=0)
+    return min(max(2, round(HELD_OUT_SHARE * fewest)), MOST_HELD_OUT)
 
 
 def check_can_choose(rows: Sequence[Sequence[Candidate]]) -> None:
-    for plan in (row[0].plan for row in rows if len(row) > 1):
+    for plan in (row[0].trial for row in rows if row[0].trial):
         for domain in (checked.domain for checked in plan.data.seen):
             if not (domain.validation and domain.validation.query):
                 raise UserError(
                     f"A grid is chosen on held-out identities, and {domain.name!r} has none that "
-                    "can be matched. Set data.validation_identities, such as to 50."
+                    "can be matched. Raise data.validation_identities, such as to 50."
                 )
 
 
@@ -66,7 +95,7 @@ def tune(
     workers: Workers | None,
 ) -> tuple[list[Plan], list[Trial]]:
     """Each row's best plan, and the record of all trials. A tie goes to the earlier point."""
-    tasks = [[trial_task(c.plan, seed, study) for c in row] if len(row) > 1 else [] for row in rows]
+    tasks = [[trial_task(c.trial, seed, study) for c in row if c.trial] for row in rows]
     distinct = list({task.path: task for row in tasks for task in row}.values())
     pending = unfinished(distinct, launch.reuse_edited)
     failures = carry_out(pending, replace(launch, loggers=()), workers)
@@ -85,6 +114,7 @@ def tune(
                 settings=to_jsonable_python(row[place].settings),
                 validation_mAP=score,
                 chosen=place == best,
+                train_seconds=None if score is None else _train_seconds(own[place].path),
             )
             for place, score in enumerate(scores)
         ]
@@ -96,6 +126,10 @@ def trial_task(plan: Plan, seed: int, study: StudyFolder) -> Task:
     seen = [replace(c, domain=replace(c.domain, query=(), gallery=())) for c in plan.data.seen]
     plan = replace(plan, seed=seed, data=replace(plan.data, seen=seen, unseen=[]))
     return Task(plan, study.trial(plan.setup(), seed))
+
+
+def _train_seconds(run: Path) -> float:
+    return load_result(run).cost["train_seconds"]
 
 
 def _validation_map(run: Path) -> float:

@@ -1,3 +1,4 @@
+import csv
 import json
 from pathlib import Path
 
@@ -38,7 +39,8 @@ def test_the_choice_is_the_best_on_validation_and_no_trial_sees_test_data(tiny, 
     assert [trial["validation_mAP"] for trial in study.trials] == pytest.approx(means)
     best = means.index(max(means))
     assert [trial["chosen"] for trial in study.trials] == [place == best for place in range(3)]
-    assert scores(study.results[0]) == scores(alone[best])
+    on_everyone = settings | {"train.lr": rates[best], "data.validation_identities": 0}
+    assert scores(study.results[0]) == scores(lp.run("sft", **tiny | {"settings": on_everyone}))
     assert lp.load_study("study").trials == study.trials
 
 
@@ -60,10 +62,56 @@ def test_an_option_is_tried_on_its_own_method_and_a_failed_trial_is_not_chosen(s
     assert len(list(Path("runs/study/grid.trials").glob("lwf-*"))) == 2
 
 
+def test_every_row_gets_as_many_trials_from_its_own_grid_and_the_tables_say_so(tiny):
+    variants = [{"label": "mine", "strategy": "lwf", "grid": {"lwf.weight": [0.5, 1, 2, 4]}}]
+    asked = tiny | {"variants": variants, "grid": {"train.lr": [0.001, 0.01, 0.02]}, "trials": 2}
+    study = lp.compare("sft", **asked, output="study")
+    tried = [(trial["label"], sorted(trial["settings"])) for trial in study.trials]
+    assert tried == [("sft", ["train.lr"])] * 2 + [("mine", ["lwf.weight", "train.lr"])] * 2
+    assert [r.setup["settings"]["data"]["validation_identities"] for r in study.results] == [0, 0]
+    assert "Each row has the best of 2 trials" in Path("study/tables/paper.tex").read_text()
+    costs = csv.DictReader(Path("study/tables/cost.csv").read_text("utf-8-sig").splitlines())
+    for row in costs:
+        seconds = sum(t["train_seconds"] for t in study.trials if t["label"] == row["method"])
+        assert (row["trials"], float(row["tuning (min)"] or 0)) == (
+            "2",
+            pytest.approx(seconds / 60, rel=0.01),
+        )
+    before = contents("study")
+    lp.compare("sft", **asked, output="study")
+    assert contents("study") == before
+
+
+def test_a_study_whose_rows_held_people_out_goes_on_so(tiny):
+    asked = tiny | {"settings": TINY | HELD_OUT, "output": "study"}
+    lp.compare("sft", **asked)
+    study = lp.compare("sft,lwf", **asked, grid={"lwf.weight": [1, 2]})
+    assert len(study.sections()) == 1
+    assert "tuned unevenly" in Path("study/tables/paper.tex").read_text()
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"trials": 2}, "draws them from a grid"),
+        ({"trials": 2, "grid": {"lwf.weight": [1, 2]}}, "grid of sft has only 1"),
+        ({"variants": [{"label": "a", "strategy": "sft", "gird": {}}]}, "It may have: label"),
+        (
+            {"variants": [{"label": "a", "strategy": "sft", "grid": {"lwf.weight": [1]}}]},
+            "not among",
+        ),
+    ],
+)
+def test_uneven_or_mistyped_tuning_is_refused(asked, message, tiny):
+    with pytest.raises(lp.UserError, match=message):
+        lp.compare("sft,lwf", **tiny | asked, output="study")
+    assert not Path("study").exists()
+
+
 @pytest.mark.parametrize(
     ("grid", "settings", "message"),
     [
-        ({"train.lr": [1, 2]}, {}, "Set data.validation_identities"),
+        ({"train.lr": [1, 2]}, {"data.validation_identities": 0}, "Raise data.validation"),
         ({"train.lr": 1}, HELD_OUT, "needs a list"),
         ({"train.rl": [1, 2]}, HELD_OUT, "Did you mean train.lr"),
         ({"train.lr": [1, -2]}, HELD_OUT, "greater than 0"),
