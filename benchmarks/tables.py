@@ -13,9 +13,9 @@ from pathlib import Path
 from findings import PAPERS_PAIRS, SYMBOLS, difference
 
 import lreid_plugins as lp
+from lreid_plugins.reporting.captions import row_label
 from lreid_plugins.reporting.study import Group
 from lreid_plugins.reporting.table import Cell, Table, measure
-from lreid_plugins.reporting.tables import row_label
 
 HOME = Path(__file__).parent
 PAGES = [HOME.parent / "README.md", HOME.parent / "docs/results.md"]

@@ -8,20 +8,19 @@ from typing import Any
 from avalanche.benchmarks import CLScenario
 from torch import nn
 
-from lreid_plugins._utils import PathLike
+from lreid_plugins._utils import PathLike, expanded, refuse
 from lreid_plugins.config.layers import build_settings, over_recipe
 from lreid_plugins.config.recipes import DEFAULT_RECIPE
 from lreid_plugins.data.domain import Domain, check_clothes_rule
 from lreid_plugins.data.seen import kept_apart
 from lreid_plugins.data.selection import select_training
 from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
-from lreid_plugins.inference.embedder import Embedder
-from lreid_plugins.inference.ranking import ranked_matches
 from lreid_plugins.models.factory import build_model, find_backbone
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.models.torchreid_backbones import as_backbone
 from lreid_plugins.plugins.registry import PluginLike, Registry
 from lreid_plugins.plugins.specs import BackboneSpec
+from lreid_plugins.reporting.study import load_study
 from lreid_plugins.runs.plan import named_method, with_weights_file
 from lreid_plugins.training.plugin import StrategyPlugin
 from lreid_plugins.training.streams import build_scenario
@@ -135,6 +134,8 @@ def report(
     output: PathLike | None = None,
     baseline: str | None = None,
     published: bool = False,
+    published_rows: PathLike | None = None,
+    highlight: str | Sequence[str] = (),
     pictures: bool = False,
     rows: Mapping[str, Any] | PathLike | None = None,
     column: bool = False,
@@ -148,16 +149,31 @@ def report(
         output: the folder to write into. Default: the one that holds the runs.
         baseline: the label of the row that differences are taken from. Default: sft.
         published: add the published rows of the standard orders.
-        pictures: add ranked matches. They need the data, and put photographs into the page.
+        published_rows: a CSV file with further published rows. It turns `published` on.
+        highlight: the rows to draw in colour, as a list or joined by commas. Default: all of up to
+            eight, and among more the best and the baseline.
+        pictures: add ranked matches, worst queries and activation maps. They need the data, and
+            put photographs into the page.
         rows: each row's new name by its label, in order, and perhaps under headings:
             `{"Ours": {"keel": "Keel"}}`, or a TOML file of that shape.
         column: size the figures for one column of a paper.
         data_root: where the named data sets are now, for `pictures`.
         plugins: the plugin files or classes that the runs' networks need, for `pictures`.
     """
-    from lreid_plugins.reporting.page import write_report  # Slow to import, with its plots.
+    # Slow to import, with their plots.
+    from lreid_plugins.reporting.page import common_folder, write_report
+    from lreid_plugins.reporting.pictures import Pictures
 
-    def rank(run: Path, domain: str) -> Any:
-        return ranked_matches(Embedder(run, plugins=plugins), domain, data_root)
-
-    return write_report(runs, rows, column, output, baseline, published, rank if pictures else None)
+    study = load_study(*runs)
+    if not study.results:
+        refuse("There is no finished run to report:", study.problems or ["No folder was named."])
+    if isinstance(highlight, str):
+        highlight = [label.strip() for label in highlight.split(",") if label.strip()]
+    return write_report(
+        study.laid_out(rows).with_published(published, published_rows),
+        expanded(output) if output else common_folder(runs),
+        baseline,
+        highlight,
+        column,
+        Pictures(data_root, plugins) if pictures else None,
+    )

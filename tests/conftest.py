@@ -90,7 +90,7 @@ def run_copy(finished, tmp_path):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Reports without their slow part, which tests/reporting covers."""
-    monkeypatch.setattr("lreid_plugins.reporting.page._draw", lambda *_: ())
+    monkeypatch.setattr("lreid_plugins.reporting.figures.draw_results", lambda *_: ())
 
 
 @pytest.fixture

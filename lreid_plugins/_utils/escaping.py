@@ -21,6 +21,8 @@ _LATEX = {
     "×": r"$\times$",
     "†": r"\dag{}",
     "‡": r"\ddag{}",
+    "§": r"\S{}",
+    "→": r"$\rightarrow$",
     "–": "--",
 }
 _LATEX_SIGNS = re.compile("|".join(map(re.escape, _LATEX)))

@@ -12,7 +12,7 @@ from lreid_plugins.cli.launch import torchrun_rank
 
 
 def show_result(result: "lp.Result") -> None:
-    from lreid_plugins.reporting.tables import run_tables
+    from lreid_plugins.reporting.run_tables import run_tables
 
     if torchrun_rank():
         return
@@ -30,17 +30,16 @@ def summary_line(value: Any) -> str:
 
 
 def as_text(value: Any) -> str:
-    return (
-        "none"
-        if value is None
-        else value
-        if isinstance(value, str)
-        else json.dumps(value, default=str)
-    )
+    if value is None:
+        return "none"
+    return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def show_study(study: "lp.Study", baseline: str | None = None, published: bool = False) -> None:
+def show_study(study: "lp.Study", baseline: str | None = None) -> None:
+    from lreid_plugins.reporting.main_table import main_table
     from lreid_plugins.reporting.tables import study_tables
 
-    for table in chain.from_iterable(study_tables(study, baseline, published)):
+    for table in chain.from_iterable(study_tables(study, baseline)):
         table.print()
+    if main := main_table(study):
+        main.plain("main").print()

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from sklearn.manifold import TSNE
 from sklearn.metrics import pairwise_distances
 
+from lreid_plugins.reporting.captions import row_label
 from lreid_plugins.reporting.study import Group
 from lreid_plugins.reporting.style import COLUMN, MARKERS, in_a_column, panels
-from lreid_plugins.reporting.tables import row_label
 from lreid_plugins.store.arrays import read_arrays
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.result import Result

@@ -9,15 +9,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lreid_plugins._utils import UserError
+from lreid_plugins.reporting.captions import row_label
+from lreid_plugins.reporting.columns import Value, score_of, summary_of
 from lreid_plugins.reporting.study import Group
 from lreid_plugins.reporting.style import Styles, panels
 from lreid_plugins.reporting.table import measure
-from lreid_plugins.reporting.tables import row_label, score_of, summary_of
 from lreid_plugins.store.folder import RunFolder
 from lreid_plugins.store.result import Result
 from lreid_plugins.training.ledger import TOTAL
-
-Value = Callable[[Result], float | None]
 
 
 def mean_and_spread(group: Group, value: Value) -> tuple[float, float]:
@@ -44,9 +43,9 @@ def progress(groups: Sequence[Group], styles: Styles) -> Figure:
                 continue
             means, spreads = np.array([mean_and_spread(group, partial(curve, t)) for t in steps]).T
             axis.plot(steps, means, **style)
-            axis.fill_between(
-                steps, means - spreads, means + spreads, color=style["color"], alpha=0.15, lw=0
-            )
+            if not styles.is_grey(group):
+                band = means - spreads, means + spreads
+                axis.fill_between(steps, *band, color=style["color"], alpha=0.15, lw=0)
         axis.set(title=title, xlabel="after training on", xlim=(0.8, steps[-1] + 0.2))
         axis.set_xticks(steps, first.seen, **_slanted(first.seen))
         axis.grid(axis="y")
@@ -59,7 +58,7 @@ def _slanted(names: Sequence[str]) -> dict[str, Any]:
     return {"rotation": 30, "ha": "right"} if len(names) * max(map(len, names)) > 36 else {}
 
 
-def matrices(groups: Sequence[Group], styles: Styles) -> Figure:
+def matrices(groups: Sequence[Group]) -> Figure:
     first = groups[0].first
     domains = [*first.seen, *first.unseen]
     size = {"width": 1.0 + 0.45 * len(domains), "height": 1.5 + 0.35 * len(first.seen)}
@@ -124,7 +123,8 @@ def tradeoff(groups: Sequence[Group], styles: Styles) -> Figure | None:
             for name in ("forgetting", "unseen")
         )
         if not np.isnan(x + y):
-            axis.errorbar(x, y, y_spread or None, x_spread or None, ms=9, **styles.of(group))
+            bars = (None, None) if styles.is_grey(group) else (y_spread or None, x_spread or None)
+            axis.errorbar(x, y, *bars, ms=9, **styles.of(group))
             shown.append(group)
     if not shown:
         return None

@@ -6,10 +6,10 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
+from lreid_plugins.reporting.columns import summary_of
 from lreid_plugins.reporting.score_figures import mean_and_spread
 from lreid_plugins.reporting.study import Group
 from lreid_plugins.reporting.style import COLOURS, MARKERS, panels
-from lreid_plugins.reporting.tables import summary_of
 from lreid_plugins.store.records import SweptRow
 
 CURVES = {"seen": "seen domains", "unseen": "unseen domains"}

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lreid_plugins._utils import PathLike, UserError, digest, unknown
+from lreid_plugins._utils import PathLike, UserError, digest, expanded, unknown
 from lreid_plugins.reporting.layout import RowName, RowsLike, read_layout
+from lreid_plugins.reporting.published.reading import PublishedRow, read_published
 from lreid_plugins.store.records import StudyRecord, SweptRow, Trial
 from lreid_plugins.store.result import Result, load_result
 from lreid_plugins.store.setups import deciding
@@ -51,6 +52,14 @@ class Study:
     swept: list[SweptRow] = field(default_factory=list)
     layout: dict[str, RowName] = field(default_factory=dict)
     """Rows that it does not name come last."""
+    published: list[PublishedRow] | None = None
+    """The rows that its tables show beside the measured ones."""
+
+    def with_published(self, wanted: bool, added: PathLike | None = None) -> Study:
+        """With the rows that we know, and those of the CSV file `added`."""
+        if not wanted and added is None:
+            return self
+        return replace(self, published=read_published(None if added is None else expanded(added)))
 
     def laid_out(self, rows: RowsLike | None) -> Study:
         """With its `rows` renamed, ordered and grouped, as `report` takes them."""
@@ -79,7 +88,8 @@ class Study:
         sections: dict[str, list[list[Result]]] = {}
         for results in _group(self.results):
             data = [(n, facts.fingerprint) for n, facts in results[0].setup_record.domains.items()]
-            key = digest(data, results[0].seen)
+            labels = results[0].setup_record.parsed_settings().data
+            key = digest(data, results[0].seen, labels.label_rate, labels.label_noise)
             sections.setdefault(key, []).append(results)
         return [self._arranged(_label(groups)) for groups in sections.values()]
 

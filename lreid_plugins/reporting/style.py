@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain, count
 from typing import Any
 
 import matplotlib
@@ -12,8 +13,8 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from lreid_plugins.reporting.captions import row_label
 from lreid_plugins.reporting.study import Group
-from lreid_plugins.reporting.tables import row_label
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,9 @@ COLOURS = [
 ]
 MARKERS = "o^svD<PXh>pd"
 FIXED_ORDER = ["sft", "sft-t", "lwf", "spd", "crl", "crl-t", "aka", "joint"]
+FREE_FIRST = (6, 2, 4, 5, 3, 1, 8, 9, 10, 11, 12, 13, 7, 0)
+"""The order in which other rows take the colours: the most distinct first."""
+GREY: dict[str, Any] = {"color": "#CCCCCC", "marker": ".", "zorder": 1}
 RC: Any = {
     "text.parse_math": False,  # A name with $ in it stays text.
     "font.size": 10,
@@ -47,20 +51,42 @@ IN_A_COLUMN = {
 
 
 class Styles:
-    def __init__(self, groups: Sequence[Group]) -> None:
-        self.order = list(dict.fromkeys([*FIXED_ORDER, *(group.label for group in groups)]))
+    def __init__(self, highlighted: Sequence[Group]) -> None:
+        """The usual baselines keep their colours. The other rows take those that are left."""
+        labels = list(dict.fromkeys(group.label for group in highlighted))
+        self._places = {label: FIXED_ORDER.index(label) for label in labels if label in FIXED_ORDER}
+        free = (
+            place
+            for place in chain(FREE_FIRST, count(len(COLOURS)))
+            if place not in self._places.values()
+        )
+        self._places |= {label: next(free) for label in labels if label not in self._places}
+
+    def is_grey(self, group: Group) -> bool:
+        return group.label not in self._places
 
     def of(self, group: Group) -> dict[str, Any]:
-        place = self.order.index(group.label)
+        if self.is_grey(group):
+            return dict(GREY)
+        place = self._places[group.label]
         return {"color": COLOURS[place % len(COLOURS)], "marker": MARKERS[place % len(MARKERS)]}
 
     def legend(self, figure: Figure, groups: Sequence[Group]) -> None:
-        handles = [Line2D([], [], **self.of(group)) for group in groups]
-        labels = [row_label(group) for group in groups]
-        letters = int(figure.get_figwidth() * 100 / matplotlib.rcParams["font.size"])
-        fit = max(1, letters // (7 + max(map(len, labels))))
-        columns = math.ceil(len(groups) / math.ceil(len(groups) / fit))
-        figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+        """Below the panels. The figure grows by its height, so that they keep their size."""
+        coloured = [group for group in groups if not self.is_grey(group)]
+        handles = [Line2D([], [], **self.of(group)) for group in coloured]
+        labels = [row_label(group) for group in coloured]
+        if len(coloured) < len(groups):
+            handles.append(Line2D([], [], **GREY))
+            labels.append(f"{len(groups) - len(coloured)} more")
+        font_size = matplotlib.rcParams["font.size"]
+        letters = int(figure.get_figwidth() * 110 / font_size)
+        most_columns = max(1, letters // (7 + max(map(len, labels))))
+        lines = math.ceil(len(labels) / most_columns)
+        figure.legend(
+            handles, labels, loc="outside lower center", ncols=math.ceil(len(labels) / lines)
+        )
+        figure.set_figheight(figure.get_figheight() + (lines - 1) * 1.5 * font_size / 72)
 
 
 def in_a_column() -> bool:
@@ -68,20 +94,21 @@ def in_a_column() -> bool:
 
 
 def panels(
-    count: int, width: float = 3.0, height: float = 2.8, columns: int = 4, **share: Any
+    number: int, width: float = 3.0, height: float = 2.8, columns: int = 4, **share: Any
 ) -> tuple[Figure, list[Any]]:
     """A figure with this many panels, in rows that are as even as they can be."""
     if in_a_column():
-        rows, columns, size = count, 1, (COLUMN, 0.55 * height * count + 0.5)
+        rows, columns = number, 1
+        size = COLUMN, 0.6 * height * number + 0.5
     else:
-        rows = math.ceil(count / columns)
-        columns = math.ceil(count / rows)
+        rows = math.ceil(number / columns)
+        columns = math.ceil(number / rows)
         size = max(4.5, width * columns), height * rows + 0.5
     figure = Figure(size, layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **share).ravel())
-    for spare in axes[count:]:
+    for spare in axes[number:]:
         spare.remove()
-    return figure, axes[:count]
+    return figure, axes[:number]
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import io
 import math
 import statistics
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rich import box
@@ -23,11 +23,13 @@ class Measure:
     value: float
     spread: float | None = None
     signed: bool = False
+    decimals: int = 1
 
     def __str__(self) -> str:
-        value = round(self.value, 1) + 0.0  # Adding 0.0 turns -0.0 into 0.0.
-        text = f"{value:{'+' if self.signed else ''}.1f}".replace("-", "−")
-        return text if self.spread is None else f"{text} ± {self.spread:.1f}"
+        value = round(self.value, self.decimals) + 0.0  # Adding 0.0 turns -0.0 into 0.0.
+        sign = "+" if self.signed else ""
+        text = f"{value:{sign}.{self.decimals}f}".replace("-", "−")
+        return text if self.spread is None else f"{text} ± {self.spread:.{self.decimals}f}"
 
 
 Cell = str | int | Measure | None
@@ -39,6 +41,15 @@ def measure(values: Collection[float], scale: float = 100) -> Measure | None:
         return None
     spread = scale * statistics.stdev(values) if len(values) > 1 else None
     return Measure(scale * statistics.fmean(values), spread)
+
+
+def amount(values: Collection[float], scale: float) -> Measure | None:
+    """As `measure`, for a cost. It keeps two digits however small it is, and a spread of 0 goes."""
+    found = measure(values, scale)
+    if found is None or found.value <= 0:
+        return found
+    decimals = max(1, 1 - math.floor(math.log10(found.value)))
+    return Measure(found.value, found.spread or None, decimals=decimals)
 
 
 def paired_difference(own: dict[int, float], other: dict[int, float]) -> Measure | None:
@@ -56,6 +67,20 @@ def percent(value: float | None) -> Measure | None:
     return None if value is None else Measure(100 * value)
 
 
+def best_cells(
+    rows: Sequence[Sequence[Cell]], ranked: Sequence[int], pick: Mapping[int, Callable[..., float]]
+) -> set[tuple[int, int]]:
+    """Among the `ranked` rows, by what is printed. `pick` has min or max for each column."""
+    found = set()
+    for column, choose in pick.items():
+        cells = {row: rows[row][column] for row in ranked}
+        values = {row: round(c.value, 1) for row, c in cells.items() if isinstance(c, Measure)}
+        if len(values) > 1:
+            best = choose(values.values())
+            found |= {(row, column) for row, value in values.items() if value == best}
+    return found
+
+
 @dataclass(frozen=True)
 class Table:
     name: str
@@ -63,6 +88,8 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     notes: Sequence[str] = field(default_factory=list)
+    best: Collection[tuple[int, int]] = ()
+    """The row and column of each cell that the page marks as its column's best."""
 
     def texts(self) -> list[list[str]]:
         return [[UNDEFINED if cell is None else str(cell) for cell in row] for row in self.rows]
@@ -86,34 +113,43 @@ class Table:
 
     def csv(self) -> str:
         """Numbers stay numbers, with each spread in a column of its own."""
-        spread = [
+        with_spread = [
             any(isinstance(cell, Measure) and cell.spread is not None for cell in column)
             for column in zip(*self.rows, strict=True)
         ]
-
-        def fields(cell: Cell, with_spread: bool) -> Sequence[object]:
-            if isinstance(cell, Measure):
-                both = [cell.value, cell.spread]
-                return [None if v is None else round(v, 3) for v in both][: 1 + with_spread]
-            return [csv_text(cell) if isinstance(cell, str) else cell, None][: 1 + with_spread]
+        header = []
+        for name, has_spread in zip(self.columns, with_spread, strict=True):
+            header += [name, f"{name} ±"] if has_spread else [name]
 
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
-        names = ([c, f"{c} ±"][: 1 + s] for c, s in zip(self.columns, spread, strict=True))
-        writer.writerow([*(csv_text(name) for pair in names for name in pair), "notes"])
+        writer.writerow([*map(csv_text, header), "notes"])
         for place, row in enumerate(self.rows):
-            values = [v for cell, s in zip(row, spread, strict=True) for v in fields(cell, s)]
-            writer.writerow(
-                [*values, "" if place else csv_text(" ".join([f"{self.title}.", *self.notes]))]
-            )
+            fields: list[object] = []
+            for cell, has_spread in zip(row, with_spread, strict=True):
+                value, spread = _csv_fields(cell)
+                fields += [value, spread] if has_spread else [value]
+            writer.writerow([*fields, csv_text(self.caption) if place == 0 else ""])
         return text.getvalue()
+
+    @property
+    def caption(self) -> str:
+        return " ".join([f"{self.title}.", *self.notes])
 
     def latex(self, label: str | None = None) -> str:
         header, *rows = (
             " & ".join(map(latex_text, row)) + r" \\" for row in (self.columns, *self.texts())
         )
-        caption, columns = " ".join([f"{self.title}.", *self.notes]), "r" * (len(self.columns) - 1)
-        return latex_float(caption, label or self.name, f"l{columns}", [header, r"\midrule", *rows])
+        columns = "l" + "r" * (len(self.columns) - 1)
+        return latex_float(self.caption, label or self.name, columns, [header, r"\midrule", *rows])
+
+
+def _csv_fields(cell: Cell) -> tuple[object, float | None]:
+    """Its value and its spread."""
+    if not isinstance(cell, Measure):
+        return csv_text(cell) if isinstance(cell, str) else cell, None
+    digits = cell.decimals + 2
+    return round(cell.value, digits), None if cell.spread is None else round(cell.spread, digits)
 
 
 def latex_float(caption: str, label: str, columns: str, lines: Sequence[str]) -> str:

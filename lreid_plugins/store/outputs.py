@@ -13,7 +13,7 @@ MADE_BY = "lreid_plugins"
 """In each picture, page and graph, so that one of ours is told from a user's own file."""
 PAGE_MARK = f'<meta name="generator" content="{MADE_BY}">'.encode()
 PICTURE_MARK = f"Software\0{MADE_BY}".encode()
-OF_PEOPLE = re.compile(r"(data-\d+-)?(matches-\d+|tsne)\.(png|pdf)")
+OF_PEOPLE = re.compile(r"(data-\d+-)?((matches|worst|maps)-\d+|tsne)\.(png|pdf)")
 """The exact names of the figures that show people, or their features."""
 
 

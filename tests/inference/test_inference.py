@@ -9,7 +9,8 @@ from PIL import Image
 from torchvision.transforms.functional import pil_to_tensor, to_tensor
 
 import lreid_plugins as lp
-from lreid_plugins.inference.ranking import ranked_matches
+from lreid_plugins.inference.ranking import Rankings
+from lreid_plugins.inference.test_sets import find_domain
 from lreid_plugins.runs.assessment import difference
 from lreid_plugins.store.arrays import read_arrays
 from lreid_plugins.store.folder import RunFolder
@@ -105,26 +106,24 @@ def test_the_interval_is_over_identities():
     assert (found.low, found.value, found.high) == (0, 0.5, 1)
 
 
-def test_search_ranks_reuses_features_and_never_mixes_models(run_copy, own_sites):
+def test_search_ranks_a_folder_as_it_is_now_and_keeps_nothing_of_it(run_copy, own_sites):
     gallery, query = own_sites / "plaza", own_sites / "plaza/0003/c1/0.png"
     query = shutil.copy(query, "query.png")
     shutil.move(gallery / "0003/c1/0.png", gallery / "twin.png")
 
     def search(*flags):
         shown = bench("search", run_copy, query, gallery, "--json", "--top=3", *flags)
-        return json.loads(shown.stdout)["queries"][0]["matches"], shown.stderr
+        return json.loads(shown.stdout)["queries"][0]["matches"]
 
-    matches, log = search("--picture=matches.png")
-    assert "90 images embedded, 0 reused" in log
-    assert matches[0] == {"path": str(gallery / "twin.png"), "distance": pytest.approx(0, abs=1e-5)}
+    before = contents(run_copy)
+    matches = search()
+    assert contents(run_copy) == before
+    assert (matches[0]["path"], round(matches[0]["distance"], 5)) == (str(gallery / "twin.png"), 0)
     assert [m["distance"] for m in matches] == sorted(m["distance"] for m in matches)
+    assert search("--picture=matches.png") == matches
     assert Image.open("matches.png").width > 100
-    assert search() == (matches, "Gallery: 0 images embedded, 90 reused.\n")
     shutil.copy(own_sites / "night/0000/c1/0.png", gallery / "twin.png")
-    changed, log = search()
-    assert "1 images embedded" in log
-    assert changed[:2] == matches[1:]
-    assert "another model" in search("--step=1")[1]
+    assert [m["path"] for m in search()[:2]] == [m["path"] for m in matches[1:]]
 
 
 def test_threshold_by_hand():
@@ -189,10 +188,9 @@ def test_no_command_writes_over_its_input_or_a_runs_files(run_copy, own_sites, t
 def test_search_names_and_skips_a_bad_image_and_keeps_the_rest(run_copy, own_sites):
     (own_sites / "plaza/0001/c1/0.png").write_bytes(b"damaged")
     flags = ["search", run_copy, own_sites / "night/0000/c1/0.png", own_sites / "plaza", "--top=99"]
-    first, second = bench(*flags), bench(*flags)
+    first = bench(*flags)
     assert "0001/c1/0.png: not a whole image" in first.stderr
     assert (first.exit_code, len(first.stdout.splitlines())) == (0, 1 + 89)
-    assert "0 images embedded, 89 reused" in second.stderr
 
 
 def test_a_step_that_diverged_is_passed_over(run_copy, sites):
@@ -209,5 +207,9 @@ def test_a_step_that_diverged_is_passed_over(run_copy, sites):
 def test_ranked_matches_show_each_querys_ap(finished):
     embedder = lp.Embedder(finished.folder)
     stored = read_arrays(RunFolder(finished.folder).precisions(2, "campus"))["precisions"]
-    shown = [row[0].caption for row in ranked_matches(embedder, "campus", None)]
-    assert sorted(shown) == sorted(f"query\nAP {100 * value:.1f}" for value in stored)
+    rankings = Rankings(embedder, find_domain(embedder, "campus", None))
+    for place, precision in enumerate(stored):
+        query, *matches = rankings.row(place)
+        assert query.caption == f"query\nAP {100 * precision:.1f}"
+        assert matches[0].correct or precision < 1
+    assert [stored[place] for place in rankings.worst_queries(2)] == sorted(stored)[:2]

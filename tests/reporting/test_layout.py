@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import lreid_plugins as lp
-from lreid_plugins.reporting import published
+from lreid_plugins.reporting.published.reading import read_published
 from tests.helpers import bench
 
 
@@ -46,7 +46,8 @@ def test_a_faulty_layout_is_refused(rows, message, runs):
 
 @pytest.mark.parametrize("metric", ["mAP", "rank1"])
 def test_the_published_rows_with_lpw_add_up(metric):
-    rows = published.final_rows("order1-lpw", metric)
+    rows = [r for r in read_published(None) if (r.benchmark, r.metric) == ("order1-lpw", metric)]
     assert len(rows) == 16
     for row in rows:
-        assert sum(cell.value for cell in row[2:7]) / 5 == pytest.approx(row[7].value, abs=0.11)
+        mean = sum(row.scores[f"d{step}"] for step in range(1, 6)) / 5
+        assert mean == pytest.approx(row.scores["seen"], abs=0.11)

@@ -14,11 +14,14 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 import lreid_plugins as lp
-from lreid_plugins.reporting import published, score_figures
+from lreid_plugins.reporting import score_figures
+from lreid_plugins.reporting.captions import row_label
 from lreid_plugins.reporting.feature_figures import overlap, pair_distances
+from lreid_plugins.reporting.main_table import main_table
+from lreid_plugins.reporting.published.beside import Beside
 from lreid_plugins.reporting.style import Styles, drawing
 from lreid_plugins.reporting.table import paired_difference
-from lreid_plugins.reporting.tables import row_label, study_tables
+from lreid_plugins.reporting.tables import study_tables
 from tests.helpers import REPOSITORY, bench
 
 pytestmark = pytest.mark.slow
@@ -34,20 +37,31 @@ def like(result, label, seed, seen_score, **changes):
     return replace(copy, label=label, seed=seed, **changes)
 
 
+def named(results, name, with_published=False, added=None, **arguments):
+    (tables,) = study_tables(lp.Study(results).with_published(with_published, added), **arguments)
+    return next(table for table in tables if table.name == name)
+
+
+def as_order(result, order="order1", first="market1501"):
+    result = like(result, "aka", 0, 0.5)
+    result.setup["benchmark"] = order
+    result.setup["settings"]["data"]["train_identities"] = 500
+    result.matrix.seen[:] = [first, *result.seen[1:], "c", "d", "e"]
+    return result
+
+
 def table(results, name, **arguments):
-    (tables,) = study_tables(lp.Study(results), **arguments)
-    found = next(table for table in tables if table.name == name)
+    found = named(results, name, **arguments)
     return {row[0]: dict(zip(found.columns, row, strict=True)) for row in found.texts()}
 
 
-def test_published_deltas_follow_from_their_per_step_means():
+def test_published_deltas_follow_from_their_per_step_means(finished):
     file = REPOSITORY / "lreid_plugins/reporting/published/first-domain.csv"
     printed = list(csv.DictReader(file.read_text().splitlines()))
     assert len(printed) == 28
     for row in printed:
-        computed = {
-            r[0]: r[7] for r in published.first_domain_rows(row["benchmark"], row["metric"])
-        }
+        result = as_order(finished, row["benchmark"], row["tested_on"])
+        computed = {r[0]: r[7] for r in Beside(result, []).first_domain_rows(row["metric"])}
         assert str(computed[f"{row['strategy']} (published)"]) == row["delta"]
 
 
@@ -81,8 +95,7 @@ def test_runs_that_differ_are_never_averaged(finished):
 def test_published_rows_are_labelled_and_only_for_the_standard_orders(finished):
     result = like(finished, "aka", 0, 0.5)
     assert list(table([result], "final-mAP", with_published=True)) == ["aka"]
-    result.setup["benchmark"] = "order1"
-    result.matrix.seen += ["c", "d", "e"]
+    result = as_order(finished)
     row = table([result], "first-domain-mAP", with_published=True)["aka (published)"]
     assert (row["step 5"], row["ū"], row["ū pooled"]) == ("51.2 ± 0.2", "–", "44.3")
     assert (
@@ -99,6 +112,97 @@ def test_a_partial_order_is_compared_at_its_first_step_only(finished):
     row = table([result], "first-domain-mAP", with_published=True)["sft (published)"]
     assert (row["step 1"], row["step 2"], row["δ"]) == ("70.6 ± 0.2", "–", "–")
     assert list(table([result], "final-mAP", with_published=True)) == ["aka"]
+
+
+def test_the_caption_says_why_published_rows_are_missing_or_unlike(finished):
+    def caption(result):
+        return named([result], "final-mAP", with_published=True).caption
+
+    assert "No published rows are known for order2-lpw" in caption(as_order(finished, "order2-lpw"))
+    result = as_order(finished)
+    assert "protocols differ" not in caption(result)
+    result.setup["settings"]["data"] |= {"train_identities": None, "validation_identities": 50}
+    assert "these runs train on all people" in caption(result)
+    assert "50 training people of each domain were held out" in caption(result)
+    result.setup["missing"] = ["grid"]
+    assert "Published final scores are left out" in caption(result)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("benchmark,method,metric,d2,seen,unseen\norder1,Mine,mAP,70.5,61.2,\n", "utf-8"),
+        (
+            "From Table 2\n\nMethod;Seen;Metric;D2;Benchmark\r\n;;;;\r\nMine;61,2%;MAP;70,5;Order1",
+            "utf-16",
+        ),
+    ],
+)
+def test_a_users_published_rows_join_ours(text, encoding, finished):
+    Path("rows.csv").write_text(text, encoding)
+    rows = table([as_order(finished)], "final-mAP", added="rows.csv")
+    mine = rows["Mine (published)"]
+    assert (mine["market1501"], mine["depot"], mine["s̄"], mine["ū"]) == ("–", "70.5", "61.2", "–")
+    assert rows["DASK (published in DASK)"]["ū"] == "65.3"
+    assert rows["LwF (published in PatchKD)"]["ū pooled"] == "47.2"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("name,score\nMine,3", "needs a header"),
+        ("method,metric,seen\nMine,mAP,0.61", "fractions"),
+        ("method,metric,seen\nMine,mAP,61,2", "more cells"),
+        ("method,metric,seen\nMine,mAP,61.2/70.0", "not a score"),
+        ("method,metric,seen\nMine,top-1,61", "neither mAP"),
+        ("method,metric,seen\nMine,mAP,61\nMine,mAP,62", "twice"),
+    ],
+)
+def test_faulty_published_rows_are_refused_before_anything_is_written(text, cause, finished):
+    Path("rows.csv").write_text(text)
+    with pytest.raises(lp.UserError, match=cause):
+        lp.report(finished.folder, published_rows="rows.csv", output="out")
+    assert not Path("out").exists()
+
+
+def test_two_orders_stand_side_by_side(finished):
+    first = [like(finished, "aka", 0, 0.5), like(finished, "sft", 0, 0.3)]
+    second = [like(finished, "sft", 0, 0.4), like(finished, "new", 0, 0.1)]
+    for result in second:
+        result.matrix.seen.reverse()
+        result.setup["domains"] = dict(reversed(result.setup["domains"].items()))
+    assert main_table(lp.Study(first)) is None
+    main = main_table(lp.Study([*first, *second]))
+    plain = main.plain("main")
+    seen = [plain.columns.index(f"{order}: s̄ mAP") for order in ("plaza → depot", "depot → plaza")]
+    found = {row[0]: [row[place] for place in seen] for row in plain.texts()}
+    assert found == {"aka": ["50.0", "–"], "sft": ["30.0", "40.0"], "new": ["–", "10.0"]}
+    assert {cell for cell in plain.best if cell[1] in seen} == {(0, seen[0]), (1, seen[1])}
+    assert r"\cmidrule(lr){2-5}\cmidrule(lr){6-9}" in main.latex("main")
+
+
+def test_a_page_of_many_rows_answers_first_and_singles_out_a_few(no_figures):
+    folder = REPOSITORY / "benchmarks/compact"
+    rows = [
+        folder / name for name in ("aka", "crl", "dkp", "ewc", "lwf", "lstkc", "sft", "spd", "fuse")
+    ]
+    text = lp.report(*rows, output="out").read_text()
+    assert text.index("Best on the seen domains: dkp, with 52.3") < text.index("<table")
+    assert re.findall(r"<tr><td>(.*?)<", text)[:3] == ["dkp", "lstkc", "fuse"]
+    assert "<b>52.3 ± 0.2</b>" in text
+    assert "single out dkp, lstkc, fuse, ewc, sft." in text
+    assert all(Path("out", link).exists() for link in re.findall(r'href="([^#].*?)"', text))
+    assert (
+        "single out aka, lwf." in lp.report(*rows, output="out", highlight="aka, lwf").read_text()
+    )
+    with pytest.raises(lp.UserError, match="lwf"):
+        lp.report(*rows, output="out", highlight="lfw")
+
+
+def test_a_small_cost_keeps_its_digits(finished):
+    result = like(finished, "aka", 0, 0.5)
+    result.cost["trained_parameters"] = 5000
+    assert table([result], "cost")["aka"]["trained parameters (M)"] == "0.0050"
 
 
 def test_pairs_and_overlap_by_hand():
@@ -128,7 +232,7 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
-        self.sources += [value for name, value in attributes if name in ("src", "href")]
+        self.sources += [value for name, value in attributes if name == "src"]
 
     def handle_data(self, data):
         self.text.append(data)
@@ -176,7 +280,10 @@ def test_pictures_only_on_request_and_missing_files_are_noted(run_copy):
     assert "drawn at random" in text
     assert "loss logs are absent" in text
     assert "feature samples are absent" in text
-    assert (run_copy / "figures/matches-1.png").exists()
+    for name in ("matches-1", "worst-1", "maps-1"):
+        assert (run_copy / f"figures/{name}.png").exists()
+    lp.purge(run_copy, "plaza")
+    assert not list(run_copy.glob("figures/*-1.*"))
     assert bench("report", "nowhere").exit_code == 2
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from lreid_plugins.reporting.tables import CORRECTED
+from lreid_plugins.reporting.captions import CORRECTED
 from lreid_plugins.strategies import STRATEGIES, dkp
 from lreid_plugins.strategies.bi_c2r.transfer import Block
 from lreid_plugins.strategies.dask.restyling import Restyling
