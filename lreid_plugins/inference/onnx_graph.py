@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lreid_plugins.data.loading.augment import MEAN, STD, normalise
-from lreid_plugins.inference.resampling import as_bicubic, as_bilinear
+from lreid_plugins.inference.resampling import shrunk
 from lreid_plugins.models.encoder import Encoder
 
 OWN = "as the model was scored"
@@ -67,10 +67,7 @@ class Fed(nn.Module):
             pixels = F.interpolate(pixels, self.size, mode=resize, antialias=True)
             images = normalise(pixels.round().clamp(0, 255))
         elif self.feed.enlarge > 1:
-            if resize == "bicubic":
-                images = as_bicubic(images, self.size)
-            else:
-                images = as_bilinear(images, self.size)
+            images = shrunk(images, self.size)
             images = images if self.feed.normalises else normalise(255 * images)
         descriptors = self.module.descriptor(images)
         features = self.module.features_of(descriptors)
