@@ -1,9 +1,14 @@
-"""MkDocs' hooks: the pages at the repository's top, and the reference that comes from the code."""
+"""Build the manual as a site in site/, with the top pages and a reference from the code.
+
+python docs/build.py
+"""
 
 import re
+import shutil
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
-
-from mkdocs.structure.files import File
 
 import lreid_plugins as lp
 from lreid_plugins import losses, testing
@@ -70,18 +75,36 @@ def api_page():
     return "\n\n".join(["# Python API", opening, *names])
 
 
-def on_files(files, config):
+def with_site_links(markdown):
+    for source, name in TOP_PAGES.items():
+        markdown = re.sub(rf"\]\((\.\./)?{source}", f"]({name}", markdown)
+    # The site has no copy of the repository's code, so it gives the path there.
+    return re.sub(r"\[[^\]]+\]\((?:\.\./)*((?:benchmarks|examples)[^)]*)\)", r"`\1`", markdown)
+
+
+def gather_pages(folder):
+    shutil.copytree(TOP / "docs", folder, ignore=shutil.ignore_patterns("*.py", "*.yml", "__*"))
     pages = {"commands.md": COMMANDS, "settings.md": settings_page(), "options.md": options_page()}
     pages["api.md"] = api_page()
     for source, name in TOP_PAGES.items():
         pages[name] = re.sub(r"(?<=\]\()docs/", "", (TOP / source).read_text("utf-8"))
     for name, content in pages.items():
-        files.append(File.generated(config, name, content=content))
-    return files
+        (folder / name).write_text(content, "utf-8")
+    for page in folder.rglob("*.md"):
+        page.write_text(with_site_links(page.read_text("utf-8")), "utf-8")
 
 
-def on_page_markdown(markdown, **_):
-    for source, name in TOP_PAGES.items():
-        markdown = re.sub(rf"\]\((\.\./)?{source}", f"]({name}", markdown)
-    # The site has no copy of the repository's code, so it gives the path there.
-    return re.sub(r"\[[^\]]+\]\((?:\.\./)+((?:benchmarks|examples)[^)]*)\)", r"`\1`", markdown)
+def main():
+    with tempfile.TemporaryDirectory() as name:
+        stage = Path(name)
+        gather_pages(stage / "docs")
+        shutil.copy(TOP / "docs/site.yml", stage / "mkdocs.yml")
+        subprocess.run(
+            [sys.executable, "-m", "zensical", "build", "--strict"], cwd=stage, check=True
+        )
+        shutil.rmtree(TOP / "site", ignore_errors=True)
+        shutil.copytree(stage / "site", TOP / "site")
+
+
+if __name__ == "__main__":
+    main()

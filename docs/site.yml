@@ -1,13 +1,8 @@
+# Zensical's settings. docs/build.py runs it.
 site_name: lreid_plugins
 site_description: Lifelong person re-identification
-hooks: [docs/hooks.py]
-exclude_docs: "*.py*"
 use_directory_urls: false # So that the built site also opens from a folder.
-validation:
-  anchors: warn
-  omitted_files: warn
 theme:
-  name: material
   font: false # Nothing is fetched from elsewhere.
   features: [content.code.copy, navigation.footer, navigation.sections]
 markdown_extensions: [attr_list, mkdocs-click, pymdownx.superfences, tables, toc]
@@ -29,8 +24,8 @@ nav:
   - installing.md
   - Tutorials: [tutorials/comparing.md, tutorials/writing.md, tutorials/videos.md]
   - How to:
-      [running.md, own-data.md, standard-data.md, studies.md, plugins.md, avalanche.md, lifelong.md,
-       tracks.md, people.md, erasing.md, galleries.md, scale.md]
+      [running.md, own-data.md, standard-data.md, studies.md, reports.md, plugins.md, avalanche.md, lifelong.md,
+       tracks.md, people.md, daily-job.md, erasing.md, galleries.md, scale.md]
   - Reference:
       [reference.md, api.md, commands.md, settings.md, options.md, formats.md, network.md, results.md,
        speed.md, status.md, glossary.md, changelog.md]
