@@ -29,7 +29,7 @@ from lreid_plugins.strategies.scatter.statistics import Statistics, pooled
 TRAINING_WIDTH = 128
 HEAD_WIDTH = 512
 HEAD_TRIPLET = 1.5
-TOKEN_WIDTH, STRIPES_WIDTH, STRIPES_WEIGHT = 256, 128, 0.7
+TOKEN_WIDTH, STRIPES_WIDTH, STRIPES_WEIGHT = 256, 64, 1.0
 """Of a ViT's two metrics. They were chosen with benchmarks/tune_keel.py."""
 
 
