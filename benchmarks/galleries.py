@@ -106,8 +106,11 @@ def a_crowded_day(model: lp.Embedder, folder: Path) -> None:
     truth = [int(track.tracklet) // TRACKS_A_PERSON for track in found.tracks]
     score = idf1(truth, [track.person for track in found.tracks], [1] * CROWDED_DAY)
     print(f"Ids for {CROWDED_DAY:,} tracks: {seconds:.0f} s, {peak:.2f} GiB, IDF1 {score:.0%}")
-    seconds = timed(lambda: lp.search(model, next(folder.rglob("*.jpg")), gallery))[1]
-    print(f"Searching their {CROWDED_DAY * CROPS:,} vectors: {seconds:.2f} s")
+    search = partial(lp.search, model, next(folder.rglob("*.jpg")), gallery)
+    first, again = timed(search)[1], timed(search)[1]  # The second finds the file in memory.
+    print(
+        f"Searching their {CROWDED_DAY * CROPS:,} vectors: {first:.2f} s, and {again:.2f} s again"
+    )
 
 
 def main() -> None:

@@ -76,7 +76,6 @@ from .training.phase import PhaseStep as PhaseStep
 from .training.plugin import StrategyPlugin as StrategyPlugin
 from .training.route import ReIDStrategy as ReIDStrategy
 from .training.route import adapt_strategy as adapt_strategy
-from .training.sampling import Sampling as Sampling
 from .training.step import TrainStep as TrainStep
 from .training.trainer import ReIDTrainer as ReIDTrainer
 

@@ -29,7 +29,7 @@ PUBLIC = """
     purge save_run search TwoParts fit_upgrades upgrade
     add_to_gallery check_gallery erase_from_gallery find_people review_gallery upgrade_gallery
     BlockPrompts CurrentDomain Growing Phase PhaseStep TextTower channels_last
-    AffineMap Backbone Metric ProjectedPool ReIDStrategy Sampling TwoMetrics TwoNetworks
+    AffineMap Backbone Metric ProjectedPool ReIDStrategy TwoMetrics TwoNetworks
     load_weights make_benchmark normalise option pick_threshold report resume run
 """
 

@@ -12,7 +12,6 @@ from lreid_plugins import (
     ModelOutput,
     ReIDModel,
     ReIDStrategy,
-    Sampling,
     StageDescriptor,
     StrategyPlugin,
     TrainStep,
@@ -101,12 +100,6 @@ class Keel(Scatter):
         fixed=True,
         absent=False,
     )
-    look_alikes: bool = option(
-        True, "batches of people who look alike", published=False, absent=False
-    )
-    across_cameras: bool = option(
-        True, "a person's images in a batch are from two cameras", published=False, absent=False
-    )
     passes: float = option(
         3.0,
         "a later site gets more epochs, up to the first one's, to draw its images so often",
@@ -118,8 +111,8 @@ class Keel(Scatter):
     token_values = 0
     """How many of the descriptor's last values have a metric of their own. A purge reads it."""
 
-    def preferred_sampling(self) -> Sampling:
-        return Sampling(self.look_alikes, self.across_cameras, self.passes)
+    def passes_wanted(self) -> float:
+        return self.passes
 
     def setup(self, model: ReIDModel) -> None:
         super().setup(model)

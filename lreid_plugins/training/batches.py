@@ -8,7 +8,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lreid_plugins.config.settings import TrainSettings
 from lreid_plugins.data.loading.augment import draw_augmentation
 from lreid_plugins.data.loading.sampler import IdentitySampler, check_has_negatives
 from lreid_plugins.evaluation.scoring import numbered
@@ -32,9 +31,8 @@ class IdentityBatches:
 
     latest: Drawn
 
-    def __init__(self, context: Context, train: TrainSettings) -> None:
-        """`train` has what the methods ask of the batches."""
-        strategy = context.strategy
+    def __init__(self, context: Context) -> None:
+        strategy, train = context.strategy, context.settings.train
         self.context = context
         labels = list(strategy.adapted_dataset.targets)
         if strategy.train_epochs:

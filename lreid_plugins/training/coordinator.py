@@ -35,7 +35,6 @@ from lreid_plugins.training.plugin import (
     is_readout,
     stages_needed,
 )
-from lreid_plugins.training.sampling import sampler_settings
 from lreid_plugins.training.streams import DomainExperience
 from lreid_plugins.training.teacher import Teacher
 from lreid_plugins.training.track_sites import with_linked_people
@@ -130,8 +129,7 @@ class Coordinator(SupervisedPlugin):
         return Embedding(self.model) if owner is None else owner.embedder(self.model)
 
     def make_batches(self) -> IdentityBatches:
-        wishes = [method.preferred_sampling() for method in self.methods]
-        self.batches = IdentityBatches(self.context, sampler_settings(self.settings.train, wishes))
+        self.batches = IdentityBatches(self.context)
         self.context.epoch_length = len(self.batches)
         return self.batches
 

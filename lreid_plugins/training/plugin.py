@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self, get_args
@@ -19,7 +20,6 @@ from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.store.checkpoint import to_device
 from lreid_plugins.training.current_domain import CurrentDomain
 from lreid_plugins.training.phase import Phase
-from lreid_plugins.training.sampling import Sampling, epochs_on
 from lreid_plugins.training.step import TrainStep
 from lreid_plugins.training.streams import DomainExperience
 from lreid_plugins.training.teacher import TeacherMode
@@ -107,9 +107,9 @@ class StrategyPlugin(SupervisedPlugin):
         """Further training around the current domain. It is asked after before_training_exp."""
         return ()
 
-    def preferred_sampling(self) -> Sampling:
-        """What it adds to the recipe's way of drawing batches. It may depend on options alone."""
-        return Sampling()
+    def passes_wanted(self) -> float:
+        """A later domain gets more epochs, up to the first one's, to draw its images so often."""
+        return 0
 
     def augment(self, images: Tensor, standard: Callable[[Tensor], Tensor]) -> Tensor:
         """From a uint8 batch to the network's input. `standard` does so by the recipe."""
@@ -252,7 +252,11 @@ def epochs_of(
     """That a stack trains on the domain at this index, which has so many images."""
     if not trains_network(methods):
         return 0
-    return epochs_on(train, [method.preferred_sampling() for method in methods], index, images)
+    passes = max((method.passes_wanted() for method in methods), default=0)
+    drawn_in_an_epoch = train.epoch_length(images, index) * train.batch_size
+    wanted = math.ceil(passes * images / drawn_in_an_epoch)
+    # So a stated `train.epochs` holds, since the first domain then has no more.
+    return max(train.epochs_at(index), min(wanted, train.epochs_at(0)))
 
 
 def stages_needed(methods: Sequence[StrategyPlugin]) -> int | None:

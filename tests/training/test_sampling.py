@@ -7,7 +7,7 @@ import torch
 import lreid_plugins as lp
 from lreid_plugins.config.settings import TrainSettings
 from lreid_plugins.data.loading.sampler import IdentitySampler
-from tests.helpers import TINY, scores, tiny_benchmark, tiny_trainer, trained_digest
+from tests.helpers import TINY, scores, tiny_trainer, trained_digest
 
 
 def test_a_batch_is_one_person_and_some_of_those_nearest_and_everyone_leads_one():
@@ -46,21 +46,6 @@ def test_look_alikes_go_by_the_images():
         trained_digest(tiny_trainer(Watcher(), settings={"train.look_alikes": wanted}), benchmark)
         mixed[wanted] = np.mean([len(batch.unique()) for batch in batches])
     assert mixed[True] == 1 < 2 < mixed[False]
-
-
-def test_a_methods_wish_is_the_setting_and_leaves_the_others_alone():
-    class Wishing(lp.StrategyPlugin):
-        name = "wishing"
-
-        def preferred_sampling(self):
-            return lp.Sampling(look_alikes=True, across_cameras=True)
-
-    def digest(*methods, **settings):
-        settings = {f"train.{name}": value for name, value in settings.items()}
-        return trained_digest(tiny_trainer(*methods, settings=settings), tiny_benchmark(2))
-
-    assert digest(Wishing()) == digest(look_alikes=True, sampler="cameras") != digest()
-    assert digest(Wishing(), sampler="images") == digest(sampler="images")
 
 
 @pytest.mark.parametrize("strategy", ["lwf", "replay", "joint"])
