@@ -2,13 +2,16 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import lreid_plugins as lp
 from lreid_plugins._utils import UserError, refuse
 from lreid_plugins.cli import options
+
+if TYPE_CHECKING:
+    from lreid_plugins.data.audit import Audit
 
 
 @click.group()
@@ -36,23 +39,25 @@ def check(
     problems += [problem for found in audits for problem in found.problems]
     if as_json:
         click.echo(json.dumps({"domains": [a.to_dict() for a in audits], "problems": problems}))
-    for found in () if as_json else audits:
-        click.echo(
-            f"{found.name}: the counts are as published" if found.matches_published else found.name
-        )
-        if found.layout:
-            click.echo(f"  read as {found.layout}")
-        if found.protocol == "tracklet":
-            click.echo("  scored by tracklet")
-        for split, counts in found.counts.items():
-            click.echo(f"  {split:10}" + "".join(f"{n:>9,} {what}" for what, n in counts.items()))
-        for reason, left in found.left_out.items():
-            click.echo(
-                f"  left out: {left['files']:,}, {reason}; such as {', '.join(left['such_as'])}"
-            )
-        for warning in found.warnings:
-            click.echo(f"  note: {warning}")
+    else:
+        for found in audits:
+            _print_audit(found)
     refuse("A run on this data would fail:", problems)
+
+
+def _print_audit(found: "Audit") -> None:
+    as_published = ": the counts are as published" if found.matches_published else ""
+    click.echo(found.name + as_published)
+    if found.layout:
+        click.echo(f"  read as {found.layout}")
+    if found.protocol == "tracklet":
+        click.echo("  scored by tracklet")
+    for split, counts in found.counts.items():
+        click.echo(f"  {split:10}" + "".join(f"{n:>9,} {what}" for what, n in counts.items()))
+    for reason, left in found.left_out.items():
+        click.echo(f"  left out: {left['files']:,}, {reason}; such as {', '.join(left['such_as'])}")
+    for warning in found.warnings:
+        click.echo(f"  note: {warning}")
 
 
 @command.command("import")

@@ -82,8 +82,10 @@ class Ranks:
     @torch.no_grad()
     def _in_place(self, tensors: Iterable[Tensor], exchange: Callable[[Tensor], Any]) -> None:
         """One exchange for all the tensors of a type."""
+        if self.count == 1:
+            return
         by_type = defaultdict(list)
-        for tensor in tensors if self.count > 1 else ():
+        for tensor in tensors:
             by_type[tensor.dtype].append(tensor)
         for members in by_type.values():
             flat = torch.cat([tensor.flatten().to(self.device) for tensor in members])

@@ -226,10 +226,12 @@ def upgrade_gallery(model: ModelLike, gallery: PathLike) -> int:
                     table = FeatureTable(None, vectors, fingerprint=fingerprint)
                 table = upgraded(embedder, table, None)
                 features = np.asarray(table.features, np.float32)
-                for track, own in zip(
+                for track, of_track in zip(
                     tracks, np.split(features, np.cumsum(sizes)[:-1]), strict=True
                 ):
-                    write_vectors(store, "features", track, embedder.fingerprint, own.tobytes())
+                    write_vectors(
+                        store, "features", track, embedder.fingerprint, of_track.tobytes()
+                    )
                 store.note(width=features.shape[1])
                 count += len(features)
         store.note_model(embedder)

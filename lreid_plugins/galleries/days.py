@@ -149,8 +149,8 @@ def _recognised(
     theirs = numbered(track.person for track in known)
     people = dict(zip(theirs.tolist(), (str(track.person) for track in known), strict=True))
     means = group_means(appearance[others], theirs, everyone.crops[others])
-    own = likenesses(appearance[today], means, appearance)
-    scores = (own + group_means(own, groups, everyone.crops[today])[groups]) / 2
+    of_tracks = likenesses(appearance[today], means, appearance)
+    scores = (of_tracks + group_means(of_tracks, groups, everyone.crops[today])[groups]) / 2
 
     at_once, found = everyone.overlaps()[today, today], dict[int, str]()
     for place in (-scores.max(1)).argsort(kind="stable").tolist():

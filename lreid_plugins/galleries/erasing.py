@@ -130,8 +130,8 @@ def _planned(store: Gallery, tracks: list[Track], for_age: bool) -> _Plan:
                 by_site[site.path].append(Crop(path, *track.name, "", "", crop.box))
             else:
                 plan.own_crops.append(str(file))
-        for folder, own in by_site.items():
-            plan.sites.setdefault(relative_to(folder, store.home), []).append((track.name, own))
+        for folder, paths in by_site.items():
+            plan.sites.setdefault(relative_to(folder, store.home), []).append((track.name, paths))
     for source in store.column("SELECT source FROM models"):
         run = RunFolder(store.place_of(source))
         plan.runs[source] = remains.domains_with(run, digests) if tracks and run.exists() else []
@@ -217,8 +217,8 @@ def _consequences(store: Gallery, plan: _Plan, entered: Sequence[Listed]) -> Ite
     if not plan.tracks:
         return
     if plan.own_crops:
-        own = plan.own_crops
-        yield f"{len(own):,} crops are your own files, and stay, such as {own[0]}."
+        kept = plan.own_crops
+        yield f"{len(kept):,} crops are your own files, and stay, such as {kept[0]}."
     for listed in entered:
         if listed.kind == "vectors":
             yield f"{listed.path} is a file of `embed`, and stays. It may hold their vectors."

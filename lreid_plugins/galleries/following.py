@@ -137,13 +137,15 @@ def _replaced(store: Gallery, manifest: Path, listed: Sequence[ListedTrack]) -> 
         "SELECT recording, min(first_frame), max(last_frame) FROM tracks "
         "WHERE camera = ? AND recording LIKE ? GROUP BY recording"
     )
-    for (camera, recording), own in frames.items():
-        if own and footage_of(recording):  # It may have been tracked again into another folder.
+    for (camera, recording), new_frames in frames.items():
+        if new_frames and footage_of(
+            recording
+        ):  # It may have been tracked again into another folder.
             same_footage = store.execute(spans, (camera, f"%-{footage_of(recording)}-______"))
             gone |= {
                 (camera, name)
                 for name, first, last in same_footage
-                if first <= max(own) and min(own) <= last
+                if first <= max(new_frames) and min(new_frames) <= last
             }
     return [
         track

@@ -107,9 +107,9 @@ def check_clocks(manifest: Path, tracks: Sequence[ListedTrack]) -> None:
 def _check_times_are_no_day_numbers(manifest: Path, tracks: Sequence[ListedTrack]) -> None:
     """A spreadsheet may save a date as the days since 1900. Then no track lasts a frame."""
     times = [[moment.seconds for moment in track.moments] for track in tracks]
-    every = [time for own in times for time in own]
+    every = [time for of_track in times for time in of_track]
     is_in_range = bool(every) and min(every) > 36_500 and max(every) < 73_000
-    longest = max((own[-1] - own[0] for own in times if own), default=0)
+    longest = max((of_track[-1] - of_track[0] for of_track in times if of_track), default=0)
     if is_in_range and (0 < longest < 0.02 or 0 < max(every) - min(every) < 1):
         raise UserError(
             f"The times in {manifest}, such as {every[0]}, look like a spreadsheet's day numbers. "

@@ -76,11 +76,13 @@ def nearest_tracks(
     starts = (lengths.cumsum(0) - lengths).tolist()
 
     def nearest_row(query: Tensor, track: int) -> int:
-        own = rows[starts[track] : starts[track] + sizes[track]]
-        return starts[track] + int(pairwise_distances(query[None], own, distance).argmin())
+        of_track = rows[starts[track] : starts[track] + sizes[track]]
+        return starts[track] + int(pairwise_distances(query[None], of_track, distance).argmin())
 
     pairs = zip(queries, tracks.tolist(), strict=True)
-    return distances, torch.tensor([[nearest_row(query, t) for t in own] for query, own in pairs])
+    return distances, torch.tensor(
+        [[nearest_row(query, t) for t in nearest_first] for query, nearest_first in pairs]
+    )
 
 
 def near_limits(queries: Tensor, sample: Tensor, tracks: int, distance: str) -> list[float | None]:

@@ -135,8 +135,8 @@ def _in_table(
         return Match(path, how_far, camera, tracklet, person, recording, None, name, near)
 
     return [
-        [match(*pair, limit) for pair in zip(own.tolist(), own_rows.tolist(), strict=True)]
-        for own, own_rows, limit in zip(distances, rows, limits, strict=True)
+        [match(*pair, limit) for pair in zip(of_query.tolist(), own_rows.tolist(), strict=True)]
+        for of_query, own_rows, limit in zip(distances, rows, limits, strict=True)
     ]
 
 

@@ -60,7 +60,7 @@ def count_visits(gallery: PathLike) -> Visits:
             )
         tracks = store.tracks("role != ?", [NO_PERSON])
     dated = sorted((t for t in tracks if t.day), key=lambda t: (t.day, t.site, t.start or 0))
-    days = [_day(list(own)) for _, own in groupby(dated, key=lambda t: (t.day, t.site))]
+    days = [_day(list(of_day)) for _, of_day in groupby(dated, key=lambda t: (t.day, t.site))]
     return Visits(days, len(tracks) - len(dated))
 
 
@@ -72,15 +72,15 @@ def _day(tracks: Sequence[Track]) -> DayVisits:
             people[track.person].append(track)
     visitors, low, high = _count(list(people.values()))
     # A lone track is often a piece of someone else, or a false detection.
-    whole = [own for own in people.values() if len(own) > 1 or own[0].is_checked]
+    whole = [visit for visit in people.values() if len(visit) > 1 or visit[0].is_checked]
     if len(whole) < visitors / 2:
         whole = list(people.values())
-    stays = [max(track.end or 0 for track in own) - (own[0].start or 0) for own in whole]
-    hours = [Moment(own[0].start or 0, own[0].utc_offset).local().hour for own in whole]
+    stays = [max(track.end or 0 for track in visit) - (visit[0].start or 0) for visit in whole]
+    hours = [Moment(visit[0].start or 0, visit[0].utc_offset).local().hour for visit in whole]
     steps = Counter(
         step
-        for own in whole
-        for step in set(pairwise(track.camera for track in own))
+        for visit in whole
+        for step in set(pairwise(track.camera for track in visit))
         if step[0] != step[1]
     )
     return DayVisits(
@@ -101,7 +101,7 @@ def _day(tracks: Sequence[Track]) -> DayVisits:
 
 def _count(people: Sequence[Sequence[Track]]) -> tuple[int, int, int]:
     """The estimate, and the ends of its interval. A person whom someone has checked is certain."""
-    guessed = [len(own) for own in people if not any(track.is_checked for track in own)]
+    guessed = [len(visit) for visit in people if not any(track.is_checked for track in visit)]
     certain, sizes = len(people) - len(guessed), Counter(guessed)
     several = len(guessed) - sizes[1]
     # If people's numbers of tracks follow Poisson's law, the mean of those with several says how

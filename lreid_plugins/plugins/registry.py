@@ -171,8 +171,9 @@ def _check_returned(kind: str, values: Any, origin: str) -> None:
     if kind == "strategies":
         wanted = "StrategyPlugin subclasses (the classes, not instances)"
         fine = listed and all(isinstance(v, type) and hasattr(v, "_check_class") for v in values)
-        for value in values if fine else ():
-            value._check_class()
+        if fine:
+            for value in values:
+                value._check_class()
     else:
         wanted = f"{_SPEC_TYPES[kind].__name__} objects"
         fine = listed and all(isinstance(value, _SPEC_TYPES[kind]) for value in values)

@@ -26,7 +26,7 @@ def summary_of(metric: str, name: str, step: int | None, result: Result) -> floa
 def score_of(metric: str, domain: str, step: int | None, result: Result) -> float | None:
     """At the step after which the run has learned `step` domains; by default, its last."""
     matrix = result.matrix
-    steps = {len(matrix.learned_by(own)): own for own in range(matrix.steps + 1)}
+    steps = {len(matrix.learned_by(row)): row for row in range(matrix.steps + 1)}
     found = matrix.steps if step is None else steps.get(step)
     return None if found is None else matrix.score(found, domain, metric)
 

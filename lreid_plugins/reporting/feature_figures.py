@@ -130,8 +130,10 @@ def _scatter(axis: Any, samples: dict[str, Sample], domains: list[str], distance
     lines = list(np.stack([centres[person], points], 1))
     axis.add_collection(LineCollection(lines, colors=colours, lw=0.6, alpha=0.6))
     for name in samples:
-        own = np.array([domain == name for domain, _ in people])[person]
-        axis.scatter(*points[own].T, color=colours[own], marker=_marker(domains, name), s=16)
+        of_domain = np.array([domain == name for domain, _ in people])[person]
+        axis.scatter(
+            *points[of_domain].T, color=colours[of_domain], marker=_marker(domains, name), s=16
+        )
     axis.set_axis_on()
     axis.set(xticks=[], yticks=[])
     axis.spines[:].set(visible=True, color="#CCCCCC")

@@ -134,10 +134,10 @@ def _relations(store: Gallery, tracks: Sequence[Track]) -> list[dict[str, list[A
         places = np.flatnonzero([track.site == site for track in tracks])
         sightings = store.sightings([tracks[place] for place in places.tolist()])
         appearance, overlaps = sightings.appearance(), sightings.overlaps()
-        for own, nearest in enumerate(neighbours(appearance, np.arange(len(places)))):
-            per_mille = (1000 * appearance[nearest] @ appearance[own]).astype(int)
-            at_once = overlaps.indices[overlaps.indptr[own] : overlaps.indptr[own + 1]]
-            relations[places[own]] = {
+        for person, nearest in enumerate(neighbours(appearance, np.arange(len(places)))):
+            per_mille = (1000 * appearance[nearest] @ appearance[person]).astype(int)
+            at_once = overlaps.indices[overlaps.indptr[person] : overlaps.indptr[person + 1]]
+            relations[places[person]] = {
                 "alike": np.stack([places[nearest], per_mille], axis=1).tolist(),
                 "atOnce": places[at_once].tolist(),
             }

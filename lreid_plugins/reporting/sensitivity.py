@@ -24,7 +24,7 @@ def sensitivity(groups: Sequence[Group], swept: Sequence[SweptRow]) -> Figure | 
             lines[row["setting"]][row["method"]][row["value"]] = by_label[row["label"]]
     if not lines:
         return None
-    curves = list(CURVES)[: 1 + bool(groups[0].first.unseen)]
+    curves = ["seen", "unseen"] if groups[0].first.unseen else ["seen"]
     figure, axes = panels(len(lines) * len(curves), width=3.7, columns=len(curves))
     for axis, (setting, curve) in zip(axes, [(s, c) for s in lines for c in curves], strict=True):
         values = list(dict.fromkeys(v for line in lines[setting].values() for v in line))

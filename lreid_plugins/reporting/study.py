@@ -109,7 +109,7 @@ def _deciding(results: Sequence[Result]) -> list[dict[str, Any]]:
 
 
 def _row_keys(results: Sequence[Result]) -> list[str]:
-    return [digest(r.label, own) for r, own in zip(results, _deciding(results), strict=True)]
+    return [digest(r.label, setup) for r, setup in zip(results, _deciding(results), strict=True)]
 
 
 def _group(results: Sequence[Result]) -> list[list[Result]]:
@@ -122,14 +122,14 @@ def _group(results: Sequence[Result]) -> list[list[Result]]:
 def _label(groups: Sequence[list[Result]]) -> list[Group]:
     """Where two groups have one label, add what tells them apart."""
     labelled, setups = [], _deciding([results[0] for results in groups])
-    for results, own in zip(groups, setups, strict=True):
+    for results, setup in zip(groups, setups, strict=True):
         label = results[0].label
         namesakes = [s for s, other in zip(setups, groups, strict=True) if other[0].label == label]
-        names = [k for k in own if any(other.get(k) != own[k] for other in namesakes)]
+        names = [k for k in setup if any(other.get(k) != setup[k] for other in namesakes)]
         if len(names) > MAX_NAMED_DIFFERENCES or (len(namesakes) > 1 and not names):
-            label += f" ({results[0].setup_record.recipe}, setup {namesakes.index(own) + 1})"
+            label += f" ({results[0].setup_record.recipe}, setup {namesakes.index(setup) + 1})"
         elif names:
-            label += f" ({', '.join(f'{name}={own[name]}' for name in names)})"
+            label += f" ({', '.join(f'{name}={setup[name]}' for name in names)})"
         labelled.append(Group(label, sorted(results, key=lambda result: result.seed)))
     return labelled
 

@@ -119,7 +119,8 @@ def drawing(texts: Iterable[str], column: bool = False) -> Iterator[None]:
     lacking -= font_manager.get_font(default).get_charmap().keys()
     families = list(matplotlib.rcParams["font.family"])
     # The system is asked, since matplotlib's own list misses fonts that were installed later.
-    for file in sorted(font_manager.findSystemFonts()) if lacking else ():
+    installed = sorted(font_manager.findSystemFonts()) if lacking else []
+    for file in installed:
         with suppress(OSError, RuntimeError):  # Such as a font of coloured bitmaps.
             font = font_manager.get_font(file)
             if supplied := lacking & font.get_charmap().keys():

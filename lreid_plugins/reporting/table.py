@@ -52,11 +52,11 @@ def amount(values: Collection[float], scale: float) -> Measure | None:
     return Measure(found.value, found.spread or None, decimals=decimals)
 
 
-def paired_difference(own: dict[int, float], other: dict[int, float]) -> Measure | None:
+def paired_difference(first: dict[int, float], second: dict[int, float]) -> Measure | None:
     """The mean difference over the seeds that both have, and half its 95% t-interval."""
     from scipy.stats import t
 
-    gaps = [100 * (own[seed] - other[seed]) for seed in own if seed in other]
+    gaps = [100 * (first[seed] - second[seed]) for seed in first if seed in second]
     if len(gaps) < 2:
         return Measure(gaps[0], signed=True) if gaps else None
     half = float(t.ppf(0.975, len(gaps) - 1)) * statistics.stdev(gaps) / math.sqrt(len(gaps))

@@ -248,7 +248,8 @@ def evaluate(
         return Tested(domain, 0, [])
 
     data = [find(source) for source in given]
-    for name in testable_sites(run, stored_gallery) if run and not given else ():
+    by_default = testable_sites(run, stored_gallery) if run and not given else []
+    for name in by_default:
         try:
             data.append(find(name))
         except UserError as error:

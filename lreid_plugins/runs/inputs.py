@@ -141,7 +141,8 @@ def _warn_about(domain: Domain) -> None:
         log.warning("%s has no test images, so its scores will be null.", domain.name)
     for mismatch in domain.unlike_published:
         log.warning("%s is not as published: %s.", domain.name, mismatch)
-    for reason, paths in domain.reading.left_out.items() if domain.reading else ():
+    left_out = domain.reading.left_out if domain.reading else {}
+    for reason, paths in left_out.items():
         if reason not in (HIDDEN, NO_IMAGES):
             log.warning(
                 "%s: left out %d, such as %s: %s.", domain.name, len(paths), paths[0], reason

@@ -182,7 +182,8 @@ class _OfRun:
             yield f"{kept} stays, since it is yours, and may show or describe these people."
         if self.loses_images:
             yield f"The stored images of {path} go: it cannot be extended."
-        if self.learned and (methods := " and ".join(self.record.per_domain_state)):
+        methods = " and ".join(self.record.per_domain_state)
+        if self.learned and methods:
             yield (
                 f"In {path}, {methods} forgets the site in every saved step. Those models are "
                 "scored again, and their earlier scores kept as `before_purge`. Features that were "

@@ -42,7 +42,8 @@ class Scorer:
     def score(self, trainer: ReIDTrainer, encoder: Encoder) -> None:
         """The row of the step that the trainer has just finished, and saved as `encoder`."""
         step, model = trainer.finished_steps, encoder.weights
-        if self.sharing and (row := self.sharing.take_scores(step, model)):
+        row = self.sharing.take_scores(step, model) if self.sharing else None
+        if row:
             self.matrix.rows[step] = row
         else:
             with self._stored_descriptors(trainer, encoder):

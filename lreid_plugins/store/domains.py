@@ -21,8 +21,9 @@ class StoredDomains:
         self.run = run
         self.root = find_data_root(data_root) or find_data_root(run.record.data_root)
         self.places = {place.name: place for place in map(named_place, moved)}
-        for name in self.places.keys() - run.setup.domains.keys():
-            raise unknown("domain of this run", name, run.setup.domains)
+        strangers = sorted(self.places.keys() - run.setup.domains.keys())
+        if strangers:
+            raise unknown("domain of this run", strangers[0], run.setup.domains)
 
     def restore(self, name: str) -> tuple[StoredSplit, Domain]:
         split = StoredSplit.read(self.run.folder.split(name))

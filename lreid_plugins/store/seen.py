@@ -63,7 +63,8 @@ def lies_at(folder: RunFolder, record: RunRecord, site: str, checked: CheckedDom
     """Whether a domain is in the place of one of a site's visits, or has any of their images."""
     root, images = checked.domain.root, set(checked.contents.values())
     for name in record.setup.domains:
-        if record.site_of(name) == site and (split := _split(folder, name)):
+        split = _split(folder, name) if record.site_of(name) == site else None
+        if split:
             if root and split.root and Path(split.root["absolute"]).resolve() == root.resolve():
                 return True
             if not images.isdisjoint(split.contents.values()):

@@ -133,7 +133,8 @@ class _Schedule:
         stopped = False
         with closing(self.workers):
             while self.running or (self.pending and not stopped):
-                if not stopped and (task := self._next()):
+                task = None if stopped else self._next()
+                if task:
                     self.pending.remove(task)
                     self._start(task)
                     continue

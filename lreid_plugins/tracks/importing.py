@@ -188,7 +188,8 @@ def _each_once(source: Source, boxes: Boxes) -> Boxes:
 def _within_frames(source: Source, boxes: Boxes) -> Boxes:
     """In whole pixels of the frames, and clipped to them."""
     frames = source.frames
-    if len(boxes) and (last := int(boxes["frame"].max())) >= frames.count:
+    last = int(boxes["frame"].max(initial=-1))
+    if last >= frames.count:
         raise frames.too_few(frames.count, last)
     scaled = boxes["corners"] * np.divide(frames.size * 2, source.size * 2)
     # Fractions of a frame come with rounding errors, which must not tip half a pixel.

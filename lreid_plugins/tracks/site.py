@@ -106,9 +106,9 @@ class Recording:
         """Whether an earlier recording has crops from the same stretch of the same frames."""
         if footage_of(earlier[0].recording) != self.footage[:DIGITS]:
             return False
-        own = self.frames
-        other = [int(crop.frame) for crop in earlier if crop.frame.isdecimal()] or own
-        return min(own) <= max(other) and min(other) <= max(own)
+        frames = self.frames
+        other = [int(crop.frame) for crop in earlier if crop.frame.isdecimal()] or frames
+        return min(frames) <= max(other) and min(other) <= max(frames)
 
 
 def footage_of(recording: str) -> str:
@@ -195,7 +195,11 @@ class Site:
             if crop.camera == recording.camera:
                 earlier[crop.recording].append(crop)
         # The very same crops keep their name, and so their labels.
-        same = [n for n, own in earlier.items() if _folder_of(own[0].path) == recording.folder]
+        same = [
+            n
+            for n, its_crops in earlier.items()
+            if _folder_of(its_crops[0].path) == recording.folder
+        ]
         name = same[0] if same else recording.name
         outdated = same or _to_replace(recording, earlier, replace)
 
@@ -231,7 +235,12 @@ class Site:
             listed = self._rows_of(tracks)
             crops = {name: [*listed[name], *known] for name, known in tracks.items()}
             self._remember(crops, for_age)
-            paths = {crop.path for own in crops.values() for crop in own if _folder_of(crop.path)}
+            paths = {
+                crop.path
+                for its_crops in crops.values()
+                for crop in its_crops
+                if _folder_of(crop.path)
+            }
             for file in self._with_sheets(paths):
                 file.unlink(missing_ok=True)
             try:

@@ -53,7 +53,9 @@ class IdentityBatches:
         self.sampler = IdentitySampler(
             labels,
             train,
-            *(context.seed, step, "sampling"),
+            context.seed,
+            step,
+            "sampling",
             cameras=cameras,
             first_labels=starts,
             looks_of=partial(looks_of, context) if wants_looks else None,

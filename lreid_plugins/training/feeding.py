@@ -21,14 +21,18 @@ class Feeder:
 
     def decode(self, indices: Sequence[int]) -> Tensor:
         """N × H × W × 3, with zeros where another rank has the image."""
-        own = [n for n, index in enumerate(indices) if index % self.ranks.count == self.ranks.index]
+        of_this_rank = [
+            n for n, index in enumerate(indices) if index % self.ranks.count == self.ranks.index
+        ]
         # A rank that has none of them still needs their size.
-        items = list(in_threads(self.dataset.__getitem__, [indices[n] for n in own or [0]]))
+        items = list(
+            in_threads(self.dataset.__getitem__, [indices[n] for n in of_this_rank or [0]])
+        )
         decoded = torch.stack([item[0].permute(1, 2, 0) for item in items])
-        if len(own) == len(indices):
+        if len(of_this_rank) == len(indices):
             return decoded
         whole = decoded.new_zeros(len(indices), *decoded.shape[1:])
-        whole[own] = decoded[: len(own)]
+        whole[of_this_rank] = decoded[: len(of_this_rank)]
         return whole
 
     def send(self, decoded: Tensor, indices: Sequence[int], *more: Tensor) -> list[Tensor]:

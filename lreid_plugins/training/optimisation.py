@@ -32,8 +32,8 @@ def regroup(
     for parameter, place in places.items():
         members.setdefault(place, []).append(parameter)
     optimizer.param_groups.clear()
-    for place, own in members.items():
-        group = {"params": own, "name": place.owner, "share": place.share}
+    for place, parameters in members.items():
+        group = {"params": parameters, "name": place.owner, "share": place.share}
         stated = settings.groups.get(place.owner)
         if stated and stated.weight_decay is not None:
             group["weight_decay"] = stated.weight_decay

@@ -76,7 +76,9 @@ class Ownership:
         self, parameters: Mapping[str, nn.Parameter], methods: Sequence[StrategyPlugin]
     ) -> dict[nn.Parameter, Place]:
         """`parameters` are named after the network or the method that holds them."""
-        with_network = {f"{m.name}.{own}" for m in methods for own in m.trained_with_network}
+        with_network = {
+            f"{m.name}.{attribute}" for m in methods for attribute in m.trained_with_network
+        }
         present, owner_of, places = {m.name for m in methods}, owners(self.model), {}
         for name, parameter in parameters.items():
             holder, module, *_ = name.split(".")

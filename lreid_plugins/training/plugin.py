@@ -61,7 +61,7 @@ class StrategyPlugin(SupervisedPlugin):
     """Optional. With it, a clash in a stack is found before training starts."""
     teacher_mode: ClassVar[TeacherMode] = "eval"
     replaces: ClassVar[Sequence[str]] = ()
-    """Of PARTS. Two methods that replace the same part do not stack.
+    """Which of PARTS it takes over. Two methods that replace the same part do not stack.
 
     A readout takes over the test feature and leaves the others' training as it is. Its callbacks
     come after theirs. Alone, it trains no network unless it declares `loss_names`.

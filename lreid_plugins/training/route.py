@@ -106,8 +106,10 @@ def _check_can_adapt(strategy: Any) -> None:
     kind = type(strategy)
     if not isinstance(strategy, SupervisedTemplate):
         raise UserError(f"{kind.__name__} cannot be adapted: it is no SupervisedTemplate.")
-    own = [n for n in (*REPLACED, *LOOPS) if getattr(kind, n) is not getattr(SupervisedTemplate, n)]
-    for name in own:
+    overridden = [
+        n for n in (*REPLACED, *LOOPS) if getattr(kind, n) is not getattr(SupervisedTemplate, n)
+    ]
+    for name in overridden:
         if name in REPLACED or getattr(kind, name).__module__.startswith("avalanche."):
             raise UserError(
                 f"{kind.__name__} cannot be adapted: it has a `{name}` of its own. Use Naive or "

@@ -39,8 +39,8 @@ def rate_and_momentum(
     settings: TrainSettings, group: str, domain: int, epoch: int, iteration: int, iterations: int
 ) -> tuple[float, float]:
     """For a parameter group. The domain, its epoch and its iteration count from 0."""
-    own = settings.groups.get(group, GroupSettings())
-    rate = own.lr or settings.lr
+    of_group = settings.groups.get(group, GroupSettings())
+    rate = of_group.lr or settings.lr
     if settings.schedule == "one-cycle":
         share, momentum = one_cycle(iteration, iterations)
         return rate * share, momentum
@@ -51,5 +51,5 @@ def rate_and_momentum(
         epoch += sum(settings.epochs_at(earlier) for earlier in range(domain))
     if epoch < settings.warmup_epochs:
         rate *= settings.warmup_from + (1 - settings.warmup_from) * epoch / settings.warmup_epochs
-    milestones = settings.milestones if own.milestones is None else own.milestones
-    return rate * (own.gamma or settings.gamma) ** sum(epoch >= m for m in milestones), 0.9
+    milestones = settings.milestones if of_group.milestones is None else of_group.milestones
+    return rate * (of_group.gamma or settings.gamma) ** sum(epoch >= m for m in milestones), 0.9

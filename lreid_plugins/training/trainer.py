@@ -235,9 +235,8 @@ class ReIDTrainer(ReIDStrategy):
         self.reid.phases.collect(self.reid.current_domain)
         self._train_phases(after=False)
         while self.clock.train_exp_epochs < self.train_epochs:
-            with self.reid.context.keyed(
-                "epoch"
-            ):  # For plugins that draw without a key of their own.
+            # For plugins that draw without a key of their own.
+            with self.reid.context.keyed("epoch"):
                 self._before_training_epoch(**kwargs)
                 if self._stop_training:
                     break

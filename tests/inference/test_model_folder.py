@@ -125,3 +125,23 @@ def test_another_exports_weights_and_an_edited_description_are_refused(run_of):
     config.write_text(config.read_text().replace('"focus": 1.5', '"focus": 4'))
     with pytest.raises(lp.UserError, match="no longer gives the features"):
         lp.Embedder("model-1")
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_killed_export_leaves_no_half_model_and_the_next_one_clears_up(
+    exists, finished, monkeypatch
+):
+    def die(*_):
+        raise KeyboardInterrupt
+
+    if exists:
+        Path("model").mkdir()
+    with monkeypatch.context() as killed:
+        killed.setattr("lreid_plugins.inference.export.model_card", die)
+        killed.setattr("lreid_plugins.store.staging.shutil.rmtree", lambda *_, **__: None)
+        with pytest.raises(KeyboardInterrupt):
+            lp.export(finished.folder, folder="model")
+    assert not Path("model/config.json").exists()
+    assert len(list(Path().rglob("model.safetensors"))) == 1
+    lp.export(finished.folder, folder="model")
+    assert list(Path().rglob("model.safetensors")) == [Path("model/model.safetensors")]

@@ -121,9 +121,9 @@ class _Reader:
         if all(split == VALIDATION for split, _ in named):  # Someone may be called Val.
             return [(UNSPLIT, self.inner)]
         others = [child.name for child in children if squash(child.name) not in SPLIT_NAMES]
-        if len(named) == 1 and (
-            pictured := [n for n in others if any(walk_images(self.inner / n))]
-        ):
+        beside_one_split = others if len(named) == 1 else []
+        pictured = [name for name in beside_one_split if any(walk_images(self.inner / name))]
+        if pictured:
             raise UserError(
                 f"{self.inner} has the folder {named[0][1].name} beside {pictured[0]}, so it is "
                 "unclear whether these are splits or people. Name the splits train, query and "
@@ -154,10 +154,9 @@ class _Reader:
         for sequence in {path.rpartition("img1/")[0] for path, _ in found if "img1/" in path}:
             _refuse_sequence(self.root / sequence)
         if not found:
-            unread = [f" It has {UNREADABLE}."] * (UNREADABLE in self.left_out)
+            unread = f" It has {UNREADABLE}." if UNREADABLE in self.left_out else ""
             raise UserError(
-                f"{folder} holds no JPEG, PNG or other readable images. Expected "
-                f"{LAYOUTS}.{''.join(unread)}"
+                f"{folder} holds no JPEG, PNG or other readable images. Expected {LAYOUTS}.{unread}"
             )
         depth = Counter(len(row) for _, row in found).most_common(1)[0][0]
         depth = depth if self.stated else min(depth, MAX_LEVELS + 1)

@@ -101,7 +101,8 @@ class Evidence:
                 f"would be only {people} people, with {len(self.rows):,} images",
                 self._above_people(),
             )
-        if self.depth > 1 and not self.names and people < (below := len(self.values[1])):
+        below = len(self.values[1]) if self.depth > 1 else 0
+        if not self.names and people < below:
             if any(self._named_like(1, kind) for kind in (CAMERA, MAYBE_CAMERA, TRACKLET)):
                 return
             recurring = len(self._pairs(0, [row[1] for row in self.rows])) > below

@@ -85,7 +85,9 @@ def read_manifest(path: Path, name: str | None, settings: DataSettings) -> dict[
         made_names = names_by_a_model(rows)
         rows = labelled_crops(path, rows, listing.left_out)
     spans: dict[str, tuple[int, int]] = {}
-    for row in _as_tracks(path, rows, spans) if of_tracks else rows:
+    if of_tracks:
+        rows = _as_tracks(path, rows, spans)
+    for row in rows:
         listing.add(row)
     parts, reading = listing.finish(), Reading(listing.layout(), listing.left_out)
     if of_tracks:
@@ -182,7 +184,8 @@ class _Listing:
 
     def _place(self, line: int, record: Record, split: str) -> str:
         first = self.lines.setdefault(record.path, line)
-        for other, records in self._parts.items() if first != line else ():
+        may_hold_it = self._parts if first != line else {}
+        for other, records in may_hold_it.items():
             earlier = records.get(record.path)
             # A query may be in the gallery as well: it never counts as its own match.
             both_test = {split, other} == {"query", "gallery"}

@@ -113,7 +113,8 @@ def _plain_rows(table: Table) -> Iterator[Row]:
     path = table.path
     first = next((n for n, line in enumerate(table.top) if PLAIN_ROW.fullmatch(line)), None)
     for line in table.split(table.top[:first]):
-        if len(line.cells) > 1 and (roles := MANIFEST.roles(line.cells) & {"path", "person"}):
+        roles = MANIFEST.roles(line.cells) & {"path", "person"}
+        if len(line.cells) > 1 and roles:
             (lacking,) = {"path", "person"} - roles
             names = " or ".join(MANIFEST.names[lacking][0].split()[:3])
             advice = f"Name one of them {names}."

@@ -49,7 +49,8 @@ def load_and_compare(
     ):
         records = getattr(domain, split)
         count = len({record.labels for record in records}) if domain.by_tracklet else len(records)
-        if wanted and wanted != (count, people := len(identities(records))):
+        people = len(identities(records))
+        if wanted and wanted != (count, people):
             mismatches.append(
                 f"{split} has {count:,} {unit} of {people:,} people; published: {wanted[0]:,} of "
                 f"{wanted[1]:,}"

@@ -82,7 +82,8 @@ class FrameFolder(Frames):
         self._counted = self._numbers[0] is None or self._numbers[0] < LEAST_TIMESTAMP
 
     def check_start(self) -> None:
-        if self._counted and (first := self._numbers[0] or 0) > 1:
+        first = self._numbers[0] if self._counted else None
+        if first is not None and first > 1:
             raise UserError(
                 f"{self.path} begins at {self.names[0]}, so earlier frames may be missing. Say "
                 f"which number the tracks give it, such as --first-frame {first}."
