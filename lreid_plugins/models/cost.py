@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
+
+from lreid_plugins.models.description import describe_feature, trim
 
 WARM_UP, TIMED = 2, 7
 
@@ -41,24 +44,27 @@ class _TensorsRead(TorchFunctionMode):
 
 
 @torch.no_grad()
-def image_cost(encoder: nn.Module, image_size: tuple[int, int], device: torch.device) -> ImageCost:
-    """Only what the pass reads counts, so classifiers and stages that it skips do not."""
+def image_cost(feature: nn.Module, image_size: tuple[int, int], device: torch.device) -> ImageCost:
+    """Of a test feature as it is exported. Only the tensors that its pass reads count."""
     image = torch.zeros(1, 3, *image_size, device=device).to(memory_format=torch.channels_last)
+    if describe_feature(feature) is not None:  # Else only its author knows what it can do without.
+        feature = deepcopy(feature)
+        trim(feature)
     # The counter knows attention only as its plain products.
     with (
         sdpa_kernel(SDPBackend.MATH),
         FlopCounterMode(display=False) as counter,
         _TensorsRead() as read,
     ):
-        encoder(image)
+        feature(image)
     # A metric that is solved for is kept as a buffer. BatchNorm's statistics never count in papers.
-    matrices = [buffer for buffer in encoder.buffers() if buffer.ndim > 1]
-    used = [tensor for tensor in (*encoder.parameters(), *matrices) if id(tensor) in read.ids]
+    matrices = [buffer for buffer in feature.buffers() if buffer.ndim > 1]
+    used = [tensor for tensor in (*feature.parameters(), *matrices) if id(tensor) in read.ids]
 
     seconds = []
     for _ in range(WARM_UP + TIMED):
         began = time.perf_counter()
-        encoder(image).cpu()  # It waits for a GPU.
+        feature(image).cpu()  # It waits for a GPU.
         seconds.append(time.perf_counter() - began)
     return ImageCost(
         multiply_adds=counter.get_total_flops() // 2,

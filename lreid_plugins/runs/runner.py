@@ -181,7 +181,9 @@ class Runner(RunProcess):
         self._just_saved = None
         self.scorer.score(self.trainer, encoder)
         if self.trainer.finished_steps == len(self.matrix.stages):
-            self._image_cost = image_cost(encoder, self.run.settings.data.image_size, self.device)
+            self._image_cost = image_cost(
+                encoder.feature, self.run.settings.data.image_size, self.device
+            )
         result = self._result()
         result.write()
         for tracker in (logger for logger in self.loggers if isinstance(logger, Tracker)):

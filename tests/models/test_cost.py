@@ -34,9 +34,9 @@ def test_by_hand():
 
 def test_a_run_records_it_without_its_classifiers(finished, run_of):
     whole, cut = finished.cost, run_of("scatter").cost
-    backbone = lp.Embedder(finished.folder).module.network.backbone
-    weights = sum(parameter.numel() for parameter in backbone.parameters())
-    assert weights < whole["test_parameters"] < 1.05 * weights
+    network = lp.Embedder(finished.folder).module.network
+    weights = sum(parameter.numel() for parameter in network.backbone.parameters())
+    assert whole["test_parameters"] == weights + 2 * network.width  # With one neck.
     assert min(whole["multiply_adds"], cut["multiply_adds"], cut["milliseconds"]) > 0
 
 
