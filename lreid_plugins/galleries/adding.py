@@ -100,7 +100,8 @@ def _embedded(
     found = embed_readable(embedder, paths, descriptors if has_metric else None)
     lasting = torch.cat(descriptors).numpy() if descriptors else None
     vectors = Vectors(found.features.numpy(), lasting, embedder.fingerprint)
-    row_of, each = {path: row for row, path in enumerate(found.paths)}, []
+    row_of = {path: row for row, path in enumerate(found.paths)}
+    each = []
     for change in changes:
         crops = [crop for crop in change.crops if manifest.parent / crop.path in row_of]
         each.append((crops, vectors.rows([row_of[manifest.parent / crop.path] for crop in crops])))
@@ -120,7 +121,8 @@ def _apply(
 ) -> int:
     """Returns the number of crops that it has stored."""
     # Another process may have added or erased it since the plan was made.
-    track, (crops, vectors) = store.track_named(change.name), embedded
+    track = store.track_named(change.name)
+    (crops, vectors) = embedded
     query = "SELECT 1 FROM digests WHERE digest = ?"
     places = [n for n, crop in enumerate(crops) if not store.column(query, [crop.digest])]
     if track is None and (change.stored or not places):
@@ -187,7 +189,8 @@ def assign_site(gallery: PathLike, site_name: str, cameras: str | Sequence[str])
     name = clean_label(site_name)
     given = [clean_label(each) for each in ([cameras] if isinstance(cameras, str) else cameras)]
     with opened(gallery, writes=True) as store:
-        known, tracks = store.column("SELECT DISTINCT camera FROM tracks"), []
+        known = store.column("SELECT DISTINCT camera FROM tracks")
+        tracks = []
         for camera in given:
             if camera not in known:
                 raise unknown("camera", camera, known)
@@ -209,7 +212,8 @@ def upgrade_gallery(model: ModelLike, gallery: PathLike) -> int:
         model: the gallery's run, or an `Embedder` for a step other than the last.
         gallery: its file.
     """
-    embedder, count = as_embedder(model), 0
+    embedder = as_embedder(model)
+    count = 0
     with opened(gallery, writes=True) as store:
         has_descriptors = store.fact("has_descriptors")
         rows = store.execute(

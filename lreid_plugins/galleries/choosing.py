@@ -74,7 +74,8 @@ def of_age(store: Gallery, before: object, spare_named: bool, undated: bool) -> 
 
 def lookalikes(store: Gallery, chosen: Sequence[Track]) -> list[Track]:
     """Other tracks of any day that may be the same person, the most alike first."""
-    tracks, ids = store.tracks(), {track.id for track in chosen}
+    tracks = store.tracks()
+    ids = {track.id for track in chosen}
     is_chosen = np.array([track.id in ids for track in tracks], bool)
     if is_chosen.all() or not is_chosen.any():
         return []

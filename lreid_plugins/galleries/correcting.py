@@ -39,7 +39,8 @@ def apply_corrections(store: Gallery, file: Path) -> None:
         "checked_at = ? WHERE id = ?"
     )
     for label in changes:
-        track, is_a_guess = label.track, label.labelled_by.lower() in ("", MODEL_LABELLED)
+        track = label.track
+        is_a_guess = label.labelled_by.lower() in ("", MODEL_LABELLED)
         labelled_by = REVIEWED if is_a_guess else label.labelled_by
         store.execute(update, (label.person, labelled_by, _role(label), revision, track.id))
     _share_roles(store, changes)
@@ -91,7 +92,8 @@ def _changes_something(label: Label) -> bool:
 
 
 def _staleness(store: Gallery, label: Label) -> list[str]:
-    track, row = label.track, f"row {label.line}: {label.person}"
+    track = label.track
+    row = f"row {label.line}: {label.person}"
     checked_since = f"{row}, for a track that someone has checked since, as {track.person}"
     if label.revision is not None:
         return [checked_since] if track.checked_at > label.revision else []

@@ -33,7 +33,8 @@ class Gallery:
     """An open gallery, inside a transaction."""
 
     def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
-        self.path, self.home = path, path.resolve().parent
+        self.path = path
+        self.home = path.resolve().parent
         self.execute, self.execute_many = connection.execute, connection.executemany
 
     def fact(self, name: str, default: Any = None) -> Any:
@@ -102,7 +103,8 @@ class Gallery:
         return np.frombuffer(blob, np.float32).reshape(-1, self.fact("width"))
 
     def track_means(self, tracks: Sequence[Track]) -> NDArray[np.float32]:
-        width, query = self.fact("width", 1), "SELECT vectors FROM features WHERE track = ?"
+        width = self.fact("width", 1)
+        query = "SELECT vectors FROM features WHERE track = ?"
         blobs = (self.execute(query, (track.id,)).fetchone()[0] for track in tracks)
         means = [track_mean(np.frombuffer(blob, np.float32).reshape(-1, width)) for blob in blobs]
         return np.array(means, np.float32).reshape(-1, width)
@@ -147,7 +149,8 @@ class GalleryLedger:
     """A gallery as the holder of a ledger. Each entry is committed at once."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path, self.home = path, expanded(path).resolve().parent
+        self.path = path
+        self.home = expanded(path).resolve().parent
 
     def ledger(self) -> Ledger:
         with opened(self.path) as store:

@@ -49,7 +49,8 @@ def new_person(store: Gallery) -> str:
 def regulars(store: Gallery, site: str) -> list[Track]:
     """The tracks by which the site's named people are recognised, newest first."""
     named = [t for t in store.tracks(f"{CHECKED} AND site = ?", [site]) if is_named(t)]
-    counts, chosen = Counter[str | None](), []
+    counts = Counter[str | None]()
+    chosen = []
     for track in sorted(named, key=lambda track: -(track.start or 0)):
         counts[track.person] += 1
         if counts[track.person] <= TRACKS_OF_A_REGULAR:
@@ -89,10 +90,12 @@ def group_day(store: Gallery, site: str, day: str, named: Sequence[Track]) -> No
     )
     successors: dict[str, Counter[str]] = {}
     for place in sorted(np.flatnonzero(~fixed), key=lambda place: tracks[place].start or 0):
-        track, group = tracks[place], int(groups[place])
+        track = tracks[place]
+        group = int(groups[place])
         if group not in person_of:
             person_of[group] = new_person(store)
-        person, role = person_of[group], STAFF if person_of[group] in staff else ""
+        person = person_of[group]
+        role = STAFF if person_of[group] in staff else ""
         store.execute(
             update, (person, float(confidences[place]), MODEL_LABELLED, role, not day, track.id)
         )
@@ -145,14 +148,17 @@ def _recognised(
     if not known:
         return {}
     everyone = store.sightings([*tracks, *known])
-    appearance, today, others = everyone.appearance(), slice(len(tracks)), slice(len(tracks), None)
+    appearance = everyone.appearance()
+    today = slice(len(tracks))
+    others = slice(len(tracks), None)
     theirs = numbered(track.person for track in known)
     people = dict(zip(theirs.tolist(), (str(track.person) for track in known), strict=True))
     means = group_means(appearance[others], theirs, everyone.crops[others])
     of_tracks = likenesses(appearance[today], means, appearance)
     scores = (of_tracks + group_means(of_tracks, groups, everyone.crops[today])[groups]) / 2
 
-    at_once, found = everyone.overlaps()[today, today], dict[int, str]()
+    at_once = everyone.overlaps()[today, today]
+    found = dict[int, str]()
     for place in (-scores.max(1)).argsort(kind="stable").tolist():
         if scores[place].max() <= least:
             break
@@ -174,7 +180,8 @@ def _kept_ids(
     votes = Counter(
         (int(group), t.person) for group, t in zip(groups, tracks, strict=True) if t.person
     )
-    taken, kept = {*person_of.values(), *names}, {}
+    taken = {*person_of.values(), *names}
+    kept = {}
     site, day = tracks[0].site, tracks[0].day
     # A later day may have been linked to this one, and then shares its ids.
     other_days = "day < ?" if store.fact("link_days", 0) else "day != ?"

@@ -32,7 +32,8 @@ def check_gallery(gallery: PathLike) -> list[CameraCheck]:
     """For each camera of `gallery`: its newest recording, or later half, beside the rest."""
     with opened(gallery) as store:
         tracks = store.tracks("role != ?", [NO_PERSON])
-        means, places = store.track_means(tracks), defaultdict(list)
+        means = store.track_means(tracks)
+        places = defaultdict(list)
         for place in sorted(range(len(tracks)), key=lambda place: tracks[place].start or 0):
             places[tracks[place].camera, tracks[place].site].append(place)
         return [
@@ -54,7 +55,8 @@ def _check(store: Gallery, tracks: Sequence[Track], means: Floats) -> CameraChec
     shift, drifted = shift_between(means[:-recent], means[-recent:])
     if not drifted:
         return CameraCheck(newest.camera, shift, False, f"as before (shift {shift:.2f}).")
-    site, source = next(map(site_of, store.files_of(newest)), None), store.model_source()
+    site = next(map(site_of, store.files_of(newest)), None)
+    source = store.model_source()
     run = source if RunFolder(source).exists() else "RUN"
     extend = ["lreid-bench", "extend", run, "--domain", str(site.path) if site else "SITE"]
     upgrade = ["lreid-bench", "upgrade", run, str(store.path)]

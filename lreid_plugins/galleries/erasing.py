@@ -120,7 +120,8 @@ def _planned(store: Gallery, tracks: list[Track], for_age: bool) -> _Plan:
     plan = _Plan(tracks=tracks, sites={}, for_age=for_age, own_crops=[])
     digests = set()
     for track in tracks:
-        crops, files = store.crops(track.id), store.files_of(track)
+        crops = store.crops(track.id)
+        files = store.files_of(track)
         digests |= {crop.digest for crop in crops}
         by_site = defaultdict(list)
         for crop, file in zip(crops, files, strict=False):
@@ -154,7 +155,8 @@ def _joined(plans: Sequence[_Plan]) -> _Plan:
 
 def _located(store: Gallery, plan: _Plan, moved: Sequence[PathLike], gone: bool) -> _Plan:
     """With each site where it is now. Another site in its old place does not count."""
-    found, lost = defaultdict(list), set()
+    found = defaultdict(list)
+    lost = set()
     for stored, tracks in plan.sites.items():
         places = [store.place_of(stored), *map(absolute, moved)]
         folder_of = {
@@ -240,7 +242,8 @@ def _finish(store: Gallery, plan: _Plan) -> Iterator[str]:
         site = Site(store.place_of(stored))
         if not site.forget(dict(tracks), plan.for_age):
             yield f"{site.manifest} was edited, so it keeps the rows of the erased crops."
-    entered, ledger = _entered(store, plan), store.ledger()
+    entered = _entered(store, plan)
+    ledger = store.ledger()
     for file in _files(store, plan, entered):
         file.unlink(missing_ok=True)
     for listed in (e for e in entered if e.kind == "table" and e.is_unedited):

@@ -54,9 +54,11 @@ def find(
     """For each query, nearest first."""
     where, values = _condition(store, filters)
     query = f"SELECT id, crops, vectors FROM tracks JOIN features ON id = track WHERE {where}"
-    tracks, distance = store.execute(f"{query} ORDER BY id", values), store.fact("distance")
+    tracks = store.execute(f"{query} ORDER BY id", values)
+    distance = store.fact("distance")
     best: list[list[_Candidate]] = [[] for _ in queries]
-    count, sample = 0, torch.empty(0)
+    count = 0
+    sample = torch.empty(0)
     # A few at a time, since filling the memory with all would take longer than searching them.
     while some := tracks.fetchmany(TRACKS_AT_ONCE):
         ids, sizes, blobs = zip(*some, strict=True)
@@ -76,7 +78,8 @@ def find(
                 crops[n].tolist(),
             )
             kept[:] = sorted([*kept, *more])[:top]
-        sample, count = sample if count else features, count + len(ids)
+        sample = sample if count else features
+        count = count + len(ids)
 
     limits = near_limits(queries, sample, count, distance)
     return [
@@ -103,7 +106,8 @@ def _match(store: Gallery, found: _Candidate, limit: float | None) -> Match:
 
 def _condition(store: Gallery, filters: Filters) -> tuple[str, list[Any]]:
     """A track counts if any part of it lies within the times."""
-    clauses, values = ["1"], list[Any]()
+    clauses = ["1"]
+    values = list[Any]()
     if filters.cameras:
         known = [camera for (camera,) in store.execute("SELECT DISTINCT camera FROM tracks")]
         values += map(clean_label, filters.cameras)

@@ -91,18 +91,22 @@ def read_labels(path: Path, store: Gallery) -> list[Label]:
     table = Table(path, LABELS)
     if table.header is None:
         raise UserError(f"{path} needs a header with the columns person, camera and tracklet.")
-    has_roles, tracks = "role" in table.columns(table.header.cells), _Tracks(store)
+    has_roles = "role" in table.columns(table.header.cells)
+    tracks = _Tracks(store)
     labels: dict[int, Label] = {}
     problems = []
     for row in table.rows():
         given, camera, recording, tracklet, labelled_by, role, stamped = map(_unmarked, row.cells)
-        name, person, role = TrackName(camera, recording, tracklet), person_name(given), _role(role)
+        name = TrackName(camera, recording, tracklet)
+        person = person_name(given)
+        role = _role(role)
         if person.lower() == NOBODY or role == NO_PERSON:
             person, role = NOBODY, NO_PERSON
         written = STAMP.fullmatch(stamped)
         revision = int(written[1]) if written else None
         is_unedited = stamp(revision or 0, person, labelled_by, role) == stamped
-        meant, where = tracks.meant_by(name), f"row {row.number}: track {tracklet} of {camera}"
+        meant = tracks.meant_by(name)
+        where = f"row {row.number}: track {tracklet} of {camera}"
         is_a_guess = labelled_by.lower() == MODEL_LABELLED and not written
         if not meant and (is_unedited or is_a_guess or tracks.was_erased(name)):
             continue
@@ -162,7 +166,8 @@ def people_table(tracks: Sequence[Track], manifests: Mapping[int, str], revision
     writer = csv.writer(text)
     writer.writerow(COLUMNS)
     for track in tracks:
-        person, labelled_by = str(track.person), str(track.labelled_by)
+        person = str(track.person)
+        labelled_by = str(track.labelled_by)
         names = map(csv_text, (person, *track.name))
         times = track.time_text(track.start), track.time_text(track.end)
         manifest = csv_text(manifests.get(track.manifest or 0, ""))
@@ -173,7 +178,8 @@ def people_table(tracks: Sequence[Track], manifests: Mapping[int, str], revision
 
 def without_tracks(table: bytes, names: Collection[TrackName]) -> bytes:
     """An unedited `people_table`, less the rows of these tracks."""
-    gone, text = {tuple(map(csv_text, name)) for name in names}, io.StringIO()
+    gone = {tuple(map(csv_text, name)) for name in names}
+    text = io.StringIO()
     rows = csv.reader(io.StringIO(table.decode(), newline=""))
     csv.writer(text).writerows(row for row in rows if tuple(row[1:4]) not in gone)
     return text.getvalue().encode()

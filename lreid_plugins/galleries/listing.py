@@ -44,7 +44,8 @@ class ListedTrack:
 
     def read(self, but: Iterable[str] = ()) -> list[NewCrop]:
         """The crops whose files are there, apart from those at the paths in `but`."""
-        found, skipped = dict[str, NewCrop](), set(but)
+        found = dict[str, NewCrop]()
+        skipped = set(but)
         for crop in (crop for crop in self.unread if crop.path not in skipped):
             try:
                 content = content_digest((self.manifest.parent / crop.path).read_bytes())

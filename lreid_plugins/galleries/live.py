@@ -61,7 +61,8 @@ class LiveGallery:
         site_name: str | None = None,
         recording: str | None = None,
     ) -> None:
-        self.path, self.embedder = expanded(gallery), as_embedder(model)
+        self.path = expanded(gallery)
+        self.embedder = as_embedder(model)
         self.recording = clean_label(recording or f"live-{datetime.now():%Y%m%d-%H%M%S-%f}")
         self._site_name = site_name and clean_label(site_name)
         self._sites: dict[str, str] = {}
@@ -188,7 +189,8 @@ def _with_a_person(store: Gallery, track: Track, day: _Day) -> Track:
     if match:
         person, role = match.person, match.role
     else:
-        person, role = track.person if is_its_own else new_person(store), ""
+        person = track.person if is_its_own else new_person(store)
+        role = ""
     update = "UPDATE tracks SET person = ?, role = ?, labelled_by = ?, confidence = 0 WHERE id = ?"
     store.execute(update, (person, role, MODEL_LABELLED, track.id))
     if track.person and person != track.person:
@@ -200,7 +202,8 @@ def _most_alike(track: Track, others: Sequence[Track], day: _Day) -> Track | Non
     """A track of the person whom it most likely shows, if there is one."""
     everyone = [*others, track]
     sightings = sightings_of(everyone, np.array([day.means[each.id] for each in everyone]))
-    appearance, people = sightings.appearance(), numbered(other.person for other in others)
+    appearance = sightings.appearance()
+    people = numbered(other.person for other in others)
     means = group_means(appearance[:-1], people, sightings.crops[:-1])
     scores = likenesses(appearance[-1:], means, appearance)[0]
     scores -= CAUTION * faintness(means @ appearance[-1])

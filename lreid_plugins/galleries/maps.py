@@ -22,7 +22,8 @@ BLOCK = 16_384
 
 class Upgrades:
     def __init__(self, run: StoredRun) -> None:
-        self.run, self.folder = run, run.folder
+        self.run = run
+        self.folder = run.folder
         self._states = DomainStates(run.folder, run.record)
         self._maps: dict[int, nn.Module] = {}
 
@@ -65,7 +66,8 @@ class Upgrades:
 
     def _fitted(self, step: int) -> nn.Module:
         stored = read_arrays(self.folder.upgrade(step))
-        weight, shift = torch.from_numpy(stored["weight"]), torch.from_numpy(stored["shift"])
+        weight = torch.from_numpy(stored["weight"])
+        shift = torch.from_numpy(stored["shift"])
         return AffineMap(weight, shift, bool(stored["unit"][0]))
 
     def _of_the_method(self, step: int) -> nn.Module:

@@ -74,10 +74,12 @@ def _relate_crops(connection: sqlite3.Connection, home: Path) -> None:
         by_site[site.path if site else None, camera, recording].append(track)
     for (folder, camera, recording), tracks in by_site.items():
         if folder is None:
-            manifest, start = f"./{UNKNOWN_MANIFEST}", 0
+            manifest = f"./{UNKNOWN_MANIFEST}"
+            start = 0
         else:
             found = migrate.relocated(folder, home, partial(_has, camera, recording))
-            manifest, start = relative_to(Site(found).manifest, home), len(str(folder)) + 1
+            manifest = relative_to(Site(found).manifest, home)
+            start = len(str(folder)) + 1
         connection.execute("INSERT OR IGNORE INTO manifests (path) VALUES (?)", (manifest,))
         update = (
             "UPDATE tracks SET manifest = (SELECT id FROM manifests WHERE path = ?) WHERE id = ?"

@@ -25,7 +25,8 @@ def nearest(queries: Tensor, gallery: Tensor, top: int, distance: str) -> tuple[
 
 
 def _nearest(queries: Tensor, gallery: Tensor, top: int, distance: str) -> tuple[Tensor, Tensor]:
-    cosine, top = distance == "cosine", min(top, len(gallery))
+    cosine = distance == "cosine"
+    top = min(top, len(gallery))
     queries = F.normalize(queries) if cosine else queries
     best = queries.new_full((len(queries), top), -torch.inf)
     rows = torch.zeros(len(queries), top, dtype=torch.long)

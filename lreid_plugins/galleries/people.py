@@ -71,7 +71,8 @@ def find_people(
     if not true:
         return People(tracks, None)
     person_of = {track.id: track.person for track in tracks}
-    given, boxes = [person_of[row.track.id] for row in true], [row.track.crops for row in true]
+    given = [person_of[row.track.id] for row in true]
+    boxes = [row.track.crops for row in true]
     return People(tracks, idf1([row.person for row in true], given, boxes))
 
 
@@ -105,7 +106,8 @@ def _table(store: Gallery, tracks: list[Track], output: Path) -> bytes:
 
 
 def _is_unedited(gallery: PathLike, output: PathLike) -> bool:
-    holder, file = GalleryLedger(gallery), expanded(output).resolve()
+    holder = GalleryLedger(gallery)
+    file = expanded(output).resolve()
     if not file.exists():
         return False
     tables = (listed for listed in holder.ledger().listed(holder.home) if listed.kind == "table")

@@ -22,7 +22,8 @@ def domains_with(run: RunFolder, digests: Collection[str]) -> list[str]:
 def advice(
     run: RunFolder, domains: Sequence[str], gallery: Path, sites: Sequence[Path]
 ) -> Iterator[str]:
-    record, path = run.record(), str(run.path)
+    record = run.record()
+    path = str(run.path)
     purge = shlex.join(["lreid-bench", "purge", path, *(f"--visit={name}" for name in domains)])
     yield f"{path} has learned from them, or was tested on them. To remove that: {purge}"
     if record.trains:

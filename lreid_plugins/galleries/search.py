@@ -112,7 +112,8 @@ def _in_table(
     features = torch.as_tensor(table.features).float()
     if by_track:
         track_of = torch.from_numpy(numbered(_track_keys(table)))
-        order, sizes = track_of.argsort(stable=True), track_of.bincount().tolist()
+        order = track_of.argsort(stable=True)
+        sizes = track_of.bincount().tolist()
         distances, places = nearest_tracks(queries, features[order], sizes, top, distance)
         rows = order[places]
     else:
@@ -128,10 +129,8 @@ def _in_table(
             if camera and recording and tracklet
             else None
         )
-        path, near = (
-            Path(table.label("paths", row) or str(row)),
-            None if limit is None else how_far < limit,
-        )
+        path = Path(table.label("paths", row) or str(row))
+        near = None if limit is None else how_far < limit
         return Match(path, how_far, camera, tracklet, person, recording, None, name, near)
 
     return [

@@ -1,7 +1,7 @@
 """Writing a gallery's tracks: new ones, further crops, corrected times, and removals."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -101,7 +101,7 @@ def set_times(store: Gallery, track: Track, moments: Sequence[Moment]) -> None:
 def remove_tracks(store: Gallery, tracks: Collection[Track], for_good: bool) -> None:
     """For good, a digest of each crop and of each track's name stays, so that neither returns."""
     for track in tracks:
-        digests: Any = [(crop.digest, track.id) for crop in store.crops(track.id)]
+        digests = [(crop.digest, track.id) for crop in store.crops(track.id)]
         change = "UPDATE digests SET track = NULL" if for_good else "DELETE FROM digests"
         store.execute_many(f"{change} WHERE digest = ? AND track = ?", digests)
         for table in ("crops", "features", "originals"):

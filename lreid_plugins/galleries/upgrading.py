@@ -55,14 +55,13 @@ def upgraded(
     is_current = table.fingerprint == embedder.fingerprint and from_step in (None, embedder.step)
     if is_current and table.features is not None:
         return table
-    encoder, step = (
-        embedder.module,
-        embedder.step if is_current else _step_of(embedder, table, from_step),
-    )
+    encoder = embedder.module
+    step = embedder.step if is_current else _step_of(embedder, table, from_step)
     run = embedder.run
     then = encoder if run is None or step == embedder.step else run.encoder(step, CPU)
     width, feature_width = then.widths()
-    vectors, maps = table.lasting, nn.Sequential()
+    vectors = table.lasting
+    maps = nn.Sequential()
     if encoder.metric is not None and table.descriptors is None and vectors.shape[-1] != width:
         # A purge changes a step's metric, and only a fingerprint would tell whether it came since.
         if step != embedder.step or table.fingerprint or (run and run.record.purged):
@@ -121,7 +120,8 @@ def _step_of(embedder: Embedder, table: FeatureTable, stated: int | None) -> int
 def export_maps(embedder: Embedder, path: Path, from_step: int) -> float:
     run = embedder.own_run("the maps between steps")
     maps = Upgrades(run).between(from_step, embedder.step, embedder.module.metric)
-    earlier, generator = run.encoder(from_step, CPU), torch.Generator().manual_seed(0)
+    earlier = run.encoder(from_step, CPU)
+    generator = torch.Generator().manual_seed(0)
     checks = [torch.rand(count, earlier.widths()[0], generator=generator) for count in (2, 1, 3)]
     notes = {"takes": earlier.fingerprint, "fingerprint": embedder.fingerprint}
     return write_checked(path, traced(maps, checks[0], "stored", ("batch",)), notes, maps, checks)

@@ -102,7 +102,8 @@ def _day(tracks: Sequence[Track]) -> DayVisits:
 def _count(people: Sequence[Sequence[Track]]) -> tuple[int, int, int]:
     """The estimate, and the ends of its interval. A person whom someone has checked is certain."""
     guessed = [len(visit) for visit in people if not any(track.is_checked for track in visit)]
-    certain, sizes = len(people) - len(guessed), Counter(guessed)
+    certain = len(people) - len(guessed)
+    sizes = Counter(guessed)
     several = len(guessed) - sizes[1]
     # If people's numbers of tracks follow Poisson's law, the mean of those with several says how
     # many have just one. Lone tracks beyond that are pieces, or false detections.
@@ -111,7 +112,8 @@ def _count(people: Sequence[Sequence[Track]]) -> tuple[int, int, int]:
         lone = sizes[1]
     estimate = WHOLE_PEOPLE * several + lone
     error = RELATIVE_ERROR * estimate + ERROR_IN_PEOPLE * estimate**0.5
-    low, high = max(0, round(estimate - error)), round(estimate + error)
+    low = max(0, round(estimate - error))
+    high = round(estimate + error)
     return certain + round(estimate), certain + low, certain + high
 
 
@@ -119,5 +121,6 @@ def _lone_for_each_with_several(sizes: Sequence[int]) -> float:
     if not sizes:
         return 0.0
     rates = np.geomspace(0.05, 50, 400)
-    lone, several = rates * np.exp(-rates), 1 - (1 + rates) * np.exp(-rates)
+    lone = rates * np.exp(-rates)
+    several = 1 - (1 + rates) * np.exp(-rates)
     return float(np.interp(np.mean(sizes), (rates - lone) / several, lone / several))

@@ -113,7 +113,8 @@ def section_name(result: Result) -> str:
 def section_notes(groups: Sequence[Group], trials: Sequence[Trial], incomplete: bool) -> list[str]:
     first = groups[0].first
     # With its domains, since a run may have been extended.
-    order, name = ", ".join(first.seen), first.setup_record.benchmark
+    order = ", ".join(first.seen)
+    name = first.setup_record.benchmark
     recipes = ", ".join(dict.fromkeys(group.first.setup_record.recipe for group in groups))
     notes = [
         f"Benchmark: {name} ({order})." if name else f"Benchmark: {order}.",

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -47,7 +48,8 @@ def _distance(group: Group) -> str:
 
 def pair_distances(samples: Sequence[Sample], distance: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """Same-person pairs that the camera rule keeps, and different-person pairs, within domains."""
-    same, different = [], []
+    same = []
+    different = []
     for sample in samples:
         distances = pairwise_distances(sample["features"].astype(np.float32), metric=distance)
         first, second = np.triu_indices(len(distances), 1)
@@ -83,7 +85,8 @@ def histograms(groups: Sequence[Group], samples: dict[str, Samples]) -> Figure:
 def tsne(groups: Sequence[Group], samples: dict[str, Samples]) -> Figure:
     """Blocks of up to four methods, with the first step above the last."""
     columns = 1 if in_a_column() else min(COLUMNS, len(groups))
-    blocks, width = -(-len(groups) // columns), COLUMN if in_a_column() else max(4.5, 2.9 * columns)
+    blocks = -(-len(groups) // columns)
+    width = COLUMN if in_a_column() else max(4.5, 2.9 * columns)
     figure = Figure((width, 5.2 * blocks + 0.4), layout="constrained")
     axes = figure.subplots(2 * blocks, columns, squeeze=False)
     for axis in axes.ravel():
@@ -110,7 +113,7 @@ def _marker(domains: list[str], name: str) -> str:
     return MARKERS[domains.index(name) % len(MARKERS)]
 
 
-def _scatter(axis: Any, samples: dict[str, Sample], domains: list[str], distance: str) -> None:
+def _scatter(axis: Axes, samples: dict[str, Sample], domains: list[str], distance: str) -> None:
     """Each person's images are joined to their centre, so colour is not the only cue."""
     people = [
         (name, sample["features"][sample["identities"] == person].astype(np.float32))
@@ -132,7 +135,11 @@ def _scatter(axis: Any, samples: dict[str, Sample], domains: list[str], distance
     for name in samples:
         of_domain = np.array([domain == name for domain, _ in people])[person]
         axis.scatter(
-            *points[of_domain].T, color=colours[of_domain], marker=_marker(domains, name), s=16
+            points[of_domain, 0],
+            points[of_domain, 1],
+            color=colours[of_domain],
+            marker=_marker(domains, name),
+            s=16,
         )
     axis.set_axis_on()
     axis.set(xticks=[], yticks=[])

@@ -69,7 +69,8 @@ def write_report(
     column: bool,
     pictures: Pictures | None,
 ) -> Path:
-    tables, sections = study_tables(study, baseline), _sections(study, baseline, highlight)
+    tables = study_tables(study, baseline)
+    sections = _sections(study, baseline, highlight)
     check_output(folder / REPORT_PAGE, overwrite=True)
     styles = Styles([group for section in sections for group in section.highlighted])
     with_people = [group for section in sections for group in pictured(section)] if pictures else []
@@ -142,7 +143,8 @@ def _shown_table(table: Table, prefix: str, order: Sequence[str]) -> ShownTable:
 def _shown_section(
     study: Study, section: Section, prefix: str, tables: Sequence[Table], saved: list[ShownFigure]
 ) -> ShownSection:
-    first, order = section.groups[0].first, _order(study, section)
+    first = section.groups[0].first
+    order = _order(study, section)
     title = ", ".join([" → ".join(first.seen), *imperfections(first)])
     if first.unseen:
         title += f"; unseen: {', '.join(first.unseen)}"
@@ -183,7 +185,8 @@ def _save(drawn: Drawn, stem: Path, label: str, holders: Sequence[Holder]) -> Sh
         engine.execute(figure)
         figure.set_layout_engine(None)
     for form in ("pdf", "png"):
-        content, file = io.BytesIO(), stem.with_suffix(f".{form}")
+        content = io.BytesIO()
+        file = stem.with_suffix(f".{form}")
         figure.savefig(content, format=form, dpi=DPI)
         ledgers = holders if OF_PEOPLE.fullmatch(file.name) else ()
         write_entered(ledgers, file, "report", content.getvalue())

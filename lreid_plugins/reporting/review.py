@@ -87,9 +87,11 @@ def review_gallery(
 
 
 def _tracks_of_day(store: Gallery, day: object, site_name: str | None) -> list[Track]:
-    where, values = "1", []
+    where = "1"
+    values = []
     if site_name is not None:
-        where, values = "site = ?", [clean_label(site_name)]
+        where = "site = ?"
+        values = [clean_label(site_name)]
         sites = store.column("SELECT DISTINCT site FROM tracks")
         if values[0] not in sites:
             raise unknown("site", site_name, sites)
@@ -133,7 +135,8 @@ def _relations(store: Gallery, tracks: Sequence[Track]) -> list[dict[str, list[A
     for site in {track.site for track in tracks}:
         places = np.flatnonzero([track.site == site for track in tracks])
         sightings = store.sightings([tracks[place] for place in places.tolist()])
-        appearance, overlaps = sightings.appearance(), sightings.overlaps()
+        appearance = sightings.appearance()
+        overlaps = sightings.overlaps()
         for person, nearest in enumerate(neighbours(appearance, np.arange(len(places)))):
             per_mille = (1000 * appearance[nearest] @ appearance[person]).astype(int)
             at_once = overlaps.indices[overlaps.indptr[person] : overlaps.indptr[person + 1]]

@@ -8,7 +8,8 @@ from lreid_plugins.store.result import Result
 
 def run_tables(result: Result) -> list[Table]:
     """Steps by domains, and the lifelong metrics."""
-    matrix, domains = result.matrix, [*result.seen, *result.unseen]
+    matrix = result.matrix
+    domains = [*result.seen, *result.unseen]
 
     def pair(step: int, domain: str) -> Cell:
         scores = [percent(matrix.score(step, domain, metric)) for metric in METRICS]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.reporting.captions import row_label
@@ -78,7 +79,7 @@ def matrices(groups: Sequence[Group]) -> Figure:
     return figure
 
 
-def _grid(group: Group, domains: Sequence[str]) -> Any:
+def _grid(group: Group, domains: Sequence[str]) -> NDArray[np.float64]:
     steps = range(group.first.matrix.steps + 1)
     return np.array(
         [[mean_and_spread(group, partial(_cell, t, d))[0] for d in domains] for t in steps]
@@ -156,7 +157,8 @@ def losses(groups: Sequence[Group], styles: Styles, logs: dict[str, pd.DataFrame
     figure, axes = panels(max(1, len(names)), width=3.1, height=2.6)
     for axis, name in zip(axes, names, strict=False):
         for group in shown:
-            log, style = logs[group.label], styles.of(group)
+            log = logs[group.label]
+            style = styles.of(group)
             for _, part in log[log["loss"] == name].groupby("step"):
                 means = part.groupby("position")["value"].mean()
                 axis.plot(means.index, means, lw=1.2, ms=4, markevery=[-1], **style)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -36,7 +37,7 @@ def sensitivity(groups: Sequence[Group], swept: Sequence[SweptRow]) -> Figure | 
             means, spreads = zip(
                 *(mean_and_spread(line[values[p]], score) for p in places), strict=True
             )
-            look = {
+            look: dict[str, Any] = {
                 "color": COLOURS[(number + 2) % len(COLOURS)],
                 "marker": MARKERS[number % len(MARKERS)],
             }

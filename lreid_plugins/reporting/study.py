@@ -121,7 +121,8 @@ def _group(results: Sequence[Result]) -> list[list[Result]]:
 
 def _label(groups: Sequence[list[Result]]) -> list[Group]:
     """Where two groups have one label, add what tells them apart."""
-    labelled, setups = [], _deciding([results[0] for results in groups])
+    labelled = []
+    setups = _deciding([results[0] for results in groups])
     for results, setup in zip(groups, setups, strict=True):
         label = results[0].label
         namesakes = [s for s, other in zip(setups, groups, strict=True) if other[0].label == label]
@@ -139,7 +140,10 @@ def load_study(*paths: PathLike) -> Study:
 
     A bad run is named in the result's `problems`, and the rest are loaded.
     """
-    problems, baseline, trials, swept = [], None, [], []
+    problems = []
+    baseline = None
+    trials = []
+    swept = []
     runs: dict[Path, Path] = {}
     for folder in map(StudyFolder, paths):
         record = StudyRecord()

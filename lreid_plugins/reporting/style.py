@@ -10,6 +10,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -95,10 +96,11 @@ def in_a_column() -> bool:
 
 def panels(
     number: int, width: float = 3.0, height: float = 2.8, columns: int = 4, **share: Any
-) -> tuple[Figure, list[Any]]:
+) -> tuple[Figure, list[Axes]]:
     """A figure with this many panels, in rows that are as even as they can be."""
     if in_a_column():
-        rows, columns = number, 1
+        rows = number
+        columns = 1
         size = COLUMN, 0.6 * height * number + 0.5
     else:
         rows = math.ceil(number / columns)

@@ -68,11 +68,13 @@ class SectionTables:
         ]
         columns += self._summaries(metric, [name for name in SUMMARY if name != "delta"])
         title = f"{METRICS[metric]} (%) after the last step"
-        notes, printed = self.published.final_notes(), self.published.final_rows(metric)
+        notes = self.published.final_notes()
+        printed = self.published.final_rows(metric)
         return self._table(f"final-{metric}", title, columns, notes, printed)
 
     def first_domain(self, metric: str) -> Table:
-        domain, steps = self.first.seen[0], range(1, len(self.first.seen) + 1)
+        domain = self.first.seen[0]
+        steps = range(1, len(self.first.seen) + 1)
         columns: list[tuple[str, Value]] = [
             (f"step {step}", partial(score_of, metric, domain, step)) for step in steps
         ]

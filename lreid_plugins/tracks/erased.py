@@ -48,7 +48,8 @@ def shows_erased(boxes: Boxes, erased: ErasedFootage) -> NDArray[np.bool_]:
 
 def _follows(boxes: Boxes, path: Sequence[Sequence[int]]) -> NDArray[np.bool_]:
     known = np.array(sorted(map(tuple, path)), float)
-    frames, corners = known[:, 0] - 1, np.c_[known[:, 1:3], known[:, 1:3] + known[:, 3:]]
+    frames = known[:, 0] - 1
+    corners = np.c_[known[:, 1:3], known[:, 1:3] + known[:, 3:]]
     during = np.flatnonzero((boxes["frame"] >= frames[0]) & (boxes["frame"] <= frames[-1]))
     near = boxes[during]
     expected = np.stack([np.interp(near["frame"], frames, side) for side in corners.T], 1)

@@ -76,7 +76,8 @@ def group_tracks(sightings: Sightings, groups: Indices, known: NDArray[np.bool_]
     first_pass = linkage(appearance, threshold, FIRST_CAUTION).joined(groups)
 
     together = _pairs_within(first_pass)
-    transits, sharing = Transits(sightings, *together), _sharing(first_pass, sightings.cameras)
+    transits = Transits(sightings, *together)
+    sharing = _sharing(first_pass, sightings.cameras)
     seldom_seen = np.mean(np.bincount(first_pass)[first_pass] <= 2)
     caution = float(np.interp(seldom_seen, SELDOM_SEEN, (0, MOST_CAUTION)))
 
@@ -158,7 +159,8 @@ class _Linkage:
             hopeful = int((scores > self.threshold - HOPELESS).sum())
             order = (-scores).argsort(kind="stable")[:hopeful]
             first, second, scores = first[order], second[order], scores[order]
-            ranks, best_rank = np.arange(len(order)), np.full(groups.max() + 1, len(order))
+            ranks = np.arange(len(order))
+            best_rank = np.full(groups.max() + 1, len(order))
             for side in (first, second):
                 np.minimum.at(best_rank, side, ranks)
             is_mutual = (best_rank[first] == ranks) & (best_rank[second] == ranks)
@@ -181,7 +183,8 @@ class _Linkage:
         return np.where(is_alone, -1, 1) * (best - self.threshold)
 
     def _allowed(self, groups: Indices, first: Indices, second: Indices) -> tuple[Indices, Indices]:
-        is_known, count = np.bincount(groups, self.known) > 0, groups.max() + 1
+        is_known = np.bincount(groups, self.known) > 0
+        count = groups.max() + 1
         one, other = (groups[tracks] for tracks in self.overlapping)
         clash = np.isin(first * count + second, one * count + other)
         allowed = ~clash & ~(is_known[first] & is_known[second])
@@ -194,7 +197,8 @@ class _Linkage:
         means = group_means(self.appearance, groups, self.crops)
         spreads = deviations(means, self.appearance)
         sizes = np.bincount(groups)
-        members, starts = groups.argsort(kind="stable"), sizes.cumsum() - sizes
+        members = groups.argsort(kind="stable")
+        starts = sizes.cumsum() - sizes
         shown = sizes.clip(max=REPRESENTATIVES)
 
         def representative(group: Indices, number: Indices) -> Indices:
@@ -218,7 +222,8 @@ class _Linkage:
 
 def neighbours(appearance: Floats, rows: Indices) -> Indices:
     """The places of the tracks that are nearest to some, apart from themselves."""
-    everyone, found = torch.from_numpy(appearance), []
+    everyone = torch.from_numpy(appearance)
+    found = []
     for block in torch.from_numpy(rows).split(max(1, (1 << 24) // len(everyone))):
         cosines = (everyone[block] @ everyone.T).scatter_(1, block[:, None], -2)
         found.append(cosines.topk(min(CANDIDATES, len(everyone) - 1)).indices)
@@ -227,6 +232,7 @@ def neighbours(appearance: Floats, rows: Indices) -> Indices:
 
 def _distinct(first: Indices, second: Indices) -> tuple[Indices, Indices]:
     """Each pair of two different numbers once, with the lower one first."""
-    lower, higher = np.minimum(first, second), np.maximum(first, second)
+    lower = np.minimum(first, second)
+    higher = np.maximum(first, second)
     count = higher.max(initial=0) + 1
     return np.divmod(np.unique((lower * count + higher)[lower != higher]), count)

@@ -88,7 +88,8 @@ def import_tracks(
         per_track: a longer track is thinned to this many evenly spaced crops.
         min_visibility: in MOTChallenge's ground truth, drop boxes that are less visible.
     """
-    site, camera = Site(expanded(output)), clean_label(str(camera))
+    site = Site(expanded(output))
+    camera = clean_label(str(camera))
     if not camera or csv_text(camera) != camera or not camera.isprintable():
         raise UserError(f"{camera!r} is no name for a camera. Begin it with a letter or a digit.")
     if per_track < 2 or any(value is not None and value < 1 for value in (stride, tracked_from)):
@@ -155,7 +156,8 @@ def _clock(frames: Frames, start: object, fps: float | None) -> Callable[[], Seq
 
 def _staged(box: Any, times: Sequence[Moment]) -> StagedCrop:
     left, top, right, bottom = map(int, box["corners"])
-    place, outline = int(box["frame"]), f"{left} {top} {right - left} {bottom - top}"
+    place = int(box["frame"])
+    outline = f"{left} {top} {right - left} {bottom - top}"
     return StagedCrop(
         _name(box), int(box["track"]), place + 1, str(times[place]) if times else "", outline
     )
@@ -204,7 +206,8 @@ def _within_frames(source: Source, boxes: Boxes) -> Boxes:
             f"which are {size}. Say which size was tracked, such as --tracked-size 1920x1080, or "
             f"--tracked-size {size} if the boxes are right."
         )
-    boxes, sides = source.keep(boxes, ~outside, "outside the frame"), sides[~outside]
+    boxes = source.keep(boxes, ~outside, "outside the frame")
+    sides = sides[~outside]
     boxes = source.keep(boxes, sides >= LEAST_SIDE, f"under {LEAST_SIDE} pixels wide or tall")
     if not len(boxes):
         causes = "".join(f" {n:,} are {reason}." for reason, n in source.dropped.items())
@@ -229,7 +232,8 @@ def _name(box: Any) -> str:
 def _write_crops(source: Source, boxes: Boxes, wanted: NDArray[np.bool_], folder: Path) -> str:
     """Holds one frame at a time. Returns a digest of all crops, the unwanted ones too."""
     names = set(map(_name, boxes[wanted]))
-    boxes, written = boxes[boxes["frame"].argsort(stable=True)], ""
+    boxes = boxes[boxes["frame"].argsort(stable=True)]
+    written = ""
     places, starts = np.unique(boxes["frame"], return_index=True)
     pictures = with_progress(source.frames.at(places.tolist()), "cropping", len(places))
     for picture, members in zip(pictures, np.split(boxes, starts[1:]), strict=True):

@@ -145,7 +145,8 @@ def _candidates(unit: Tensor, cameras: Tensor) -> Candidates:
     # Tracks × cameras: how alike a track is to its neighbours in that camera.
     crowding = torch.stack([likeness.mean(1) for likeness, _ in nearest], 1)
 
-    choices, likenesses = [], []
+    choices = []
+    likenesses = []
     for likeness, neighbours in nearest:
         # A hub, which is near to everyone, counts for less as anyone's choice.
         best = (likeness - crowding[neighbours, cameras[:, None]] / 2).argmax(1, keepdim=True)
@@ -165,7 +166,8 @@ def _candidates(unit: Tensor, cameras: Tensor) -> Candidates:
 def _nearest_in(camera: Tensor, unit: Tensor, cameras: Tensor) -> tuple[Tensor, Tensor]:
     """For each track of the other cameras: how alike its neighbours here are, and who they are."""
     members = (cameras == camera).nonzero()[:, 0]
-    theirs, count = unit[members], min(NEIGHBOURS, len(members))
+    theirs = unit[members]
+    count = min(NEIGHBOURS, len(members))
     likeness = unit.new_zeros(len(unit), count)
     places = torch.zeros(len(unit), count, dtype=torch.long)
     for rows in (cameras != camera).nonzero()[:, 0].split(CHUNK):

@@ -63,7 +63,8 @@ class Sightings(NamedTuple):
 
 def track_mean(features: Floats) -> Floats:
     """Of its crops at unit length. A tracker that jumps to someone else leaves a stray one."""
-    rows, count = unit(features), len(features)
+    rows = unit(features)
+    count = len(features)
     if count > 2:
         to_others = rows @ rows.sum(0) - 1
         worst = int(to_others.argmin())

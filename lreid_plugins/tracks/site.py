@@ -131,8 +131,10 @@ def _folder_of(path: str) -> str | None:
 
 class Site:
     def __init__(self, path: Path) -> None:
-        self.path, self.manifest = path, path / SITE_MANIFEST
-        self._in_transit, self._memory = path / ".in-transit", path / ".memory.json"
+        self.path = path
+        self.manifest = path / SITE_MANIFEST
+        self._in_transit = path / ".in-transit"
+        self._memory = path / ".memory.json"
         self.ledger = LedgerFile(path / ".ledger.json")
 
     def memory(self) -> SiteMemory:

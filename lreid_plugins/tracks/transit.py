@@ -24,7 +24,8 @@ USUAL_WITHIN = 30
 class Transits:
     def __init__(self, sightings: Sightings, first: Indices, second: Indices) -> None:
         """`first` and `second` are pairs of tracks that are probably one person."""
-        self._cameras, self._times = sightings.cameras, sightings.times.mean(1)
+        self._cameras = sightings.cameras
+        self._times = sightings.times.mean(1)
         self._count = int(self._cameras.max()) + 1
         camera_pairs, differences = self._differences(first, second)
         timed = np.isfinite(differences)

@@ -71,7 +71,7 @@ def adapt_plugin(plugin: Any, strategy: SupervisedTemplate) -> Any:
     return plugin
 
 
-def _refuse(plugin: Any, reason: str) -> None:
+def _refuse(plugin: object, reason: str) -> None:
     raise UserError(f"This {type(plugin).__name__} cannot be used here: {reason}")
 
 
@@ -87,7 +87,8 @@ def _replay(plugin: Any) -> StrategyPlugin:
 def _mas_importance(strategy: SupervisedTemplate) -> dict[str, Any]:
     """In eval mode: Avalanche's pass shifts BatchNorm's statistics, and fails on a batch of one."""
     model = strategy.model.eval()
-    importance, batches = dict(zerolike_params_dict(model)), 0
+    importance = dict(zerolike_params_dict(model))
+    batches = 0
     for images, _ in strategy.reid.current_domain.batches():
         model.zero_grad()
         model(images).square().sum(1).mean().backward()

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
+from avalanche.benchmarks.utils import AvalancheDataset
 from avalanche.training.templates import SupervisedTemplate
 from torch import Tensor, nn
 
@@ -55,13 +55,17 @@ class Context:
             smoothing_classes=train.smoothing_classes,
         )
 
-    def in_order(self, dataset: Any, indices: Sequence[int] | None = None) -> OrderedBatches:
+    def in_order(
+        self, dataset: AvalancheDataset, indices: Sequence[int] | None = None
+    ) -> OrderedBatches:
         """Batches of the data set's images, or of those at `indices`."""
         feeder = Feeder(dataset, self.compute.device, self.compute.ranks)
         places = range(len(dataset)) if indices is None else indices
         return OrderedBatches(feeder, places, self.strategy.eval_mb_size)
 
-    def features_of(self, module: nn.Module, dataset: Any, indices: Sequence[int]) -> Tensor:
+    def features_of(
+        self, module: nn.Module, dataset: AvalancheDataset, indices: Sequence[int]
+    ) -> Tensor:
         batches = self.in_order(dataset, indices)
         with evaluating(module):
             return torch.cat([self.compute.embed(module, normalise(batch[0])) for batch in batches])

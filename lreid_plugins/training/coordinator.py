@@ -15,6 +15,7 @@ from lreid_plugins.compute.onnx_engine import Engines
 from lreid_plugins.compute.passes import Compute
 from lreid_plugins.compute.ranks import ALONE, Ranks
 from lreid_plugins.config.settings import Settings
+from lreid_plugins.data.loading.images import ImageCache
 from lreid_plugins.models.methods import FEATURE_PARTS, feature_owner
 from lreid_plugins.models.network import Embedding, ReIDModel, channels_last, evaluating
 from lreid_plugins.training.avalanche_metrics import check_evaluator
@@ -65,7 +66,7 @@ class Coordinator(SupervisedPlugin):
         self.teacher: Teacher | None = None
         self.learned: list[str] = []
         self._current_domain: CurrentDomain | None = None
-        self._caches: list[Any] = []
+        self._caches: list[ImageCache] = []
         self._known_parameters = set(self.model.parameters())
 
         strategy.plugins[:] = [self, *(adapt_plugin(p, strategy) for p in strategy.plugins)]
@@ -182,7 +183,8 @@ class Coordinator(SupervisedPlugin):
         self.losses.end_iteration(strategy.loss, iteration, strategy.experience.name)
 
     def after_training_epoch(self, strategy: SupervisedTemplate, **kwargs: Any) -> None:
-        step, epoch = strategy.clock.train_exp_counter + 1, strategy.clock.train_exp_epochs + 1
+        step = strategy.clock.train_exp_counter + 1
+        epoch = strategy.clock.train_exp_epochs + 1
         self.losses.end_epoch(step, epoch, strategy.experience.name)
 
     def after_training_exp(self, strategy: SupervisedTemplate, **kwargs: Any) -> None:
@@ -211,12 +213,13 @@ class Coordinator(SupervisedPlugin):
         self.evaluation.end()
         self._evaluating.close()
 
-    def _check_is_next(self, experience: Any) -> None:
+    def _check_is_next(self, experience: object) -> None:
         if not isinstance(experience, DomainExperience) or experience.is_test:
             raise UserError("Train on a benchmark's train_stream: see make_benchmark().")
         if self.learned:
             check_takes_more_steps(self.methods)
-        first, known = experience.classes_in_this_experience[0], self.model.num_identities
+        first = experience.classes_in_this_experience[0]
+        known = self.model.num_identities
         in_turn = len(self.learned) >= experience.current_experience
         if experience.follows_tracks and in_turn and experience.name not in self.learned:
             return

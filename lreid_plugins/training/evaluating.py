@@ -1,10 +1,10 @@
 """Test features in evaluation. A readout's descriptors are kept while its network stands still."""
 
 from collections.abc import Iterable
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+from avalanche.benchmarks.utils import AvalancheDataset
 from torch import Tensor, nn
 
 from lreid_plugins._utils import digest
@@ -13,13 +13,14 @@ from lreid_plugins.models.descriptor import StageDescriptor
 from lreid_plugins.models.encoder import Encoder
 from lreid_plugins.models.factory import weights_digest
 from lreid_plugins.training.context import Context
+from lreid_plugins.training.streams import DomainExperience, LabelledImages
 
 
 class KeptDescriptors:
     """Each test set's descriptors, all from the same weights."""
 
     def __init__(self) -> None:
-        self.of: WeakKeyDictionary[Any, Tensor] = WeakKeyDictionary()
+        self.of: WeakKeyDictionary[LabelledImages, Tensor] = WeakKeyDictionary()
         self.weights = ""
 
     def drop_unless_from(self, descriptor: nn.Module) -> None:
@@ -31,9 +32,10 @@ class KeptDescriptors:
         else:
             weights = weights_digest(descriptor)
         if weights != self.weights:
-            self.of, self.weights = WeakKeyDictionary(), weights
+            self.of = WeakKeyDictionary()
+            self.weights = weights
 
-    def keep(self, images: Any, descriptors: Tensor, megabytes: int) -> None:
+    def keep(self, images: LabelledImages, descriptors: Tensor, megabytes: int) -> None:
         if sum(held.nbytes for held in (*self.of.values(), descriptors)) <= megabytes << 20:
             self.of[images] = descriptors
 
@@ -43,7 +45,8 @@ class EvaluationPasses:
     """The one that is being scored."""
 
     def __init__(self, context: Context) -> None:
-        self.context, self.kept = context, KeptDescriptors()
+        self.context = context
+        self.kept = KeptDescriptors()
         self.saved: Encoder | None = None
         """A run puts its saved model here, which is then scored in place of the live one."""
         self.images_are_unused = False
@@ -58,14 +61,18 @@ class EvaluationPasses:
     def end(self) -> None:
         del self.encoder
 
-    def batches(self, experience: Any, dataset: Any) -> Iterable[list[Tensor]]:
+    def batches(
+        self, experience: DomainExperience, dataset: AvalancheDataset
+    ) -> Iterable[list[Tensor]]:
         if not (self.images_are_unused and experience.parts[0] in self.kept.of):
             return self.context.in_order(dataset)
         batches = torch.tensor(experience.parts[0].labels).split(self.context.strategy.eval_mb_size)
         return [[torch.empty(len(rows), 0), rows, torch.zeros_like(rows)] for rows in batches]
 
-    def begin_domain(self, images: Any) -> None:
-        self._images, self._batches, self._done = images, [], 0
+    def begin_domain(self, images: LabelledImages) -> None:
+        self._images = images
+        self._batches = []
+        self._done = 0
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:

@@ -46,11 +46,13 @@ class RetrievalMetric(PluginMetric):
         return self.matrix
 
     def before_training_exp(self, strategy: ReIDStrategy) -> None:
-        self._mid_domain, self._unseen = True, {}
+        self._mid_domain = True
+        self._unseen = {}
 
     def after_training_exp(self, strategy: ReIDStrategy) -> None:
         # Avalanche's clock counts this experience only after its periodic evaluation.
-        self._mid_domain, self._just_finished = False, strategy.clock.train_exp_counter + 1
+        self._mid_domain = False
+        self._just_finished = strategy.clock.train_exp_counter + 1
         domains = [part.domain.name for part in strategy.experience.parts]
         self.matrix.begin_row(self._just_finished, domains)
         # Avalanche would take its last epoch's scores for the step's, but a method may fuse later.

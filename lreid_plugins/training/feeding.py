@@ -1,9 +1,9 @@
 """From a data set's indices to a batch on the device."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
+from avalanche.benchmarks.utils import AvalancheDataset
 from torch import Tensor
 
 from lreid_plugins._utils.threads import in_threads
@@ -15,8 +15,10 @@ from lreid_plugins.training.streams import RAW
 class Feeder:
     """All ranks ask for the same batches. Each image is decoded, and cached, by one of them."""
 
-    def __init__(self, dataset: Any, device: torch.device, ranks: Ranks) -> None:
-        self.dataset, self.device, self.ranks = dataset.with_transforms(RAW), device, ranks
+    def __init__(self, dataset: AvalancheDataset, device: torch.device, ranks: Ranks) -> None:
+        self.dataset = dataset.with_transforms(RAW)
+        self.device = device
+        self.ranks = ranks
         self.labels = dataset.targets
 
     def decode(self, indices: Sequence[int]) -> Tensor:

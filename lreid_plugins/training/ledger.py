@@ -29,8 +29,12 @@ class LossLedger:
 
     def begin_epoch(self, prefix: str = "") -> None:
         """The `prefix` sets a phase's losses apart in the log."""
-        self._owners, self._current, self._noted, self._pending = {}, {}, {}, []
-        self._statistics, self._prefix = set(), prefix
+        self._owners = {}
+        self._current = {}
+        self._noted = {}
+        self._pending = []
+        self._statistics = set()
+        self._prefix = prefix
 
     def note(self, owner: str, name: str, value: Tensor | float) -> None:
         """A statistic is logged beside the losses. It may be NaN, which is left out."""
@@ -50,7 +54,8 @@ class LossLedger:
                 )
             for name, value in losses.items():
                 self._check(owner, name, value)
-                self._owners[name], self._current[name] = owner, value.detach().reshape(())
+                self._owners[name] = owner
+                self._current[name] = value.detach().reshape(())
                 total = total + ramp_weight(self.ramps.get(name), progress) * value.reshape(())
         return total
 
@@ -82,7 +87,9 @@ class LossLedger:
         if clashes:
             raise UserError(f"{clashes[0]!r} names a loss and a statistic. Rename the statistic.")
         values = losses | self._noted
-        self._owners, self._current, self._noted = {}, {}, {}
+        self._owners = {}
+        self._current = {}
+        self._noted = {}
         # On a GPU, looking would make every iteration wait. There the epoch's end checks.
         on_cpu = total.device.type == "cpu"
         self._pending.append(

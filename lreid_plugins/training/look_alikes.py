@@ -30,6 +30,7 @@ def looks_of(context: Context, people: list[Indices]) -> Features:
     counts = torch.tensor([len(images) for images in shown])
     means = torch.segment_reduce(rows, "mean", lengths=counts)
     residuals = rows - means.repeat_interleave(counts, dim=0)
-    total, within = rows.T @ rows, residuals.T @ residuals
+    total = rows.T @ rows
+    within = residuals.T @ residuals
     within.diagonal().add_(1e-6)  # Each person may have a single image.
     return F.normalize(means @ discriminant(total, within, shrinkage=1.0, width=WIDTH)).numpy()

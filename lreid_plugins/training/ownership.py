@@ -79,7 +79,9 @@ class Ownership:
         with_network = {
             f"{m.name}.{attribute}" for m in methods for attribute in m.trained_with_network
         }
-        present, owner_of, places = {m.name for m in methods}, owners(self.model), {}
+        present = {m.name for m in methods}
+        owner_of = owners(self.model)
+        places = {}
         for name, parameter in parameters.items():
             holder, module, *_ = name.split(".")
             owner = owner_of.get(parameter, holder)

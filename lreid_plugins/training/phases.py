@@ -59,7 +59,8 @@ class Phases:
     def collect(self, domain: CurrentDomain) -> None:
         """Ask the methods, once their state is as the next epoch needs it."""
         self._modules()  # Their new parameters reach the device before an optimiser has state.
-        self._phases, self._domain = [], domain
+        self._phases = []
+        self._domain = domain
         for method in self.methods:
             with self.context.keyed(method.name, "phases"):
                 self._phases += [(method.name, phase) for phase in method.training_phases()]
@@ -90,13 +91,15 @@ class Phases:
         context, optimizer = self.context, phase.optimizer
         of_domain = context.strategy.train_epochs or context.settings.train.epochs
         epochs = max(1, round(phase.length * of_domain))
-        first, rates = self.finished.get(phase.name, 0), [g["lr"] for g in optimizer.param_groups]
+        first = self.finished.get(phase.name, 0)
+        rates = [g["lr"] for g in optimizer.param_groups]
         if 0 < first < epochs:
             optimizer.load_state_dict(self._optimizer_state)
         for epoch in range(first, epochs):
             with evaluating(context.model):
                 self._epoch(owner, phase, rates, epoch, epochs)
-            self.finished[phase.name], self._optimizer_state = epoch + 1, optimizer.state_dict()
+            self.finished[phase.name] = epoch + 1
+            self._optimizer_state = optimizer.state_dict()
             if epoch + 1 == epochs:
                 self._optimizer_state = None
                 with context.keyed(owner, phase.name, "finish"):

@@ -238,7 +238,7 @@ def check_stack(methods: Sequence[StrategyPlugin]) -> None:
             owners[key] = method
 
 
-def is_readout(plugin: Any) -> bool:
+def is_readout(plugin: object) -> bool:
     return isinstance(plugin, StrategyPlugin) and "readout" in plugin.replaces
 
 

@@ -52,7 +52,7 @@ class LabelledImages(Dataset[tuple[Tensor, int]]):
         return self.cache.get(self.domain, self.records[index].path), self.labels[index]
 
 
-def avalanche_dataset(images: Any, labels: Sequence[int]) -> AvalancheDataset:
+def avalanche_dataset(images: Dataset[Any], labels: Sequence[int]) -> AvalancheDataset:
     """Items are (image, label, task label), the one form that all of Avalanche's plugins take."""
     return AvalancheDataset(
         [images],
@@ -85,7 +85,8 @@ class DomainExperience(DatasetExperience):
     def relabelled(self, parts: Sequence[LabelledImages]) -> "DomainExperience":
         """A copy, in the same place of the same stream."""
         other = copy(self)
-        other.parts, other._dataset = parts, _joined(parts)
+        other.parts = parts
+        other._dataset = _joined(parts)
         other.classes_in_this_experience = [label for part in parts for label in part.classes]
         return other
 

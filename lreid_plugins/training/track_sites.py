@@ -16,13 +16,15 @@ log = logging.getLogger(__name__)
 
 def links_of(context: Context, site: LabelledImages) -> list[int]:
     """By the strategy's network as it is now."""
-    images, module = avalanche_dataset(site, site.labels), StageDescriptor(context.model)
+    images = avalanche_dataset(site, site.labels)
+    module = StageDescriptor(context.model)
     return link_site(site.domain, lambda rows: context.features_of(module, images, rows.tolist()))
 
 
 def with_linked_people(context: Context, experience: DomainExperience) -> DomainExperience:
     """The labels go on from the model's."""
-    parts, first = [], context.model.num_identities
+    parts = []
+    first = context.model.num_identities
     for part in experience.parts:
         people = links_of(context, part) if part.domain.is_track_site else []
         parts.append(

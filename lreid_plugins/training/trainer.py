@@ -211,14 +211,16 @@ class ReIDTrainer(ReIDStrategy):
             optimisation.set_rate(group, factor * group["share"] * rate, momentum)
 
     def _before_training_exp(self, **kwargs: Any) -> None:
-        name, resumed = getattr(self.experience, "name", None), self._resume_from
+        name = getattr(self.experience, "name", None)
+        resumed = self._resume_from
         if resumed and resumed["domain"] != name:
             raise UserError(
                 f"The checkpoint is part of the way through {resumed['domain']!r}, not {name!r}. "
                 "Train train_stream[trainer.finished_steps:]."
             )
         self._agree_on_weights()
-        self._domain_start, self._can_save = self._core_state(), False
+        self._domain_start = self._core_state()
+        self._can_save = False
         self._timer = time.perf_counter(), time.process_time()
         # A step of several domains gets the epochs of them all.
         self.train_epochs = sum(
@@ -230,7 +232,8 @@ class ReIDTrainer(ReIDStrategy):
 
     def _train_exp(self, experience: Any, eval_streams: Any = None, **kwargs: Any) -> None:
         if self._resume_from is not None:
-            state, self._resume_from = self._resume_from, None
+            state = self._resume_from
+            self._resume_from = None
             self._restore(state)
         self.reid.phases.collect(self.reid.current_domain)
         self._train_phases(after=False)
@@ -294,8 +297,10 @@ class ReIDTrainer(ReIDStrategy):
         for name, saved in state["plugins"].items():
             load_plugin_state(self._saved_plugins[name], saved, self.device)
         self.clock.__dict__.update(state["clock"])
-        self.reid.learned, self.reid.losses.history = list(state["learned"]), list(state["losses"])
-        self.seconds, self.trained_parameters = dict(state["seconds"]), state["trained_parameters"]
+        self.reid.learned = list(state["learned"])
+        self.reid.losses.history = list(state["losses"])
+        self.seconds = dict(state["seconds"])
+        self.trained_parameters = state["trained_parameters"]
         self.reid.phases.load_state_dict(snapshot(state["phases"], "phases"))
         if state.get("optimizer"):
             self.collect_parameters()

@@ -36,7 +36,7 @@ def test_a_run_records_it_without_its_classifiers(finished, run_of):
     whole, cut = finished.cost, run_of("scatter").cost
     network = lp.Embedder(finished.folder).module.network
     weights = sum(parameter.numel() for parameter in network.backbone.parameters())
-    assert whole["test_parameters"] == weights + 2 * network.width  # With one neck.
+    assert whole["test_parameters"] == weights + 3 * network.width  # A neck, and one row of logits.
     assert min(whole["multiply_adds"], cut["multiply_adds"], cut["milliseconds"]) > 0
 
 

@@ -28,7 +28,8 @@ PUBLISHED_PEOPLE = 500
 class Beside:
     def __init__(self, result: Result, rows: Sequence[PublishedRow] | None) -> None:
         """`rows` is None if none were asked for."""
-        self._result, self._is_asked = result, rows is not None
+        self._result = result
+        self._is_asked = rows is not None
         self._benchmark = result.setup_record.benchmark or ""
         self._known = [row for row in rows or () if row.benchmark == self._benchmark]
         orders = (list(spec.seen) for spec in BENCHMARKS if spec.name == self._benchmark)
@@ -75,7 +76,8 @@ class Beside:
         for row in csv.DictReader((HOME / "first-domain.csv").read_text("utf-8").splitlines()):
             if (row["benchmark"], row["metric"], row["tested_on"]) != wanted:
                 continue
-            domain, label = row["tested_on"], f"{row['strategy']} (published)"
+            domain = row["tested_on"]
+            label = f"{row['strategy']} (published)"
             steps = [Measure(float(row[f"t{t}"]), float(row[f"t{t}_std"])) for t in STEPS]
             if not self._is_whole:  # An order that lacks sets, or was extended, begins alike.
                 rows.append([label, None, steps[0]])
