@@ -27,12 +27,16 @@ NAMES = {
     "prid": "PRID",
     "ward": "WARD",
 }
-HEADLINE = {
-    "keel": "the best scores",
-    "scatter": "a site in minutes, without training",
-    "dkp": "the best published method on seen cameras",
-    "sft-t": "a fine-tuning baseline",
-}
+HEADLINE = [
+    ("compact-clip", "keel", "the best scores, with a GPU"),
+    ("compact-clip", "clip-reid", "the best published method on unseen cameras"),
+    ("compact", "keel", "the best scores, without a GPU"),
+    ("compact", "scatter", "a site in minutes, without training"),
+    ("compact", "dkp", "the best published method on a ResNet"),
+    ("compact", "sft-t", "a fine-tuning baseline"),
+]
+NETWORKS = {"compact": "ResNet-18", "compact-clip": "CLIP ViT-B/16"}
+LABELS = {"clean": "compact", "a fifth": "compact-few-labels", "30% wrong": "compact-noisy-labels"}
 RIVALS = ("dkp", "dkp-plus", "scatter", "dkp+scatter", "dkp-plus+scatter", "keel-once")
 
 
@@ -62,20 +66,33 @@ def final(study: str) -> str:
         cells = [
             over_seeds(group, lambda r, d=d: r.matrix.score(r.matrix.steps, d)) for d in domains
         ]
-        means = [summary(group, name) for name in ("seen", "unseen", "delta")]
+        overall = [*means(group), summary(group, "delta")]
         minutes = over_seeds(group, lambda result: result.cost["train_cpu_seconds"] / 6000)
-        rows.append([row_label(group), len(group.results), *means, *cells, round(minutes.value)])
+        rows.append([row_label(group), len(group.results), *overall, *cells, round(minutes.value)])
     return markdown(
         ["Method", "Seeds", "s̄", "ū", "δ", *map(NAMES.get, domains), "CPU minutes"], rows
     )
 
 
+def means(group: Group) -> list[Cell]:
+    return [summary(group, "seen"), summary(group, "unseen")]
+
+
 def headline() -> str:
     rows = [
-        [name, *(summary(groups("compact")[name], kind) for kind in ("seen", "unseen")), use]
-        for name, use in HEADLINE.items()
+        [name, NETWORKS[study], *means(groups(study)[name]), use] for study, name, use in HEADLINE
     ]
-    return markdown(["Method", "Seen domains", "Unseen domains", "Pick it for"], rows)
+    return markdown(["Method", "Network", "Seen domains", "Unseen domains", "Pick it for"], rows)
+
+
+def imperfect() -> str:
+    rows = []
+    for name in groups(LABELS["a fifth"]):
+        row: list[Cell] = [name]
+        for study in LABELS.values():
+            row += means(groups(study)[name]) if name in groups(study) else [None, None]
+        rows.append(row)
+    return markdown(["Method", *(f"{mean}, {how}" for how in LABELS for mean in ("s̄", "ū"))], rows)
 
 
 def differences(study: str, pairs: Sequence[tuple[str, str]], measures: tuple[str, ...]) -> str:
@@ -103,10 +120,11 @@ TUNED_PAIRS = [
     (TUNED[first], TUNED.get(second, second)) for first, second in PAPERS_PAIRS if first in TUNED
 ]
 KEELS = [("keel", rival) for rival in RIVALS], ("seen", "unseen")
-REVERSED_PAIRS = [*(pair for pair in KEELS[0] if pair[1] != "scatter"), ("keel-longer", "keel")]
+REVERSED_PAIRS = [pair for pair in KEELS[0] if pair[1] != "scatter"]
 CLIP_PAIRS = [("keel", "pad"), ("keel", "clip-reid"), ("pad", "clip-reid")]
 TABLES = {
     "headline": headline,
+    "imperfect": imperfect,
     "stored-galleries": stored_galleries,
     "aka": partial(differences, "compact", PAPERS_PAIRS, ("delta", "unseen")),
     "aka-tuned": partial(differences, "compact", TUNED_PAIRS, ("seen", "delta", "unseen")),

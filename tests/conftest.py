@@ -95,11 +95,11 @@ def no_figures(monkeypatch):
 
 @pytest.fixture
 def described(monkeypatch):
-    """The size of each batch that a StageDescriptor is given, apart from the probe."""
+    """The size of each batch that a StageDescriptor is given, apart from probes and blanks."""
     passed, forward = [], lp.StageDescriptor.forward
 
     def noting(self, images):
-        if not torch.equal(images, probe_images(images.shape[2:])):
+        if images.any() and not torch.equal(images, probe_images(images.shape[2:])):
             passed.append(len(images))
         return forward(self, images)
 

@@ -80,7 +80,8 @@ def write_report(
     shown = []
     with drawing([*names, *(row.name for row in study.layout.values())], column):
         for index, section in enumerate(sections):
-            drawn = [*figures.draw_results(section, styles), figures.draw_sweeps(section, study)]
+            drawn = list(figures.draw_results(section, styles.limited_to(section.highlighted)))
+            drawn.append(figures.draw_sweeps(section, study))
             if pictures:
                 drawn += pictures.draw(section)
             saved = _save_all(drawn, folder, section_prefix(index), section, holders)

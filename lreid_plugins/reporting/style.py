@@ -63,6 +63,12 @@ class Styles:
         )
         self._places |= {label: next(free) for label in labels if label not in self._places}
 
+    def limited_to(self, highlighted: Sequence[Group]) -> "Styles":
+        """For one section of several. A row has the same colour in each that highlights it."""
+        limited = Styles(())
+        limited._places = {group.label: self._places[group.label] for group in highlighted}
+        return limited
+
     def is_grey(self, group: Group) -> bool:
         return group.label not in self._places
 

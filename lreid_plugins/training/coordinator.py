@@ -36,7 +36,7 @@ from lreid_plugins.training.plugin import (
     is_readout,
     stages_needed,
 )
-from lreid_plugins.training.streams import DomainExperience
+from lreid_plugins.training.streams import DomainExperience, LabelledImages
 from lreid_plugins.training.teacher import Teacher
 from lreid_plugins.training.track_sites import with_linked_people
 
@@ -216,6 +216,12 @@ class Coordinator(SupervisedPlugin):
     def _check_is_next(self, experience: object) -> None:
         if not isinstance(experience, DomainExperience) or experience.is_test:
             raise UserError("Train on a benchmark's train_stream: see make_benchmark().")
+        asked = self.settings.data.label_rate, self.settings.data.label_noise
+        if asked not in (LabelledImages.imperfection, experience.parts[0].imperfection):
+            raise UserError(
+                "Labels are hidden and spoiled by the benchmark, and not by the trainer. Pass "
+                "label_rate= and label_noise= to make_benchmark() or create_benchmark()."
+            )
         if self.learned:
             check_takes_more_steps(self.methods)
         first = experience.classes_in_this_experience[0]

@@ -27,6 +27,9 @@ RAW = "raw"
 class LabelledImages(Dataset[tuple[Tensor, int]]):
     """Records as uint8 images, with identities numbered from `first_label`."""
 
+    imperfection = (1.0, 0.0)
+    """The label rate and the label noise that the records were made with."""
+
     def __init__(
         self,
         domain: Domain,
@@ -134,6 +137,7 @@ def build_scenario(
             elif domain.train:
                 labelled, hidden = training_images(domain, settings)
                 images = LabelledImages(domain, labelled, train_cache, first_label, (), hidden)
+                images.imperfection = settings.label_rate, settings.label_noise
             else:
                 raise UserError(f"{domain.name!r} has no training images. Use it as unseen.")
             first_label += len(images.classes)

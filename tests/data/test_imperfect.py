@@ -11,7 +11,15 @@ from lreid_plugins.data.imperfect import training_images
 from lreid_plugins.reporting.run_tables import run_tables
 from lreid_plugins.reporting.tables import study_tables
 from lreid_plugins.testing import check_strategy
-from tests.helpers import REPOSITORY, TINY, leaks, scores, tiny_domains, tiny_trainer
+from tests.helpers import (
+    REPOSITORY,
+    TINY,
+    leaks,
+    scores,
+    tiny_benchmark,
+    tiny_domains,
+    tiny_trainer,
+)
 
 IMPERFECT = {"data.label_rate": 0.4, "data.label_noise": 0.25}
 
@@ -79,6 +87,11 @@ def test_a_run_resumes_with_the_same_labels_and_every_caption_names_them(tiny, f
     assert not any("Label" in table.caption for table in clean)
     with pytest.raises(lp.UserError, match="hold for a whole run"):
         lp.extend("run", sites / "night", settings={"data.label_noise": 0})
+
+
+def test_a_trainer_does_not_pass_over_them_in_silence():
+    with pytest.raises(lp.UserError, match="by the benchmark"):
+        tiny_trainer(settings=IMPERFECT).train(tiny_benchmark(1).train_stream)
 
 
 def test_the_example_learns_from_the_hidden_images():

@@ -72,7 +72,9 @@ def test_a_study_with_a_grid_goes_on_without_trying_it_again():
         plugins=PLUGINS,
         output="study",
     )
-    assert (study.trials, contents("study/grid.trials")) == (before.trials, trials)
+    assert contents("study/grid.trials") == trials
+    for now, stored in zip(study.trials, before.trials, strict=True):
+        assert stored.items() <= now.items()  # It gains the trial's time.
     assert [len(group.results) for group in study.sections()[0]] == [2]
 
 

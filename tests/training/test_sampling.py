@@ -1,4 +1,5 @@
 from collections import Counter
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -54,3 +55,17 @@ def test_a_run_with_look_alikes_resumes_exactly(strategy, tiny):
     with pytest.raises(lp.Interrupted):
         lp.run(strategy, **asked, output="run", max_time=0)
     assert scores(lp.resume("run")) == scores(lp.run(strategy, **asked))
+
+
+def test_a_backbone_that_gives_a_vector_has_look_alikes_too():
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 16, 8))
+    digests = {
+        trained_digest(
+            tiny_trainer(
+                model=lp.create_model(deepcopy(network), image_size="32x16"),
+                settings={"train.look_alikes": wanted},
+            )
+        )
+        for wanted in (False, True)
+    }
+    assert len(digests) == 2
