@@ -222,7 +222,7 @@ class TrainSettings(Section):
         "from other cameras; images: each image about once an epoch",
     )
     look_alikes: bool = _setting(
-        False, "a batch is one person, and others who looked like them as the step began"
+        False, "a batch is made of groups of four people who looked alike as the step began"
     )
     even_repeats: bool = _setting(
         False, "a person with fewer than K images gives each of them before any comes twice"

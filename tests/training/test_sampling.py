@@ -11,16 +11,16 @@ from lreid_plugins.data.loading.sampler import IdentitySampler
 from tests.helpers import TINY, scores, tiny_trainer, trained_digest
 
 
-def test_a_batch_is_one_person_and_some_of_those_nearest_and_everyone_leads_one():
-    # Ten groups of ten people who look the same.
-    looks, labels = np.eye(10, dtype="f").repeat(10, 0), np.arange(100).repeat(3)
-    settings = TrainSettings(identities_per_batch=4, images_per_identity=2)
+def test_a_batch_is_groups_of_look_alikes_and_everyone_leads_one():
+    # Five sets of twenty people who look the same.
+    looks, labels = np.eye(5, dtype="f").repeat(20, 0), np.arange(100).repeat(3)
+    settings = TrainSettings(identities_per_batch=7, images_per_identity=2)
     sampler = IdentitySampler(labels.tolist(), settings, "key", looks_of=lambda people: looks)
-    batches = [labels[sampler.batch(iteration)] for iteration in range(200)]
-    assert all(sorted(Counter(batch).values()) == [2] * 4 for batch in batches)
-    assert all(len(set(batch // 10)) == 1 for batch in batches)
-    assert Counter(batch[0] for batch in batches) == dict.fromkeys(range(100), 2)
-    assert len({frozenset(batch) for batch in batches}) > 150
+    batches = [labels[sampler.batch(iteration)] for iteration in range(100)]
+    assert all(sorted(Counter(batch).values()) == [2] * 7 for batch in batches)
+    for first, second, *others in (batch[::2] // 20 for batch in batches):
+        assert others == [first] * 3 + [second] * 2
+    assert Counter(p for batch in batches for p in batch[:4:2]) == dict.fromkeys(range(100), 2)
 
 
 def test_look_alikes_go_by_the_images():

@@ -1,5 +1,6 @@
 """P×K batches that depend only on a key and the iteration."""
 
+import math
 from bisect import bisect
 from collections.abc import Callable, Sequence
 
@@ -12,8 +13,10 @@ from lreid_plugins.config.settings import TrainSettings
 Indices = NDArray[np.intp]
 Features = NDArray[np.float32]
 
-LOOK_ALIKE_CHOICE = 3
-"""A batch's people are drawn from so many times their number, so that they vary."""
+LOOK_ALIKES = 4
+"""So many of a batch's people resemble each other. If all did, its statistics would be skewed."""
+NEAREST = 9
+"""They are drawn from so many of those who are most like the first, so that they vary."""
 
 
 def check_has_negatives(name: str, identities: int) -> None:
@@ -81,13 +84,17 @@ class RoundsOfImages:
         return batches
 
 
-def _look_alikes(
-    looks: Features, person: int, count: int, generator: np.random.Generator
+def _with_look_alikes(
+    looks: Features, leaders: list[int], size: int, generator: np.random.Generator
 ) -> list[int]:
-    """That person and others like them, as in graph sampling (Liao and Shao, CVPR 2022)."""
-    nearest_first = np.argsort(-(looks @ looks[person]), kind="stable")
-    others = nearest_first[nearest_first != person][: LOOK_ALIKE_CHOICE * (count - 1)]
-    return [person, *generator.choice(others, count - 1, replace=False).tolist()]
+    """The `leaders` and others like each, after graph sampling (Liao and Shao, CVPR 2022)."""
+    batch = list(leaders)
+    for leader in leaders:
+        nearest_first = np.argsort(-(looks @ looks[leader]), kind="stable")
+        others = nearest_first[~np.isin(nearest_first, batch)][:NEAREST]
+        count = min(LOOK_ALIKES - 1, size - len(batch))
+        batch += generator.choice(others, count, replace=False).tolist()
+    return batch
 
 
 class IdentitySampler:
@@ -102,8 +109,8 @@ class IdentitySampler:
         key: the batches are a function of it and of the iteration.
         cameras: each image's camera. Images beyond the end of it count as of one camera.
         first_labels: the labels at which a new domain begins, in rising order.
-        looks_of: from each person's images to a unit vector for each. With it, a batch is one
-            person and others who look like them.
+        looks_of: from each person's images to a unit vector for each. With it, a batch is made
+            of small groups of people who look alike.
     """
 
     def __init__(
@@ -154,8 +161,9 @@ class IdentitySampler:
     def _people(self, pool_number: int, turn: int) -> list[int]:
         """A batch's people, by their places in the pool."""
         everyone = len(self._pools[pool_number])
-        # Of a batch of look-alikes, only the first person comes from the round.
-        size = 1 if self._looks else self._people_per_batch
+        size = self._people_per_batch
+        if self._looks:  # Only the first of each group of look-alikes comes from the round.
+            size = math.ceil(size / LOOK_ALIKES)
         round_number, place = divmod(turn, everyone // size)
         # The first pool's key has no number, so one domain is drawn alike whether mixed or not.
         pool_key = (pool_number,) if pool_number else ()
@@ -164,7 +172,9 @@ class IdentitySampler:
         if not self._looks:
             return people
         generator = self._generator("look-alikes", turn, *pool_key)
-        return _look_alikes(self._looks[pool_number], people[0], self._people_per_batch, generator)
+        return _with_look_alikes(
+            self._looks[pool_number], people, self._people_per_batch, generator
+        )
 
     def _turn(self, iteration: int) -> tuple[int, int]:
         """Which pool fills this batch, and how many it has filled before.
