@@ -32,7 +32,7 @@ HEADLINE = [
     ("compact-clip", "clip-reid", "the best published method on unseen cameras"),
     ("compact", "keel", "the best scores, without a GPU"),
     ("compact", "scatter", "a site in minutes, without training"),
-    ("compact", "dkp", "the best published method on a ResNet"),
+    ("compact", "dkp", "the best published method on seen cameras, without a GPU"),
     ("compact", "sft-t", "a fine-tuning baseline"),
 ]
 NETWORKS = {"compact": "ResNet-18", "compact-clip": "CLIP ViT-B/16"}
