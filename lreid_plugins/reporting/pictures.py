@@ -86,7 +86,7 @@ class Pictures:
             for axis, image in zip(axes, images, strict=True):
                 place = {"extent": (0, 1, 0, 2)}
                 axis.imshow(image, **place)
-                heat = activation_map(model, image)
+                heat = activation_map(model, image).numpy()
                 axis.imshow(heat, cmap="turbo", vmin=0, alpha=0.5, interpolation="bicubic", **place)
                 axis.set(xticks=[], yticks=[])
                 axis.spines[:].set_visible(False)
