@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from lreid_plugins._utils import UserError
 from lreid_plugins.data.domain import Domain
 from lreid_plugins.data.record import CLOTHES, Record
+from lreid_plugins.evaluation.camera_means import subtract_camera_means
 from lreid_plugins.evaluation.retrieval import (
     Labels,
     RetrievalScores,
@@ -67,13 +68,10 @@ class Retrieval:
 def less_camera_means(
     features: NDArray[np.float32], cameras: NDArray[np.int64], distance: str
 ) -> NDArray[np.float32]:
-    """What all of a camera's images share, such as its background, says nothing of who is shown."""
     if distance == "cosine":
         features = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
     centred = features - features.mean(0)
-    for camera in np.unique(cameras):
-        its_rows = cameras == camera
-        centred[its_rows] -= centred[its_rows].sum(0) / (int(its_rows.sum()) + USUAL_IMAGES)
+    subtract_camera_means(centred, cameras, USUAL_IMAGES)
     return centred
 
 

@@ -122,7 +122,7 @@ def _apply(
     """Returns the number of crops that it has stored."""
     # Another process may have added or erased it since the plan was made.
     track = store.track_named(change.name)
-    (crops, vectors) = embedded
+    crops, vectors = embedded
     query = "SELECT 1 FROM digests WHERE digest = ?"
     places = [n for n, crop in enumerate(crops) if not store.column(query, [crop.digest])]
     if track is None and (change.stored or not places):

@@ -131,8 +131,10 @@ def _planned(store: Gallery, tracks: list[Track], for_age: bool) -> _Plan:
                 by_site[site.path].append(Crop(path, *track.name, "", "", crop.box))
             else:
                 plan.own_crops.append(str(file))
-        for folder, paths in by_site.items():
-            plan.sites.setdefault(relative_to(folder, store.home), []).append((track.name, paths))
+        for folder, its_crops in by_site.items():
+            plan.sites.setdefault(relative_to(folder, store.home), []).append(
+                (track.name, its_crops)
+            )
     for source in store.column("SELECT source FROM models"):
         run = RunFolder(store.place_of(source))
         plan.runs[source] = remains.domains_with(run, digests) if tracks and run.exists() else []

@@ -79,7 +79,7 @@ def find(
             )
             kept[:] = sorted([*kept, *more])[:top]
         sample = sample if count else features
-        count = count + len(ids)
+        count += len(ids)
 
     limits = near_limits(queries, sample, count, distance)
     return [

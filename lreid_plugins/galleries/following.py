@@ -138,9 +138,8 @@ def _replaced(store: Gallery, manifest: Path, listed: Sequence[ListedTrack]) -> 
         "WHERE camera = ? AND recording LIKE ? GROUP BY recording"
     )
     for (camera, recording), new_frames in frames.items():
-        if new_frames and footage_of(
-            recording
-        ):  # It may have been tracked again into another folder.
+        # It may have been tracked again into another folder.
+        if new_frames and footage_of(recording):
             same_footage = store.execute(spans, (camera, f"%-{footage_of(recording)}-______"))
             gone |= {
                 (camera, name)

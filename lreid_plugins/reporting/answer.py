@@ -67,7 +67,7 @@ def _verdict(best: Ranked, second: Ranked) -> str:
 
 def highlighted(groups: Sequence[Group], asked: Sequence[str], baseline: Group) -> list[Group]:
     """Those that were asked for. Else all of a few, or the best and the baseline among many."""
-    named = [group for group in groups if {group.label, group.first.label} & set(asked)]
+    named = [group for group in groups if group.names & set(asked)]
     if named:
         return named
     if len(groups) <= ALL_IN_COLOUR:

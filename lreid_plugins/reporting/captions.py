@@ -10,6 +10,11 @@ CORRECTED = {"patchkd": 2, "krkc": 2, "lstkc-plus": 2, "dkp-plus": 2, "bi-c2r": 
 """The built-in methods' revisions above 1. Asking the methods would import Avalanche."""
 LEGEND = "s̄, ū: mean over the seen, the unseen domains. δ: range of the first domain's score."
 CAMERA_MEANS = "The mean of each camera's test features was subtracted"
+MARKS = {
+    "†": "keeps training images.",
+    "‡": "was trained before a correction of the method.",
+    "§": f"{CAMERA_MEANS}, which uses the test images without their labels.",
+}
 
 
 def imperfections(result: Result) -> list[str]:
@@ -62,13 +67,17 @@ def uses_camera_means(result: Result) -> bool:
     return result.setup_record.parsed_settings().eval.camera_means
 
 
-def row_label(group: Group) -> str:
-    marks = {
+def _marks(group: Group) -> list[str]:
+    applies = {
         "†": group.first.cost["stores_images"],
         "‡": is_outdated(group),
         "§": uses_camera_means(group.first),
     }
-    return " ".join([group.label, *(mark for mark, applies in marks.items() if applies)])
+    return [mark for mark in MARKS if applies[mark]]
+
+
+def row_label(group: Group) -> str:
+    return " ".join([group.label, *_marks(group)])
 
 
 def is_outdated(group: Group) -> bool:
@@ -80,14 +89,8 @@ def is_outdated(group: Group) -> bool:
 
 def mark_notes(groups: Sequence[Group]) -> list[str]:
     """The meaning of each mark that `row_label` gives one of these."""
-    notes = []
-    if any(group.first.cost["stores_images"] for group in groups):
-        notes.append("† keeps training images.")
-    if any(map(is_outdated, groups)):
-        notes.append("‡ was trained before a correction of the method.")
-    if any(uses_camera_means(group.first) for group in groups):
-        notes.append(f"§ {CAMERA_MEANS}, which uses the test images without their labels.")
-    return notes
+    used = {mark for group in groups for mark in _marks(group)}
+    return [f"{mark} {meaning}" for mark, meaning in MARKS.items() if mark in used]
 
 
 def trials_of(group: Group, trials: Sequence[Trial]) -> list[Trial]:

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from jinja2 import Environment
 
-from lreid_plugins._utils import PathLike, absolute, unknown
+from lreid_plugins._utils import PathLike, absolute
 from lreid_plugins.reporting import figures
 from lreid_plugins.reporting.answer import answers, highlighted, ranking
 from lreid_plugins.reporting.captions import data_notes, imperfections, row_label
 from lreid_plugins.reporting.main_table import main_table
 from lreid_plugins.reporting.pictures import Pictures, pictured
 from lreid_plugins.reporting.section import Drawn, Section
-from lreid_plugins.reporting.study import Study
+from lreid_plugins.reporting.study import Study, check_names_a_row
 from lreid_plugins.reporting.style import Styles, drawing
 from lreid_plugins.reporting.table import Table
 from lreid_plugins.reporting.table_files import FORMS, section_prefix, write_tables
@@ -118,10 +118,8 @@ def _sections(study: Study, baseline: str | None, highlight: Sequence[str]) -> l
     for groups in study.sections():
         base = baseline_of(groups, baseline or study.baseline)
         sections.append(Section(groups, highlighted(groups, highlight, base), base))
-    labels = {label for s in sections for g in s.groups for label in (g.label, g.first.label)}
-    for label in highlight:
-        if label not in labels:
-            raise unknown("row to highlight", label, labels)
+    for name in highlight:
+        check_names_a_row("row to highlight", name, (section.groups for section in sections))
     return sections
 
 

@@ -137,10 +137,10 @@ def _relations(store: Gallery, tracks: Sequence[Track]) -> list[dict[str, list[A
         sightings = store.sightings([tracks[place] for place in places.tolist()])
         appearance = sightings.appearance()
         overlaps = sightings.overlaps()
-        for person, nearest in enumerate(neighbours(appearance, np.arange(len(places)))):
-            per_mille = (1000 * appearance[nearest] @ appearance[person]).astype(int)
-            at_once = overlaps.indices[overlaps.indptr[person] : overlaps.indptr[person + 1]]
-            relations[places[person]] = {
+        for row, nearest in enumerate(neighbours(appearance, np.arange(len(places)))):
+            per_mille = (1000 * appearance[nearest] @ appearance[row]).astype(int)
+            at_once = overlaps.indices[overlaps.indptr[row] : overlaps.indptr[row + 1]]
+            relations[places[row]] = {
                 "alike": np.stack([places[nearest], per_mille], axis=1).tolist(),
                 "atOnce": places[at_once].tolist(),
             }

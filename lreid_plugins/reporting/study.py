@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,6 +33,11 @@ class Group:
     @property
     def first(self) -> Result:
         return self.results[0]
+
+    @property
+    def names(self) -> set[str]:
+        """A user may call it by its label here, or by its runs' own."""
+        return {self.label, self.first.label}
 
     def by_seed(self, value: Callable[[Result], float | None]) -> dict[int, float]:
         """Empty if any run lacks the value, so that a mean is always over all the seeds."""
@@ -101,6 +106,12 @@ class Study:
             if label in left
         ]
         return [*named, *left.values()]
+
+
+def check_names_a_row(kind: str, name: str, sections: Iterable[Sequence[Group]]) -> None:
+    known = {each for groups in sections for group in groups for each in group.names}
+    if name not in known:
+        raise unknown(kind, name, known)
 
 
 def _deciding(results: Sequence[Result]) -> list[dict[str, Any]]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-from lreid_plugins._utils import unknown
 from lreid_plugins.reporting.captions import row_label, section_notes
 from lreid_plugins.reporting.columns import (
     LOWER_IS_BETTER,
@@ -17,7 +16,7 @@ from lreid_plugins.reporting.columns import (
 from lreid_plugins.reporting.cost_tables import cost_table, tuning_table
 from lreid_plugins.reporting.paper_table import MeasuredRow, PaperTable
 from lreid_plugins.reporting.published.beside import Beside
-from lreid_plugins.reporting.study import Group, Study
+from lreid_plugins.reporting.study import Group, Study, check_names_a_row
 from lreid_plugins.reporting.table import Cell, Table, best_cells, measure, paired_difference
 from lreid_plugins.store.result import Result
 
@@ -30,7 +29,7 @@ def _stored(metric: str, result: Result) -> float | None:
 
 
 def baseline_of(groups: Sequence[Group], label: str | None) -> Group:
-    named = (g for g in groups if (label or "sft") in (g.label, g.first.label))
+    named = (g for g in groups if (label or "sft") in g.names)
     return next(named, groups[0])
 
 
@@ -158,9 +157,8 @@ class SectionTables:
 def study_tables(study: Study, baseline: str | None = None) -> list[list[Table]]:
     """The tables of each section."""
     sections = study.sections()
-    labels = {label for groups in sections for g in groups for label in (g.label, g.first.label)}
-    if baseline is not None and baseline not in labels:
-        raise unknown("baseline", baseline, labels)
+    if baseline is not None:
+        check_names_a_row("baseline", baseline, sections)
     tables = [SectionTables(study, groups).all(baseline or study.baseline) for groups in sections]
     if tables and study.trials:
         tables[0].append(tuning_table(study.trials))

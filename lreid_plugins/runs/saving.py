@@ -76,7 +76,9 @@ def _plan(
     experiences = {e.name: e for e in benchmark.test_stream}
     # The loop's own weights take the place of the starting ones, which are not fetched again.
     network = built.model_dump() | {"weights": "none"}
-    data = benchmark.data_settings.model_dump(include={"image_size", "label_rate", "label_noise"})
+    images = benchmark.train_stream[0].parts[0]
+    rate, noise = images.imperfection
+    data = {"image_size": images.cache.size, "label_rate": rate, "label_noise": noise}
     settings = build_settings(reid.settings.dotted(), {"model": network, "data": data})
     learned = list(experiences) if learns_at_once(methods) else reid.learned
     refuse(

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from lreid_plugins.evaluation.camera_means import subtract_camera_means
+
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.integer[Any]]
 
@@ -33,8 +35,7 @@ class Sightings(NamedTuple):
     def appearance(self) -> Floats:
         """Unit vectors, less each camera's mean, with the commonest variations damped."""
         centred = self.features - self.features.sum(0) / (len(self.features) + CAMERA_PRIOR)
-        for members in members_of(self.cameras):
-            centred[members] -= centred[members].sum(0) / (len(members) + CAMERA_PRIOR)
+        subtract_camera_means(centred, self.cameras, CAMERA_PRIOR)
         centred = unit(centred)
         variances, directions = np.linalg.eigh(centred.T @ centred)
         typical = (variances**2).sum() / max(variances.sum(), 1e-12)

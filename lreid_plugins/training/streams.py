@@ -145,7 +145,6 @@ def build_scenario(
             experiences[-1].follows_tracks = any(d.is_track_site for d in domains[:place])
         streams.append(EagerCLStream(name, experiences))
     scenario = CLScenario(streams)
-    scenario.data_settings = settings
     for stream in streams:
         stream.benchmark = scenario
     return scenario

@@ -94,6 +94,13 @@ def test_a_trainer_does_not_pass_over_them_in_silence():
         tiny_trainer(settings=IMPERFECT).train(tiny_benchmark(1).train_stream)
 
 
+def test_a_saved_loop_records_its_benchmarks_labels(sites):
+    benchmark = lp.make_benchmark([sites / "plaza"], image_size="32x16", label_rate=0.4)
+    (trainer := tiny_trainer("sft")).train(benchmark.train_stream)
+    data = lp.save_run(trainer, benchmark, "run").setup["settings"]["data"]
+    assert (data["label_rate"], data["image_size"]) == (0.4, [32, 16])
+
+
 def test_the_example_learns_from_the_hidden_images():
     method = runpy.run_path(str(REPOSITORY / "examples/pseudo_labels.py"))["PseudoLabels"]
     assert check_strategy(method)

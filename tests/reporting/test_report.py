@@ -228,11 +228,13 @@ class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.tags, self.sources, self.text = set(), [], []
+        self.links = []
         self.feed(Path(path).read_text())
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
         self.sources += [value for name, value in attributes if name == "src"]
+        self.links += [value for name, value in attributes if name == "href"]
 
     def handle_data(self, data):
         self.text.append(data)
@@ -255,6 +257,7 @@ def test_a_partial_study_with_odd_names_and_without_its_data(tiny, own_sites):
     page = Page("study/report.html")
     assert not page.tags & {"script", "link"}
     assert {*NAMES[:2], "joint †", "Lifelong re-identification report (partial)"} < set(page.text)
+    assert all(link.startswith("#") or Path("study", link).is_file() for link in page.links)
     assert len(page.sources) == 7
     assert all(source.startswith("data:image/png") for source in page.sources)
     assert (

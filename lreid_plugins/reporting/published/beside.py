@@ -106,9 +106,4 @@ class Beside:
 
 
 def _score(row: PublishedRow | None, column: str) -> Cell:
-    if row is None:
-        return None
-    scores = dict(row.scores)
-    if row.is_ours and row.printed_in == "PatchKD":
-        scores["unseen_pooled"] = scores.pop("unseen")
-    return Measure(scores[column]) if column in scores else None
+    return Measure(row.scores[column]) if row and column in row.scores else None

@@ -30,8 +30,7 @@ class PublishedRow:
     label: str
     metric: str
     scores: dict[str, float]
-    """By the column's name: seen, unseen, and d1, d2, ... for the domains in order."""
-    printed_in: str
+    """By the column's name: seen, unseen or unseen_pooled, and d1, d2, ... for the domains."""
     is_ours: bool
     """True if it comes with the package, and not from the user's file."""
 
@@ -74,13 +73,14 @@ def _parsed(line: TableRow, is_ours: bool) -> PublishedRow:
     if squash(metric) not in METRIC_NAMES:
         raise ValueError(f"the metric {metric!r} is neither mAP nor rank1.")
     domains = {name: text for name, text in line.others.items() if name.lstrip("d").isdecimal()}
-    texts = {"seen": seen, "unseen": unseen, **domains}
+    is_pooled = is_ours and printed_in == "PatchKD"
+    texts = {"seen": seen, "unseen_pooled" if is_pooled else "unseen": unseen, **domains}
     scores = {name: _percent(text) for name, text in texts.items() if text.lower() not in BLANK}
     if scores and max(scores.values()) <= 1:
         raise ValueError("its scores look like fractions. Write them in percent, such as 55.4.")
     label = f"{method} (published in {printed_in})" if printed_in else f"{method} (published)"
     metric = METRIC_NAMES[squash(metric)]
-    return PublishedRow(benchmark.lower(), label, metric, scores, printed_in, is_ours)
+    return PublishedRow(benchmark.lower(), label, metric, scores, is_ours)
 
 
 def _percent(text: str) -> float:
