@@ -18,7 +18,13 @@ import scenes
 import lreid_plugins as lp
 from lreid_plugins.evaluation.idf1 import idf1
 
-KINDS = {"20 people": 20, "80 people": 80, "300 people": 300, "two wings": 160, "short visits": 80}
+KINDS = {"20 people": 20, "80 people": 80, "300 people": 300, "two wings": 160}
+PARTS_OF_A_DAY = {
+    "short visits": scenes.short_visits,
+    "one camera": scenes.one_camera,
+    "one pass": scenes.one_pass,
+}
+"""Each keeps some of the tracks of a day of 80 people."""
 MOST_DAYS = 10
 STAFF, STAFF_DAYS, WARD_PEOPLE = 8, 3, 35
 COLUMNS = "path", "camera", "recording", "tracklet", "time"
@@ -101,7 +107,8 @@ def days_of(pools: scenes.Pools, count: int, kind: str = "") -> list[list[dict]]
     """No two share a person."""
     firsts = range(0, len(pools.people) - count + 1, max(count, len(pools.people) // MOST_DAYS))
     days = [scenes.day(pools, first, count, kind == "two wings") for first in firsts]
-    return [scenes.rows_of(scenes.short_visits(d) if kind == "short visits" else d) for d in days]
+    keep = PARTS_OF_A_DAY.get(kind, list)
+    return [scenes.rows_of(keep(day)) for day in days]
 
 
 def report(model: lp.Embedder, pools: scenes.Pools, days: dict[str, list], folder: Path) -> None:
@@ -114,9 +121,10 @@ def report(model: lp.Embedder, pools: scenes.Pools, days: dict[str, list], folde
             f"{mean.error:.0f}% | {sum(s.inside for s in scores)} (±{mean.width:.0f}%) |",
             flush=True,
         )
-    own = days["80 people"]
-    live = [live_idf1(folder / f"live-{n}.db", rows, model) for n, rows in enumerate(own)]
-    print(f"Live, 80 people: IDF1 {np.mean(live):.1f}")
+    for kind in ("80 people", "one pass"):
+        files = (folder / f"live-{kind}-{n}.db" for n in range(len(days[kind])))
+        live = [live_idf1(file, rows, model) for file, rows in zip(files, days[kind], strict=True)]
+        print(f"Live, {kind}: IDF1 {np.mean(live):.1f}")
     counts, needed = Counter(), STAFF_DAYS * KINDS["80 people"] // 2 + STAFF
     for first in range(0, len(pools.people) - needed + 1, needed):
         tracks = scenes.days_with_staff(pools, first, KINDS["80 people"] // 2, STAFF, STAFF_DAYS)
@@ -140,6 +148,7 @@ def main() -> None:
     given.folder.mkdir(exist_ok=True)
     pools = scenes.market(given.data_root, given.part)
     days = {kind: days_of(pools, count, kind) for kind, count in KINDS.items()}
+    days |= {kind: days_of(pools, KINDS["80 people"], kind) for kind in PARTS_OF_A_DAY}
     if given.part == "test":
         days["WARD"] = days_of(scenes.ward(given.data_root), WARD_PEOPLE)
     for source in ("unlabelled", "labelled"):

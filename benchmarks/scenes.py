@@ -23,6 +23,7 @@ MIXED_SHARE, TRACKS_A_FALSE_ONE = 1 / 20, 12
 FIRST_MORNING = datetime(2026, 5, 4, 8, tzinfo=UTC)
 FOUR_CAMERAS = ("c1", "c3", "c5", "c6")
 FIVE_CAMERAS = (*FOUR_CAMERAS, "c2")
+DOOR = "c3"
 WINGS = ("c1", "c3"), ("c5", "c6")
 UNLABELLED, LABELLED = 85, 255
 """The training people that the two models learn from. The others are for validation."""
@@ -140,6 +141,18 @@ def short_visits(tracks: list[Track]) -> list[Track]:
     for track in random.Random(0).sample(tracks, len(tracks)):
         people[track.person].append(track)
     return [track for person, own in people.items() if person != NOBODY for track in own[:2]]
+
+
+def one_camera(tracks: list[Track]) -> list[Track]:
+    """A single camera, which most people pass more than once."""
+    return [track for track in tracks if track.camera == DOOR]
+
+
+def one_pass(tracks: list[Track]) -> list[Track]:
+    """A single camera that sees each person once, so that every link is wrong."""
+    shortest_first = sorted(one_camera(tracks), key=lambda track: len(track.crops))
+    longest = {track.person: track for track in shortest_first if track.person != NOBODY}
+    return list(longest.values())
 
 
 def days_with_staff(

@@ -11,15 +11,9 @@ from lreid_plugins.data.readers.links import MODEL_LABELLED, NO_PERSON, PROPOSED
 from lreid_plugins.evaluation.scoring import numbered
 from lreid_plugins.galleries.database import Gallery
 from lreid_plugins.galleries.schema import STAFF, Track
-from lreid_plugins.tracks.sightings import Indices, group_means, likenesses
+from lreid_plugins.tracks.sightings import Indices, group_means, likenesses_to_people
+from lreid_plugins.tracks.threshold import threshold_of_recognition
 
-RECOGNISED = 3.05
-"""The likeness at which a track is taken for someone who is known from another day.
-
-It was chosen on the validation scenes of benchmarks/people.py, for under 2% of visitors' tracks.
-"""
-BEYOND_JOINING = 1.0
-"""A small day's scores are lower. There, it is this much above the likeness that joins tracks."""
 TRACKS_OF_A_REGULAR = 40
 """So many of a named person's latest checked tracks stand for them."""
 CHECKED = f"labelled_by != '{MODEL_LABELLED}'"
@@ -64,19 +58,18 @@ def group_day(store: Gallery, site: str, day: str, named: Sequence[Track]) -> No
     Tracks without a date form one day that never ends, so their ids are settled at once.
     """
     # It loads torch, which erasing spares.
-    from lreid_plugins.tracks.grouping import group_tracks, threshold_among
+    from lreid_plugins.tracks.grouping import group_tracks
 
     tracks = store.tracks("site = ? AND day = ? AND role != ?", [site, day, NO_PERSON])
     fixed = np.array([is_fixed(track) for track in tracks], bool)
     if fixed.all():
         return
     before = numbered(track.person if is_fixed(track) else track.id for track in tracks)
-    groups, confidences, strictness = group_tracks(store.sightings(tracks), before, fixed)
+    groups, confidences = group_tracks(store.sightings(tracks), before, fixed)
     person_of = {int(groups[n]): str(tracks[n].person) for n in np.flatnonzero(fixed)}
 
     known = [*named, *_earlier(store, site, day)]
-    least = min(RECOGNISED, threshold_among(len(tracks) + len(known)) + BEYOND_JOINING)
-    found = _recognised(store, tracks, groups, person_of, known, least + strictness)
+    found = _recognised(store, tracks, groups, person_of, known)
     group_of = dict(zip(dict.fromkeys(found.values()), count(groups.max() + 1)))
     groups[list(found)] = [group_of[person] for person in found.values()]
     person_of |= {int(group): person for person, group in group_of.items()}
@@ -137,7 +130,6 @@ def _recognised(
     groups: Indices,
     person_of: dict[int, str],
     known: Sequence[Track],
-    least: float,
 ) -> dict[int, str]:
     """By its place, the person of each free track that is like someone of the `known` tracks.
 
@@ -153,9 +145,11 @@ def _recognised(
     others = slice(len(tracks), None)
     theirs = numbered(track.person for track in known)
     people = dict(zip(theirs.tolist(), (str(track.person) for track in known), strict=True))
-    means = group_means(appearance[others], theirs, everyone.crops[others])
-    of_tracks = likenesses(appearance[today], means, appearance)
+    of_tracks = likenesses_to_people(
+        appearance[today], appearance[others], theirs, everyone.crops[others], appearance
+    )
     scores = (of_tracks + group_means(of_tracks, groups, everyone.crops[today])[groups]) / 2
+    least = threshold_of_recognition(appearance, everyone.cameras)
 
     at_once = everyone.overlaps()[today, today]
     found = dict[int, str]()

@@ -15,20 +15,18 @@ from lreid_plugins.data.readers.times import read_moment
 from lreid_plugins.evaluation.scoring import numbered
 from lreid_plugins.galleries import storing
 from lreid_plugins.galleries.database import Gallery, connect, sightings_of, transaction
-from lreid_plugins.galleries.days import RECOGNISED, is_fixed, new_person, note_merged, regulars
+from lreid_plugins.galleries.days import is_fixed, new_person, note_merged, regulars
 from lreid_plugins.galleries.finding import Filters, Match, find
 from lreid_plugins.galleries.schema import Track
 from lreid_plugins.galleries.search import embed_queries
 from lreid_plugins.inference.embedder import Channels, ModelLike, as_embedder
 from lreid_plugins.store.outputs import check_output
-from lreid_plugins.tracks.grouping import faintness, strictness_for, threshold_among
-from lreid_plugins.tracks.sightings import Floats, group_means, likenesses
+from lreid_plugins.tracks.sightings import Floats, likenesses_to_people
 from lreid_plugins.tracks.site import TrackName
+from lreid_plugins.tracks.threshold import SAME_CAMERA, threshold_of_day, threshold_of_recognition
 
 MOST_CROPS = 32
 """Of a live track. Later ones only move its end."""
-CAUTION = 10
-"""With faint likenesses, as in the grouping. It was chosen on the same scenes."""
 
 
 class _Day(NamedTuple):
@@ -204,20 +202,23 @@ def _most_alike(track: Track, others: Sequence[Track], day: _Day) -> Track | Non
     sightings = sightings_of(everyone, np.array([day.means[each.id] for each in everyone]))
     appearance = sightings.appearance()
     people = numbered(other.person for other in others)
-    means = group_means(appearance[:-1], people, sightings.crops[:-1])
-    scores = likenesses(appearance[-1:], means, appearance)[0]
-    scores -= CAUTION * faintness(means @ appearance[-1])
+    scores = likenesses_to_people(
+        appearance[-1:], appearance[:-1], people, sightings.crops[:-1], appearance
+    )[0]
 
-    (start, end), times = sightings.times[-1], sightings.times[:-1]
-    is_in_view = (
-        (sightings.cameras[:-1] == sightings.cameras[-1])
-        & (times[:, 0] < end)
-        & (times[:, 1] >= start)
+    in_its_camera = sightings.cameras[:-1] == sightings.cameras[-1]
+    start, end = sightings.times[-1]
+    starts, ends = sightings.times[:-1].T
+    scores[people[in_its_camera & (starts < end) & (ends >= start)]] = -np.inf
+
+    is_here_today = np.bincount(people, [other.day == track.day for other in others]) > 0
+    share_in_its_camera = np.bincount(people, in_its_camera) / np.bincount(people)
+    thresholds = np.where(
+        is_here_today,
+        threshold_of_day(appearance, sightings.cameras) + SAME_CAMERA * share_in_its_camera,
+        threshold_of_recognition(appearance, sightings.cameras),
     )
-    scores[people[is_in_view]] = -np.inf
-    best = int(scores.argmax())
-    theirs = [others[place] for place in np.flatnonzero(people == best).tolist()]
-    is_here_today = any(other.day == track.day for other in theirs)
-    least = threshold_among(len(everyone)) if is_here_today else RECOGNISED
-    least += strictness_for(appearance, sightings.cameras)
-    return theirs[0] if scores[best] > least else None
+    best = int((scores - thresholds).argmax())
+    if scores[best] <= thresholds[best]:
+        return None
+    return others[np.flatnonzero(people == best)[0]]

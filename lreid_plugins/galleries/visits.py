@@ -18,6 +18,8 @@ WHOLE_PEOPLE = 0.9
 """Of the ids with several tracks. The rest are pieces of someone else, or false detections."""
 RELATIVE_ERROR, ERROR_IN_PEOPLE = 0.15, 0.35
 """The interval's half width is the first times the count, plus the second times its root."""
+UNNOTICED_RETURNS = 0.3
+"""Where most ids have one track, links are made sparingly, so this share of them may be returns."""
 
 
 @dataclass(frozen=True)
@@ -108,12 +110,14 @@ def _count(people: Sequence[Sequence[Track]]) -> tuple[int, int, int]:
     # If people's numbers of tracks follow Poisson's law, the mean of those with several says how
     # many have just one. Lone tracks beyond that are pieces, or false detections.
     lone = min(sizes[1], several * _lone_for_each_with_several([n for n in guessed if n > 1]))
-    if several < sizes[1] / 2:  # As with one camera, most people pass once.
+    most_pass_once = several < sizes[1] / 2
+    if most_pass_once:
         lone = sizes[1]
     estimate = WHOLE_PEOPLE * several + lone
     error = RELATIVE_ERROR * estimate + ERROR_IN_PEOPLE * estimate**0.5
-    low = max(0, round(estimate - error))
-    high = round(estimate + error)
+    unnoticed = UNNOTICED_RETURNS * lone if most_pass_once else 0
+    low = max(0, round(estimate - error - unnoticed))
+    high = min(round(estimate + error), sum(guessed))
     return certain + round(estimate), certain + low, certain + high
 
 

@@ -25,20 +25,11 @@ from lreid_plugins.tracks.sightings import (
     membership,
     unit,
 )
+from lreid_plugins.tracks.threshold import SAME_CAMERA, threshold_of_day
 from lreid_plugins.tracks.transit import Transits
 
-THRESHOLD, USUAL_TRACKS, RISE = 3.0, 500, 0.3
-"""Among more tracks, the most alike stranger is more alike."""
-FEW_TRACKS, LEAST_TRACKS = 100, 70
-"""Among few, a person's own tracks are much of what they deviate from, which lowers each score."""
-STRICTNESS, USUAL_COHERENCE, LEAST_STRICTNESS = 4.0, 0.69, -0.15
-"""Where the model makes one person's tracks more alike, a link can be asked for more."""
-CLEAR_COSINE, FIRST_CAUTION, MOST_CAUTION = 0.4, 5, 15
-"""Someone is always the most alike, also where nobody comes twice. So a fainter cosine costs."""
-SELDOM_SEEN = 0.5, 0.85
-"""The caution rises between these shares of tracks whose person has only one or two."""
 TIME_WEIGHT = 0.9
-SHARING_WEIGHT, USUAL_SHARING = 3.0, 0.7
+SHARING_WEIGHT, USUAL_SHARING = 3.0, 0.5
 """Cameras count against a link once they share that much less, in logarithms, than the best two."""
 SHRINKAGE = 4.0
 CANDIDATES = 30
@@ -46,7 +37,7 @@ HOPELESS = 1.5
 """A pair that lies so far below the threshold is not scored again."""
 REPRESENTATIVES = 8
 """So many of a group's tracks stand for its times and cameras."""
-BLOCK, SAMPLE = 1 << 15, 256
+BLOCK = 1 << 15
 
 Adjustment = Callable[[Indices, Indices], Floats]
 """From pairs of tracks to what is added to their scores."""
@@ -56,13 +47,6 @@ class Grouping(NamedTuple):
     groups: Indices
     confidences: Floats
     """How far each track's best link, made or not, lies from the threshold, in deviations."""
-    strictness: float = 0.0
-    """What the model's quality has added to the threshold."""
-
-
-def threshold_among(tracks: int) -> float:
-    count = max(tracks, LEAST_TRACKS)
-    return THRESHOLD + RISE * float(np.log(count / USUAL_TRACKS)) - FEW_TRACKS / count
 
 
 def group_tracks(sightings: Sightings, groups: Indices, known: NDArray[np.bool_]) -> Grouping:
@@ -70,28 +54,30 @@ def group_tracks(sightings: Sightings, groups: Indices, known: NDArray[np.bool_]
     if len(groups) < 2 or known.all():
         return Grouping(groups, np.zeros(len(groups)))
     appearance = sightings.appearance()
-    strictness = strictness_for(appearance, sightings.cameras)
-    threshold = threshold_among(len(groups)) + strictness
-    linkage = partial(_Linkage, crops=sightings.crops, overlaps=sightings.overlaps(), known=known)
-    first_pass = linkage(appearance, threshold, FIRST_CAUTION).joined(groups)
+    cameras = sightings.cameras
+    linkage = partial(
+        _Linkage,
+        threshold=threshold_of_day(appearance, cameras),
+        crops=sightings.crops,
+        overlaps=sightings.overlaps(),
+        known=known,
+    )
 
-    together = _pairs_within(first_pass)
-    transits = Transits(sightings, *together)
-    sharing = _sharing(first_pass, sightings.cameras)
-    seldom_seen = np.mean(np.bincount(first_pass)[first_pass] <= 2)
-    caution = float(np.interp(seldom_seen, SELDOM_SEEN, (0, MOST_CAUTION)))
+    def by_camera(one: Indices, other: Indices) -> Floats:
+        return -SAME_CAMERA * (cameras[one] == cameras[other])
 
-    def adjustment(one: Indices, other: Indices) -> Floats:
-        by_cameras = sharing[sightings.cameras[one], sightings.cameras[other]]
-        return TIME_WEIGHT * transits.log_ratios(one, other) + SHARING_WEIGHT * by_cameras
+    first_pass = linkage(appearance).joined(groups, by_camera)
+    transits = Transits(sightings, *_pairs_within(first_pass))
+    sharing = _sharing(first_pass, cameras)
 
-    second = linkage(_whitened(appearance, first_pass), threshold, caution)
-    joined = second.joined(groups, adjustment)
-    return Grouping(joined, second.confidences(joined, adjustment), strictness)
+    def by_camera_and_time(one: Indices, other: Indices) -> Floats:
+        by_time = TIME_WEIGHT * transits.log_ratios(one, other)
+        by_sharing = SHARING_WEIGHT * sharing[cameras[one], cameras[other]]
+        return by_camera(one, other) + by_time + by_sharing
 
-
-def faintness(cosines: Floats) -> Floats:
-    return (CLEAR_COSINE - cosines).clip(0)
+    second = linkage(_whitened(appearance, first_pass))
+    joined = second.joined(groups, by_camera_and_time)
+    return Grouping(joined, second.confidences(joined, by_camera_and_time))
 
 
 def _pairs_within(groups: Indices) -> tuple[Indices, Indices]:
@@ -101,16 +87,6 @@ def _pairs_within(groups: Indices) -> tuple[Indices, Indices]:
     first, second = np.concatenate(pairs, axis=1)
     together = groups[first] == groups[second]
     return first[together], second[together]
-
-
-def strictness_for(appearance: Floats, cameras: Indices) -> float:
-    """By how alike a track and its nearest in another camera, if there is one, tend to be."""
-    some = slice(None, None, len(cameras) // SAMPLE + 1)
-    cosines = appearance[some] @ appearance.T
-    views = cameras if np.ptp(cameras) else np.arange(len(cameras))
-    nearest = np.where(views[some, None] == views, -1, cosines).max(1)
-    coherence = float(np.quantile(nearest, 0.75))
-    return max(STRICTNESS * (coherence - USUAL_COHERENCE), LEAST_STRICTNESS)
 
 
 def _sharing(groups: Indices, cameras: Indices) -> Floats:
@@ -138,19 +114,18 @@ class _Linkage:
         self,
         appearance: Floats,
         threshold: float,
-        caution: float,
         crops: Indices,
         overlaps: sparse.csr_array,
         known: NDArray[np.bool_],
     ) -> None:
         self.appearance, self.crops, self.known = appearance, crops, known
         self.overlapping = overlaps.nonzero()
-        self.threshold, self.caution = threshold, caution
+        self.threshold = threshold
         asking = np.flatnonzero(~known)
         nearest = neighbours(appearance, asking)
         self.candidates = _distinct(asking.repeat(nearest.shape[1]), nearest.ravel())
 
-    def joined(self, groups: Indices, adjustment: Adjustment | None = None) -> Indices:
+    def joined(self, groups: Indices, adjustment: Adjustment) -> Indices:
         """In each round, the groups that are each other's best join."""
         first, second = (groups[tracks] for tracks in self.candidates)
         while True:
@@ -191,7 +166,7 @@ class _Linkage:
         return first[allowed], second[allowed]
 
     def _scores(
-        self, groups: Indices, first: Indices, second: Indices, adjustment: Adjustment | None
+        self, groups: Indices, first: Indices, second: Indices, adjustment: Adjustment
     ) -> Floats:
         """Of each pair of groups: their likeness, and the mean adjustment of their tracks."""
         means = group_means(self.appearance, groups, self.crops)
@@ -210,13 +185,11 @@ class _Linkage:
             one, other = first[block], second[block]
             products = np.einsum("ij,ij->i", means[one], means[other])
             scores[block] = likeness(products, spreads[one], spreads[other])
-            scores[block] -= self.caution * faintness(products)
-            if adjustment:
-                counts = shown[one] * shown[other]
-                pair = np.arange(len(one)).repeat(counts)
-                mine, theirs = np.divmod(counting_within(counts), shown[other][pair])
-                tracks = representative(one[pair], mine), representative(other[pair], theirs)
-                scores[block] += np.bincount(pair, adjustment(*tracks)) / counts
+            counts = shown[one] * shown[other]
+            pair = np.arange(len(one)).repeat(counts)
+            mine, theirs = np.divmod(counting_within(counts), shown[other][pair])
+            tracks = representative(one[pair], mine), representative(other[pair], theirs)
+            scores[block] += np.bincount(pair, adjustment(*tracks)) / counts
         return scores
 
 

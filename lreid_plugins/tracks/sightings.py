@@ -17,6 +17,7 @@ STRAY = 0.5
 """A crop shows somebody else if it is less than this share as like the others as they are."""
 MOST_AT_ONCE = 300
 """Tracks that one camera can show. It bounds the pairs of those that overlap."""
+PAIRS_AT_ONCE = 1 << 24
 
 
 class Sightings(NamedTuple):
@@ -120,3 +121,21 @@ def likenesses(first: Floats, second: Floats, appearance: Floats) -> Floats:
     """From each mean of `first` to each of `second`."""
     spreads = deviations(first, appearance)[:, None], deviations(second, appearance)
     return likeness(first @ second.T, *spreads)
+
+
+def likenesses_to_people(
+    tracks: Floats, known: Floats, people: Indices, crops: Indices, appearance: Floats
+) -> Floats:
+    """Tracks × people: half by each person's mean, and half by their most alike `known` track.
+
+    The mean alone would miss someone who is seen from a side that few of their tracks show.
+    """
+    to_means = likenesses(tracks, group_means(known, people, crops), appearance)
+    by_person = known[people.argsort(kind="stable")]
+    sizes = np.bincount(people)
+    blocks = np.array_split(tracks, len(tracks) * len(known) // PAIRS_AT_ONCE + 1)
+    to_nearest = [
+        np.maximum.reduceat(likenesses(block, by_person, appearance), sizes.cumsum() - sizes, 1)
+        for block in blocks
+    ]
+    return (to_means + np.concatenate(to_nearest)) / 2

@@ -35,8 +35,7 @@ def test_most_people_get_their_id_again_and_are_found_by_arrays(live, model):
         add(live, person, "c1", 100 + person, 900 + 20 * person, range(4, 8))
         for person in range(30)
     ]
-    # This tiny model takes many strangers for each other. By chance, one in ten would keep an id.
-    assert len(set(first)) >= 10 and np.equal(first, again).mean() > 0.7
+    assert len(set(first)) >= 24 and np.equal(first, again).mean() > 0.7
 
     known = crops(7, "c1", [2])[0]
     found = live.search([known], top=1, channels="rgb")

@@ -61,6 +61,20 @@ def test_days_of_any_size_are_grouped_whatever_the_order_of_their_tracks(people)
     assert score(sightings, truth) > 0.85
 
 
+@pytest.mark.parametrize("people", [20, 60, 300])
+@pytest.mark.parametrize("returning", [0, 0.3])
+def test_one_camera_keeps_strangers_apart_and_finds_those_who_return(people, returning):
+    rng = np.random.default_rng(0)
+    truth = np.r_[:people, : int(returning * people)]
+    outfits = rng.normal(size=(8, 32))[rng.integers(8, size=people)]
+    looks = 0.6 * outfits + rng.normal(size=(people, 32))
+    features = (looks[truth] + 0.3 * rng.normal(size=(len(truth), 32))).astype("f")
+    camera = np.zeros(len(truth), int)
+    times = rng.uniform(0, 2e4, len(truth))[:, None] + [0, 2]
+    sightings = Sightings(features, camera, camera, times, times * np.nan, camera + 4)
+    assert score(sightings, truth) > 0.94
+
+
 def test_a_crop_of_somebody_else_is_left_out_of_its_tracks_mean():
     rng = np.random.default_rng(0)
     own, stray = rng.normal(size=32) + 0.3 * rng.normal(size=(4, 32)), rng.normal(size=(1, 32))

@@ -1,0 +1,67 @@
+"""How alike two of a day's tracks must be to count as one person.
+
+Everything is in the unit of `sightings.likeness`. The constants were chosen on the validation
+scenes of benchmarks/people.py.
+"""
+
+import numpy as np
+
+from lreid_plugins.tracks.sightings import Floats, Indices, likenesses
+
+THRESHOLD, USUAL_TRACKS, RISE = 2.65, 500, 0.3
+"""Among more tracks, the most alike stranger is more alike."""
+FEW_TRACKS, LEAST_TRACKS = 100, 65
+"""Among few, a person's own tracks are much of what they deviate from, which lowers each score."""
+STRICTNESS, USUAL_COHERENCE, LEAST_STRICTNESS = 4.0, 0.69, -0.15
+"""Where the model makes one person's tracks more alike, a link can be asked for more."""
+SAME_CAMERA = 1.2
+"""It is taken off two tracks of one camera, whose light and angle make strangers alike too."""
+CLEAR = 1.0
+"""A likeness so far above the threshold is seldom a stranger's."""
+USUAL_MATCHES = 3.0
+"""A track's clear matches, on average, where people pass several cameras."""
+PRIOR_MATCHES = 20
+"""So many are added to a day's own, since a few tracks cannot show that matches are rare."""
+RECOGNISED = 3.7
+"""For someone who is known from another day. Under 2% of visitors' tracks reach it."""
+SAMPLE = 256
+
+
+def threshold_of_day(appearance: Floats, cameras: Indices) -> float:
+    """Someone is always the most alike, also on a day when nobody is seen twice.
+
+    So the rarer clear matches are, the more is asked of a link: the odds that any two tracks show
+    one person have fallen by that factor. They are counted before anything is joined, since
+    wrong links would otherwise lower the threshold for more of them.
+    """
+    rise = RISE * float(np.log(max(len(cameras), LEAST_TRACKS) / USUAL_TRACKS))
+    usual = THRESHOLD + rise + _allowance(appearance, cameras)
+    matches = PRIOR_MATCHES / len(cameras) + _matches_above(usual + CLEAR, appearance, cameras)
+    return usual + max(0.0, float(np.log(USUAL_MATCHES / matches)))
+
+
+def threshold_of_recognition(appearance: Floats, cameras: Indices) -> float:
+    return RECOGNISED + _allowance(appearance, cameras)
+
+
+def _allowance(appearance: Floats, cameras: Indices) -> float:
+    """What the model's quality adds to a threshold, less what a small day takes off."""
+    some = _sample(len(cameras))
+    cosines = appearance[some] @ appearance.T
+    nearest_in_another_camera = np.where(cameras[some, None] == cameras, -1, cosines).max(1)
+    coherence = float(np.quantile(nearest_in_another_camera, 0.75))
+    strictness = max(STRICTNESS * (coherence - USUAL_COHERENCE), LEAST_STRICTNESS)
+    return strictness - FEW_TRACKS / max(len(cameras), LEAST_TRACKS)
+
+
+def _matches_above(least: float, appearance: Floats, cameras: Indices) -> float:
+    """How many other tracks are that alike to a track, on average."""
+    some = _sample(len(cameras))
+    scores = likenesses(appearance[some], appearance, appearance)
+    scores -= SAME_CAMERA * (cameras[some, None] == cameras)
+    scores[np.arange(len(some)), some] = -np.inf
+    return float((scores > least).sum() / len(some))
+
+
+def _sample(tracks: int) -> Indices:
+    return np.arange(0, tracks, tracks // SAMPLE + 1)
