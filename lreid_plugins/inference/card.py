@@ -25,6 +25,7 @@ def model_card(config: ModelConfig, run: StoredRun) -> str:
         config=config,
         scores=scores,
         generated=[name for name in scores if facts[name].generated],
+        data=run.settings.data,
         plugins=plugins,
         has_origin=run.record.started_from is not None,
     )

@@ -1,5 +1,6 @@
 import runpy
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -85,6 +86,8 @@ def test_a_run_resumes_with_the_same_labels_and_every_caption_names_them(tiny, f
         assert "Label rate 0.4" in table.caption
         assert "Label noise 0.25" in table.caption
     assert not any("Label" in table.caption for table in clean)
+    lp.export("run", folder="model")
+    assert "label rate 0.4, label noise 0.25" in Path("model/README.md").read_text()
     with pytest.raises(lp.UserError, match="hold for a whole run"):
         lp.extend("run", sites / "night", settings={"data.label_noise": 0})
 
