@@ -35,8 +35,8 @@ def identity_loss(
         allowed = torch.ones_like(logits, dtype=torch.bool)
     log_p = logits.masked_fill(~allowed, -torch.inf).log_softmax(1).masked_fill(~allowed, 0)
     uniform = log_p.sum(1) / (smoothing_classes or allowed.sum(1))
-    own = log_p.gather(1, labels[:, None])[:, 0]
-    return -((1 - smoothing) * own + smoothing * uniform).mean()
+    of_label = log_p.gather(1, labels[:, None])[:, 0]
+    return -((1 - smoothing) * of_label + smoothing * uniform).mean()
 
 
 def hardest_distances(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

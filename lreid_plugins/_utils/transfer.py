@@ -36,7 +36,10 @@ def upload_together(tensors: Sequence[Tensor], device: torch.device) -> list[Ten
 
     def unpacked(buffer: Tensor) -> list[Tensor]:
         parts = zip(buffer.split(sizes), tensors, strict=True)
-        return [part[: own.nbytes].view(own.dtype).view(own.shape) for part, own in parts]
+        return [
+            part[: original.nbytes].view(original.dtype).view(original.shape)
+            for part, original in parts
+        ]
 
     for place, tensor in zip(unpacked(packed), tensors, strict=True):
         place.copy_(tensor)

@@ -48,7 +48,9 @@ def traced(
             (example,),
             input_names=[name],
             output_names=list(outputs),
-            dynamic_shapes=({axis: torch.export.Dim(own) for axis, own in enumerate(free)},),
+            dynamic_shapes=(
+                {axis: torch.export.Dim(axis_name) for axis, axis_name in enumerate(free)},
+            ),
             opset_version=OPSET,
             dynamo=True,
             verbose=False,

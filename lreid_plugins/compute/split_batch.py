@@ -45,8 +45,8 @@ def gathered(ranks: Ranks, rows: Tensor, count: int) -> Tensor:
 
 class _Gather(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, sizes: list[int], own: int) -> Tensor:
-        ctx.sizes, ctx.own = sizes, own
+    def forward(ctx: Any, rows: Tensor, sizes: list[int], own_rank: int) -> Tensor:
+        ctx.sizes, ctx.own_rank = sizes, own_rank
         slots = rows.new_zeros(len(sizes) + 1, max(sizes), *rows.shape[1:])
         slots[-1, : len(rows)] = rows
         dist.all_gather(list(slots[:-1]), slots[-1])
@@ -54,7 +54,7 @@ class _Gather(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient.split(ctx.sizes)[ctx.own] * len(ctx.sizes), None, None
+        return gradient.split(ctx.sizes)[ctx.own_rank] * len(ctx.sizes), None, None
 
 
 class _Sum(torch.autograd.Function):
@@ -72,9 +72,9 @@ class _Sum(torch.autograd.Function):
 class _WholeBatch(TorchFunctionMode):
     """BatchNorm and dropout act as on the whole batch. torch's SyncBatchNorm needs a GPU."""
 
-    def __init__(self, sizes: list[int], own: int) -> None:
+    def __init__(self, sizes: list[int], own_rank: int) -> None:
         super().__init__()
-        self.sizes, self.own = sizes, own
+        self.sizes, self.own_rank = sizes, own_rank
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -82,12 +82,12 @@ class _WholeBatch(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is F.batch_norm and kwargs["training"]:
             return self._batch_norm(*args, **kwargs)
-        if func in DROPOUTS and kwargs["training"] and len(args[0]) == self.sizes[self.own]:
+        if func in DROPOUTS and kwargs["training"] and len(args[0]) == self.sizes[self.own_rank]:
             (rows,) = args
             whole = torch.ones_like(rows[:1]).repeat_interleave(sum(self.sizes), 0)
             if rows.is_contiguous(memory_format=torch.channels_last):  # Draws follow the layout.
                 whole = whole.contiguous(memory_format=torch.channels_last)
-            return rows * func(whole, **kwargs).split(self.sizes)[self.own]
+            return rows * func(whole, **kwargs).split(self.sizes)[self.own_rank]
         return func(*args, **kwargs)
 
     def _batch_norm(
@@ -105,7 +105,7 @@ class _WholeBatch(TorchFunctionMode):
         if rows.is_cuda:  # It keeps no float32 copies of the activations, as the lines below do.
             statistics = weight, bias, running_mean, running_var, eps, momentum
             return SyncBatchNorm.apply(rows, *statistics, dist.group.WORLD, len(self.sizes))
-        share, values = self.sizes[self.own] / sum(self.sizes), rows.float()
+        share, values = self.sizes[self.own_rank] / sum(self.sizes), rows.float()
         # In float64, since the variance is a small difference of these moments.
         own_var, own_mean = (
             moment.double()

@@ -39,12 +39,12 @@ def merge(*layers: Mapping[str, Any] | None) -> dict[str, Any]:
 
 def over_recipe(recipe: Mapping[str, Any], *layers: Mapping[str, Any] | None) -> dict[str, Any]:
     """As `merge`, but the recipe's weights stay behind with its backbone."""
-    own, asked = flatten(recipe), merge(*layers)
-    backbone = own.get("model.backbone", ModelSettings().backbone)
+    of_recipe, asked = flatten(recipe), merge(*layers)
+    backbone = of_recipe.get("model.backbone", ModelSettings().backbone)
     changed = lower(asked.get("model.backbone", backbone)) != backbone
-    if changed and lower(own.get("model.weights")) != "none":
-        own.pop("model.weights", None)
-    return merge(own, *layers)
+    if changed and lower(of_recipe.get("model.weights")) != "none":
+        of_recipe.pop("model.weights", None)
+    return merge(of_recipe, *layers)
 
 
 def stated_groups(*layers: Mapping[str, Any] | Iterable[str]) -> list[str]:

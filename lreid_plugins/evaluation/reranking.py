@@ -84,8 +84,10 @@ def reranked_rows(
     for rows in distances.chunks(queries):
         block = distances.between(rows, slice(queries, None)) / largest[rows, None]
         for query, plain in enumerate(block, start=rows.start):
-            own = slice(codes.indptr[query], codes.indptr[query + 1])
-            theirs = gallery_codes[:, codes.indices[own]]
-            smaller = np.minimum(theirs.data, np.repeat(codes.data[own], np.diff(theirs.indptr)))
+            query_entries = slice(codes.indptr[query], codes.indptr[query + 1])
+            theirs = gallery_codes[:, codes.indices[query_entries]]
+            smaller = np.minimum(
+                theirs.data, np.repeat(codes.data[query_entries], np.diff(theirs.indptr))
+            )
             overlap = np.bincount(theirs.indices, smaller, count - queries)
             yield (1 - original) * (1 - overlap / (2 - overlap)) + original * plain

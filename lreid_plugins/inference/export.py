@@ -125,8 +125,8 @@ def write_checked(
             expected = module(batch)
         outputs = session.run(None, {graph.graph.input[0].name: batch.numpy()})
         wanted = expected if isinstance(expected, tuple) else (expected,)
-        for found, own in zip(map(torch.from_numpy, outputs), wanted, strict=True):
-            gaps.append(((found - own).abs().max() / own.abs().max()).item())
+        for found, reference in zip(map(torch.from_numpy, outputs), wanted, strict=True):
+            gaps.append(((found - reference).abs().max() / reference.abs().max()).item())
     if not all(gap < tolerance for gap in gaps):
         raise TrainingError(f"ONNX Runtime differs from PyTorch by {gaps}. Nothing was written.")
     write_bytes(path, content)

@@ -91,7 +91,11 @@ class _ClipStages(TimmStages):
         )
         earlier = [after_blocks[place][0] for place in list(backbone.stages)[:-1]]
         feature_map, token = backbone.map_and_token(backbone.with_projection(last))
-        return Maps((*earlier, feature_map), token, tuple(own[:, 0] for _, own in after_blocks))
+        return Maps(
+            (*earlier, feature_map),
+            token,
+            tuple(prefix_tokens[:, 0] for _, prefix_tokens in after_blocks),
+        )
 
     def cut(self, depth: int) -> None:
         super().cut(depth)

@@ -148,7 +148,7 @@ class StageDescriptor(nn.Module):
         """
         stages = probe(self.model.backbone, self.model.image_size, len(STRIPES)).stages
         shapes = [
-            _roots(own, count, 0).shape[1:] for own, count in zip(stages, STRIPES, strict=False)
+            _roots(stage, count, 0).shape[1:] for stage, count in zip(stages, STRIPES, strict=False)
         ]
         wide = [place for place, shape in enumerate(shapes) if shape.numel() > STAGE_WIDTH]
         if not wide:
@@ -171,7 +171,9 @@ class _AllChannels(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         stages = zip(self.model.outputs(images, len(STRIPES)).stages, STRIPES, strict=False)
-        return torch.cat([_roots(own, count, self.focus).flatten(1) for own, count in stages], 1)
+        return torch.cat(
+            [_roots(stage, count, self.focus).flatten(1) for stage, count in stages], 1
+        )
 
 
 def _directions(roots: Tensor, people: Tensor) -> Tensor:

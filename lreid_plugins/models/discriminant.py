@@ -26,8 +26,10 @@ def discriminant(
         diagonal: the part of `shrinkage` that is a share of each variance itself instead.
     """
     within = within.clone()
-    own = within.diagonal()
-    own.add_(shrinkage * ((1 - diagonal) * own.mean() + diagonal * own))
+    within_variances = within.diagonal()
+    within_variances.add_(
+        shrinkage * ((1 - diagonal) * within_variances.mean() + diagonal * within_variances)
+    )
     root = torch.linalg.cholesky(within)
     half = torch.linalg.solve_triangular(root, total, upper=False)
     whitened = torch.linalg.solve_triangular(root, half.T, upper=False)

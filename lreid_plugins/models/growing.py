@@ -32,8 +32,8 @@ class Growing(nn.ModuleList):
     def _load_from_state_dict(
         self, state_dict: Mapping[str, Any], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
-        own = (name.removeprefix(prefix) for name in state_dict if name.startswith(prefix))
-        saved = len({name.partition(".")[0] for name in own})
+        inner_names = (name.removeprefix(prefix) for name in state_dict if name.startswith(prefix))
+        saved = len({name.partition(".")[0] for name in inner_names})
         del self[saved:]
         with torch.random.fork_rng(devices=[]):
             while len(self) < saved:

@@ -64,11 +64,11 @@ class BlockPrompts(nn.Module):
         """The prompts for each image, from its `tokens` of B × N × width."""
         prompts = [self.shared.expand(tokens.shape[0], -1, -1)]
         if self.picks:
-            keys = F.normalize(torch.cat([own.keys for own in self.pool]))
+            keys = F.normalize(torch.cat([of_domain.keys for of_domain in self.pool]))
             # The choice would otherwise depend on the precision.
             with torch.autocast(tokens.device.type, enabled=False):
                 nearest = (tokens.float().mean(1) @ keys.T).topk(self.picks).indices
-            slots = torch.cat([own.tokens for own in self.pool])
+            slots = torch.cat([of_domain.tokens for of_domain in self.pool])
             # As a product, since the gradient of indexing adds up in no fixed order.
             picked = F.one_hot(nearest, len(slots)).to(slots.dtype) @ slots.flatten(1)
             prompts.append(picked.reshape(-1, self.picks * self.length, slots.shape[2]))

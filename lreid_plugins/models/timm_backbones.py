@@ -22,14 +22,16 @@ PREFIX = "timm/"
 def timm_spec(name: str) -> BackboneSpec:
     import timm
 
-    own = name.strip().lower().removeprefix(PREFIX)
+    timm_name = name.strip().lower().removeprefix(PREFIX)
     known = [*timm.list_models(), *timm.list_pretrained()]
     spelling = {each.lower(): each for each in known}
-    if own not in spelling:
-        raise unknown("timm model", PREFIX + own, [PREFIX + each for each in known])
-    own = spelling[own]
-    hub_id = getattr(timm.get_pretrained_cfg(own), "hf_hub_id", None)
-    return BackboneSpec(PREFIX + own, f"timm's {own}.", partial(TimmBackbone, own), hub_id)
+    if timm_name not in spelling:
+        raise unknown("timm model", PREFIX + timm_name, [PREFIX + each for each in known])
+    timm_name = spelling[timm_name]
+    hub_id = getattr(timm.get_pretrained_cfg(timm_name), "hf_hub_id", None)
+    return BackboneSpec(
+        PREFIX + timm_name, f"timm's {timm_name}.", partial(TimmBackbone, timm_name), hub_id
+    )
 
 
 def as_trained(name: str, weights: str) -> str:
@@ -183,13 +185,13 @@ class TimmBackbone(Staged):
         """timm takes every table for a square. One that was trained on people is taller."""
         from timm.layers import resample_abs_pos_embed
 
-        own, table = getattr(self.network, "pos_embed", None), state.get(key)
-        if own is None or table is None or self.grid is None or own.ndim != 3:
+        positions, table = getattr(self.network, "pos_embed", None), state.get(key)
+        if positions is None or table is None or self.grid is None or positions.ndim != 3:
             return state
-        others = own.shape[1] - self.grid[0] * self.grid[1]
+        others = positions.shape[1] - self.grid[0] * self.grid[1]
         patches = table.shape[1] - others
         # DINOv2's own files hold a position that timm's converter takes out.
-        if table.shape == own.shape or "mask_token" in state:
+        if table.shape == positions.shape or "mask_token" in state:
             return state
         for tallness in (1, 2, 3):
             columns = math.isqrt(patches // tallness)

@@ -99,18 +99,22 @@ def check_built_alike(source: str, theirs: Mapping[str, Any], settings: ModelSet
 
 
 def _fill(backbone: nn.Module, state: dict[str, Tensor], source: str) -> None:
-    own = backbone.state_dict()
+    expected = backbone.state_dict()
     if isinstance(backbone, TimmBackbone):
         inner = backbone.network.state_dict()
-        state = backbone.adapt_weights(_unwrapped(_unwrapped(state, own), inner, but=own), source)
+        state = backbone.adapt_weights(
+            _unwrapped(_unwrapped(state, expected), inner, but=expected), source
+        )
     else:
-        state = _unwrapped(state, own)
-    state = {k: v for k, v in state.items() if k in own or not k.startswith(HEAD_PREFIXES)}
-    missing = [k for k in own if k not in state and not k.endswith("num_batches_tracked")]
+        state = _unwrapped(state, expected)
+    state = {k: v for k, v in state.items() if k in expected or not k.startswith(HEAD_PREFIXES)}
+    missing = [k for k in expected if k not in state and not k.endswith("num_batches_tracked")]
     misfits = {
         "missing": missing,
-        "of another shape": [k for k in own if k in state and state[k].shape != own[k].shape],
-        "left over": [k for k in state if k not in own],
+        "of another shape": [
+            k for k in expected if k in state and state[k].shape != expected[k].shape
+        ],
+        "left over": [k for k in state if k not in expected],
     }
     if any(misfits.values()):
         counts = "; ".join(f"{len(k)} {what}, such as {k[0]}" for what, k in misfits.items() if k)
@@ -118,26 +122,28 @@ def _fill(backbone: nn.Module, state: dict[str, Tensor], source: str) -> None:
             f"The weights {source} do not fit the backbone. Tensors: {counts}. Set model.weights "
             "to weights made for model.backbone, to imagenet, or to none for a random start."
         )
-    backbone.load_state_dict(own | state)
+    backbone.load_state_dict(expected | state)
 
 
 def _unwrapped(
-    state: dict[str, Tensor], own: Mapping[str, Tensor], but: Mapping[str, Tensor] | None = None
+    state: dict[str, Tensor],
+    expected: Mapping[str, Tensor],
+    but: Mapping[str, Tensor] | None = None,
 ) -> dict[str, Tensor]:
     """The backbone's part of a whole model. What lies beside it, such as a neck, is left out.
 
     A state that has the names of `own` or of `but` stays as it is.
     """
-    state = {name if name in own else PARALLEL.sub("", name): v for name, v in state.items()}
-    if state.keys() & {*own, *(but or ())}:
+    state = {name if name in expected else PARALLEL.sub("", name): v for name, v in state.items()}
+    if state.keys() & {*expected, *(but or ())}:
         return state
     prefixes = Counter(
         name[: dot.end()]
         for name in state
         for dot in re.finditer(r"\.", name)
-        if name[dot.end() :] in own
+        if name[dot.end() :] in expected
     )
-    fitting = [prefix for prefix, count in prefixes.items() if count > len(own) / 2]
+    fitting = [prefix for prefix, count in prefixes.items() if count > len(expected) / 2]
     if len(fitting) > 1:
         raise UserError(
             f"These weights hold a network under each of {' and '.join(fitting)}. Save the one "

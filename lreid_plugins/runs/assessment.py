@@ -139,8 +139,8 @@ class Assessment:
     """The scores are means over so many splits and directions. The counts are the first one's."""
 
     def to_dict(self) -> dict[str, Any]:
-        own, *other = ({"run": m.run, "step": m.step, **m.scores} for m in self.models)
-        content = {"domain": self.domain.name, "generated": self.domain.generated, **own}
+        first, *other = ({"run": m.run, "step": m.step, **m.scores} for m in self.models)
+        content = {"domain": self.domain.name, "generated": self.domain.generated, **first}
         content["skipped_queries"] = self.skipped_queries
         content |= {"trained_people": self.trained_people, "unknown_sites": self.unknown_sites}
         if self.how.camera_means:

@@ -58,7 +58,7 @@ class _Stopwatch(SupervisedPlugin):
 
     def in_phases(self, step: int) -> float:
         """The seconds that they add to each of the recipe's iterations."""
-        timed = (ends for (own, _), ends in self.phases.items() if own == step)
+        timed = (ends for (its_step, _), ends in self.phases.items() if its_step == step)
         return sum(statistics.median(b - a for a, b in pairwise(ends)) for ends in timed)
 
     def before_training_iteration(self, strategy: ReIDStrategy, **kwargs: Any) -> None:

@@ -250,11 +250,11 @@ def _take_back(folder: RunFolder, record: RunRecord, before: Result, state: dict
             shutil.rmtree(kept, ignore_errors=True)
     earlier = before.setup_record
     setup = {"domains": earlier.domains, "step_settings": earlier.step_settings}
-    own = {
+    changes = {
         "seen": before.seen,
         "setup": record.setup.model_copy(update=setup),
         "revisits": {name: site for name, site in record.revisits.items() if name in before.seen},
         "purged": [name for name in record.purged if name in earlier.domains],
         "extended_after": 0,
     }
-    folder.write_record(record.model_copy(update=own))
+    folder.write_record(record.model_copy(update=changes))

@@ -39,9 +39,9 @@ class Tracker(BaseLogger):
         super().__init__()
         record, setup = run.record, run.setup
         self.title = f"{record.label}, seed {record.seed}"
-        own = {"strategy": record.strategy, "seed": record.seed, "recipe": setup.recipe}
-        own |= {"benchmark": setup.benchmark, "seen": record.seen, "unseen": record.unseen}
-        self.settings = own | run.settings.dotted() | flatten(setup.options)
+        of_run = {"strategy": record.strategy, "seed": record.seed, "recipe": setup.recipe}
+        of_run |= {"benchmark": setup.benchmark, "seen": record.seen, "unseen": record.unseen}
+        self.settings = of_run | run.settings.dotted() | flatten(setup.options)
 
     def log_single_metric(self, name: str, value: Any, x_plot: int) -> None:
         if name.startswith("Loss"):  # Scores come from the matrix, which has shared ones too.
@@ -191,7 +191,7 @@ def started(loggers: Sequence[Any], run: StoredRun) -> Iterator[list[BaseLogger]
             if found in TRACKERS:
                 key = f"{found}-{digest(changes)}" if changes else found
                 made.append(tracker := _start(found, run, record.runs.get(key)))
-                ending.push(lambda error, *_, own=tracker: own.close(finished=error is None))
+                ending.push(lambda error, *_, opened=tracker: opened.close(finished=error is None))
                 record.runs[key] = tracker.id
                 record.write(file)
             elif found != "tensorboard":

@@ -170,8 +170,10 @@ class Runner(RunProcess):
 
     def _keep_branch_point(self, step: int, state: dict[str, Any]) -> None:
         """Never with stored images, which would then outlast their place in the method's store."""
-        own = self.record.own_network
-        more = state["optimizer"] or any(v for k, v in state["plugins"].items() if k not in own)
+        with_a_network = self.record.own_network
+        more = state["optimizer"] or any(
+            v for k, v in state["plugins"].items() if k not in with_a_network
+        )
         if step and more and not any(m.stores_images for m in self.trainer.reid.methods):
             write_checkpoint(self.folder.branch_point(step), state | {"model": {}, "losses": []})
 

@@ -63,8 +63,8 @@ def save_run(
 def _plan(
     reid: Coordinator, benchmark: CLScenario, label: str | None, plugins: Sequence[Any]
 ) -> Plan:
-    own = [m for m in reid.methods if not type(m).__module__.startswith("lreid_plugins.")]
-    registry = registry_for(plugins, own)
+    third_party = [m for m in reid.methods if not type(m).__module__.startswith("lreid_plugins.")]
+    registry = registry_for(plugins, third_party)
     methods = [m.fresh() for m in reid.methods] or [registry.built_in("strategies", "sft")()]
     built = reid.model.built_with
     if built is None:

@@ -84,10 +84,14 @@ class Result:
         )
 
     def write(self) -> None:
-        own = {key: getattr(self, key) for key in ResultsRecord.model_fields}
+        fields = {key: getattr(self, key) for key in ResultsRecord.model_fields}
         flags = {key: getattr(self, key) for key in ("finished", "generated", "partial")}
-        own["seen_stored"] = {name: self.matrix.seen_stored(name) for name in self.matrix.metrics}
-        ResultsRecord(**own | flags | self.matrix.to_dict()).write(RunFolder(self.folder).results)
+        fields["seen_stored"] = {
+            name: self.matrix.seen_stored(name) for name in self.matrix.metrics
+        }
+        ResultsRecord(**fields | flags | self.matrix.to_dict()).write(
+            RunFolder(self.folder).results
+        )
 
 
 def load_result(path: PathLike) -> Result:
@@ -103,8 +107,8 @@ def load_result(path: PathLike) -> Result:
 def read_result(file: Path) -> Result:
     content = ResultsRecord.read(file).model_dump(exclude_unset=True)
     try:
-        own = {key: content[key] for key in ResultsRecord.model_fields}
-        result = Result(file.parent, matrix=ScoreMatrix.from_dict(content), **own)
+        fields = {key: content[key] for key in ResultsRecord.model_fields}
+        result = Result(file.parent, matrix=ScoreMatrix.from_dict(content), **fields)
         _ = result.summary
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{file} is damaged ({error!r}). Restore it from a copy.") from error

@@ -51,13 +51,13 @@ class StoredRun:
     def changed_by(self, changes: Mapping[str, Any]) -> Self:
         """With other settings and options, as an extension has them. Not for writing the record."""
         changed, options = copy(self), deepcopy(self.setup.options)
-        own = {k: v for k, v in changes.items() if k.partition(".")[0] not in options}
-        self.registry.check_options_apply(own, set(options))
-        for name in changes.keys() - own.keys():
+        general = {k: v for k, v in changes.items() if k.partition(".")[0] not in options}
+        self.registry.check_options_apply(general, set(options))
+        for name in changes.keys() - general.keys():
             method, _, option = name.partition(".")
             options[method][option] = changes[name]
-        if own:
-            changed.settings = build_settings(self.settings.dotted(), own)
+        if general:
+            changed.settings = build_settings(self.settings.dotted(), general)
         changed.setup = self.setup.model_copy(update={"options": options})
         return changed
 

@@ -13,7 +13,7 @@ def deciding(setup: Setup, peers: Sequence[Setup] = ()) -> dict[str, Any]:
 
     An option that only its `peers` know gets the value that they say its absence means.
     """
-    terms = {name: own for each in (setup, *peers) for name, own in each.terms.items()}
+    terms = {name: term for each in (setup, *peers) for name, term in each.terms.items()}
     values = {k: v for k, v in setup.parsed_settings().dotted().items() if affects_scores(k)}
     for method, stored in setup.options.items():
         options = {name: t.absent for name, t in terms.items() if name.startswith(f"{method}.")}
@@ -30,7 +30,7 @@ def deciding(setup: Setup, peers: Sequence[Setup] = ()) -> dict[str, Any]:
         "domains": list(setup.domains),
         **flatten(values),
         **{f"data of {name}": facts.fingerprint for name, facts in setup.domains.items()},
-        **{f"settings on {name}": own for name, own in setup.step_settings.items()},
+        **{f"settings on {name}": changes for name, changes in setup.step_settings.items()},
         **{f"source of {name}": source for name, source in setup.sources.items()},
     }
 
@@ -38,10 +38,11 @@ def deciding(setup: Setup, peers: Sequence[Setup] = ()) -> dict[str, Any]:
 def changes(record: RunRecord, setup: Setup, seed: int, **more: tuple[Any, Any]) -> list[str]:
     """How a setup, and `more` pairs, differ from a stored run's. Changed code is judged apart."""
 
-    def compared(own: Setup, side: int) -> dict[str, Any]:
-        plain = own.model_copy(update={"sources": {}, "revisions": {}})
+    def compared(side_setup: Setup, side: int) -> dict[str, Any]:
+        plain = side_setup.model_copy(update={"sources": {}, "revisions": {}})
         pairs = {"seed": (record.seed, seed), **more}
-        values = deciding(plain, [record.setup, setup]) | {"from plugins": sorted(own.sources)}
+        values = deciding(plain, [record.setup, setup])
+        values["from plugins"] = sorted(side_setup.sources)
         return values | {name: pair[side] for name, pair in pairs.items()}
 
     stored, asked = compared(record.setup, 0), compared(setup, 1)

@@ -58,12 +58,12 @@ class StoredSplit(StoredFile):
             name: [[*record, checked.contents[record.path]] for record in records]
             for name, records in domain.parts().items()
         }
-        own = {key: getattr(domain, key) for key in OF_DOMAIN}
-        own["attributes"] = {  # Nothing is kept about an image that the run leaves out.
+        fields = {key: getattr(domain, key) for key in OF_DOMAIN}
+        fields["attributes"] = {  # Nothing is kept about an image that the run leaves out.
             name: {r.path: values[r.path] for r in domain.records if r.path in values}
             for name, values in domain.attributes.items()
         }
-        split = cls(root=root, splits=splits, **own)
+        split = cls(root=root, splits=splits, **fields)
         split.write(into.split(domain.name), indent=None)
 
     @cached_property
@@ -88,9 +88,9 @@ class StoredSplit(StoredFile):
 
     def on(self, place: Domain) -> Domain:
         """The stored split, with its images read from where `place` has its own."""
-        own: dict[str, Any] = {split: self.parts[split] for split in SPLITS}
-        own |= {key: getattr(self, key) for key in OF_DOMAIN}
-        domain = replace(place, validation=None, **own)
+        fields: dict[str, Any] = {split: self.parts[split] for split in SPLITS}
+        fields |= {key: getattr(self, key) for key in OF_DOMAIN}
+        domain = replace(place, validation=None, **fields)
         if "validation_query" not in self.parts:
             return domain
         return domain.with_validation(

@@ -45,9 +45,9 @@ class StudyFolder:
 
     def runs(self) -> list[RunFolder]:
         """Whatever runs are here, or two levels down, whether or not a study planned them."""
-        own = RunFolder(self.path)
-        if own.exists() or own.results.exists():
-            return [own]
+        as_run = RunFolder(self.path)
+        if as_run.exists() or as_run.results.exists():
+            return [as_run]
         below = [*self.path.glob("[!.]*/"), *self.path.glob("[!.]*/[!.]*/")]
         return [
             run for run in map(RunFolder, sorted(below)) if run.exists() or run.results.exists()

@@ -138,15 +138,15 @@ class Keel(Scatter):
                 sums = descriptors.new_zeros(int(people.max()) + 1, descriptors.shape[1])
             sums.index_add_(0, people[chosen], descriptors)
             gatherer.add(descriptors, chosen)
-        own = self._checked(gatherer.finish())
-        everyone = pooled([*self._carrier(self.domains), own.packed()])
-        self.share = float(own.freedom.sqrt() / everyone.freedom.sqrt())
+        of_domain = self._checked(gatherer.finish())
+        everyone = pooled([*self._carrier(self.domains), of_domain.packed()])
+        self.share = float(of_domain.freedom.sqrt() / everyone.freedom.sqrt())
         shrinkage = self.training_shrinkage or self.shrinkage
         _, projection = everyone.solved(shrinkage, TRAINING_WIDTH, self.emphasis)
         # A parameter, so that several processes agree on it as they do on the weights.
         self.projection = nn.Parameter(projection, requires_grad=False)
         means = sums / people.bincount()[:, None]
-        self.centres = nn.Parameter(F.normalize((means - own.mean) @ self.projection))
+        self.centres = nn.Parameter(F.normalize((means - of_domain.mean) @ self.projection))
         if self.head_weight:
             sample = (
                 copy_of(domain.model).eval().outputs(domain.images(chosen[:1]), self.stages_used)

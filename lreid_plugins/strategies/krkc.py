@@ -38,9 +38,9 @@ def mutual_loss(guide: Tensor, logits: Tensor, temperature: float) -> Tensor:
 
 def least_typical(features: Tensor, labels: Tensor, person: Tensor) -> Tensor:
     """The places of the person's images that are least like their centre."""
-    own = (labels == person).nonzero()[:, 0]
-    unit = F.normalize(features[own])
-    return own[(unit @ unit.mean(0)).argsort(stable=True)].repeat(KEPT_EACH)[:KEPT_EACH]
+    of_person = (labels == person).nonzero()[:, 0]
+    unit = F.normalize(features[of_person])
+    return of_person[(unit @ unit.mean(0)).argsort(stable=True)].repeat(KEPT_EACH)[:KEPT_EACH]
 
 
 def first_places(people: Tensor) -> list[int]:

@@ -144,9 +144,9 @@ class PAD(ClipReID):
         assert self.texts is not None
         with torch.no_grad():
             taught = Features.of(step.forward(step.images, self.follower))
-        own = Features.of(step.output)
-        gaps = [F.mse_loss(mine, theirs) for mine, theirs in zip(own, taught, strict=True)]
-        target, logits = (side.projected @ self.texts.T for side in (taught, own))
+        learned = Features.of(step.output)
+        gaps = [F.mse_loss(mine, theirs) for mine, theirs in zip(learned, taught, strict=True)]
+        target, logits = (side.projected @ self.texts.T for side in (taught, learned))
         return losses | {
             "feature-distillation": self.features * torch.stack(gaps).mean(),
             "text-distillation": self.logits

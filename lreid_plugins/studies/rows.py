@@ -115,12 +115,12 @@ class Rows:
         ]
 
     def _grid_of(self, variant: Variant, shared: Values) -> Values:
-        own = read_grid(variant.grid)
-        self._planner.registry.check_options_apply(own, set(self._method_names(variant)))
-        clashes = sorted(own.keys() & flatten(variant.settings).keys())
+        variant_grid = read_grid(variant.grid)
+        self._planner.registry.check_options_apply(variant_grid, set(self._method_names(variant)))
+        clashes = sorted(variant_grid.keys() & flatten(variant.settings).keys())
         if clashes:
             raise UserError(f"{variant.label} both sets and tunes {clashes[0]}. Keep one of them.")
-        return {**self._open_to(variant, shared), **own}
+        return {**self._open_to(variant, shared), **variant_grid}
 
 
 def _variants(request: Request) -> list[Variant]:

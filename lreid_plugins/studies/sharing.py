@@ -127,10 +127,10 @@ class Sharing:
                 ):
                     continue
                 names = [*other.seen, *other.unseen] if step else []
-                own = other.matrix.stages[step - 1]
+                learned = other.matrix.stages[step - 1]
                 files = [(donor.sample(step, name), folder.sample(step, name)) for name in names]
                 files += [(donor.precisions(step, n), folder.precisions(step, n)) for n in names]
-                files += [(donor.gallery(name), folder.gallery(name)) for name in own if step]
+                files += [(donor.gallery(name), folder.gallery(name)) for name in learned if step]
                 for source, target in files:
                     target.parent.mkdir(exist_ok=True)
                     shutil.copyfile(source, target)

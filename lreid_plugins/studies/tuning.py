@@ -5,7 +5,6 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
@@ -16,7 +15,7 @@ from lreid_plugins.data.record import identities
 from lreid_plugins.runs.plan import Plan
 from lreid_plugins.runs.process import Launch
 from lreid_plugins.store.records import Trial
-from lreid_plugins.store.result import load_result
+from lreid_plugins.store.result import Result, load_result
 from lreid_plugins.store.study_folder import StudyFolder
 from lreid_plugins.studies.pending import unfinished
 from lreid_plugins.studies.workers import Task, Workers, carry_out
@@ -100,23 +99,24 @@ def tune(
     pending = unfinished(distinct, launch.reuse_edited)
     failures = carry_out(pending, replace(launch, loggers=()), workers)
     plans, trials = [], []
-    for row, own in zip(rows, tasks, strict=True):
-        scores = [None if task.path in failures else _validation_map(task.path) for task in own]
+    for row, row_tasks in zip(rows, tasks, strict=True):
+        results = [None if task.path in failures else load_result(task.path) for task in row_tasks]
+        scores = [_validation_map(result) if result else None for result in results]
         scored = [score for score in scores if score is not None]
-        if own and not scored:
-            label, cause = row[0].plan.label, failures[own[0].path]
+        if row_tasks and not scored:
+            label, cause = row[0].plan.label, failures[row_tasks[0].path]
             raise TrainingError(f"Every trial of {label} failed. The first: {cause}")
-        best = scores.index(max(scored)) if own else 0
+        best = scores.index(max(scored)) if row_tasks else 0
         plans.append(row[best].plan)
         trials += [
             Trial(
                 label=row[place].plan.label,
                 settings=to_jsonable_python(row[place].settings),
-                validation_mAP=score,
+                validation_mAP=scores[place],
                 chosen=place == best,
-                train_seconds=None if score is None else _train_seconds(own[place].path),
+                train_seconds=result.cost["train_seconds"] if result else None,
             )
-            for place, score in enumerate(scores)
+            for place, result in enumerate(results)
         ]
     return plans, trials
 
@@ -128,10 +128,6 @@ def trial_task(plan: Plan, seed: int, study: StudyFolder) -> Task:
     return Task(plan, study.trial(plan.setup(), seed))
 
 
-def _train_seconds(run: Path) -> float:
-    return load_result(run).cost["train_seconds"]
-
-
-def _validation_map(run: Path) -> float:
-    cells = load_result(run).steps[-1]["validation"].values()
+def _validation_map(result: Result) -> float:
+    cells = result.steps[-1]["validation"].values()
     return statistics.fmean(cell["mAP"] for cell in cells)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -154,7 +153,7 @@ def _clock(frames: Frames, start: object, fps: float | None) -> Callable[[], Seq
     return lambda: [first.later(float(seconds)) for seconds in frames.seconds()]
 
 
-def _staged(box: Any, times: Sequence[Moment]) -> StagedCrop:
+def _staged(box: np.void, times: Sequence[Moment]) -> StagedCrop:
     left, top, right, bottom = map(int, box["corners"])
     place = int(box["frame"])
     outline = f"{left} {top} {right - left} {bottom - top}"
@@ -225,7 +224,7 @@ def _thinned(source: Source, boxes: Boxes, most: int) -> NDArray[np.bool_]:
     return chosen
 
 
-def _name(box: Any) -> str:
+def _name(box: np.void) -> str:
     return f"{box['track']:04}/{box['frame'] + 1:06}.jpg"
 
 

@@ -164,7 +164,12 @@ def _lookalikes(domain: str, kind: str, labels: Collection[str]) -> dict[str, st
     spellings = defaultdict(list)
     for label in labels:
         spellings[label if label.isascii() else _visible(label)].append(label)
-    merged = {label: plain for plain, own in spellings.items() if len(own) > 1 for label in own}
+    merged = {
+        label: plain
+        for plain, spelled in spellings.items()
+        if len(spelled) > 1
+        for label in spelled
+    }
     _warn_about_labels(domain, kind, {merged.get(label, label) for label in labels})
     return merged
 

@@ -123,7 +123,7 @@ class Evidence:
         for row, name in zip(self.rows, self.names, strict=True):
             counts[row[0]][name.person] += 1
         numbers = {name.person for name in self.names}
-        commonest = [own.most_common(1)[0] for own in counts.values()]
+        commonest = [counted.most_common(1)[0] for counted in counts.values()]
         if len(numbers) == 1:
             return
         if sum(count for _, count in commonest) >= AGREEING * len(self.rows):
@@ -133,7 +133,7 @@ class Evidence:
         sightings = self._pairs(0, [name[:2] for name in self.names])
         in_folders = sum(map(len, counts.values()))
         # A frame's number comes once in a camera, and starts anew in each person's folder.
-        restart = len({min(own, key=natural_key) for own in counts.values()}) == 1
+        restart = len({min(counted, key=natural_key) for counted in counts.values()}) == 1
         enough = len(counts) > FEW or len(counts) >= len(numbers)
         are_frames = restart and enough and len(sightings) == len(self.rows)
         are_tracks = len(sightings) == in_folders  # Each stays in one camera.

@@ -90,4 +90,6 @@ def _crops_of(path: Path, site: Path, labels: Sequence[Row], left_out: LeftOut) 
                 line=row.line, surplus=row.surplus, person=row.person, split=row.split
             )
     if crops:
-        left_out["of tracks that have no row"] += [c.path for own in crops.values() for c in own]
+        left_out["of tracks that have no row"] += [
+            c.path for of_track in crops.values() for c in of_track
+        ]

@@ -226,7 +226,12 @@ class _Listing:
         if CLOTHES not in self.attributes:
             log.warning("%s has no clothes, so data.clothes_rule leaves it alone.", self.path.name)
             return False
-        tested = (path for split, own in self._parts.items() if split != "train" for path in own)
+        tested = (
+            path
+            for split, split_paths in self._parts.items()
+            if split != "train"
+            for path in split_paths
+        )
         refuse(
             f"data.clothes_rule needs the clothes of each test image in {self.path}:",
             [

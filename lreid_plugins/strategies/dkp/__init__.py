@@ -43,9 +43,11 @@ def prototype_loss(means: Tensor, points: Tensor, temperature: float) -> Tensor:
 def prototypes(means: Tensor, spreads: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and deviation of each person's mixture of their images' Gaussians."""
     centres, variances = [], []
-    for own in labels.unique()[:, None] == labels:
-        centres.append(means[own].mean(0))
-        variances.append(spreads[own].square().mean(0) + means[own].var(0, correction=0))
+    for of_person in labels.unique()[:, None] == labels:
+        centres.append(means[of_person].mean(0))
+        variances.append(
+            spreads[of_person].square().mean(0) + means[of_person].var(0, correction=0)
+        )
     return torch.stack(centres), torch.stack(variances).sqrt()
 
 

@@ -71,9 +71,9 @@ class PatchKD(StrategyPlugin):
         if teacher is None or previous is None:
             return losses
         choice = self.sampler(output.feature_map)
-        own = patches_at(choice.detach(), output.feature_map)
+        learned = patches_at(choice.detach(), output.feature_map)
         taught = patches_at(choice, teacher.feature_map)
-        _, own_logits = self.patch_heads(own.flatten(0, 1))
+        _, own_logits = self.patch_heads(learned.flatten(0, 1))
         _, taught_logits = previous.heads(taught.flatten(0, 1), "batch")
         chosen = patches_at(choice, output.feature_map)
         spread = self.patch_heads.embed(chosen.flatten(0, 1), "running").view_as(chosen)
@@ -82,7 +82,7 @@ class PatchKD(StrategyPlugin):
         return losses | {
             "distillation": self.distillation * on_images,
             "patch-distillation": self.patch_distillation * on_patches,
-            "patch-relation": self.relation * relation_loss(own, taught),
+            "patch-relation": self.relation * relation_loss(learned, taught),
             "confidence": self.confidence * confidence_loss(taught_logits, self.temperature),
             "diversity": self.diversity * diversity_loss(spread),
         }

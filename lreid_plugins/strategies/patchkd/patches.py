@@ -36,8 +36,8 @@ def relation_loss(student: Tensor, teacher: Tensor) -> Tensor:
         return found / (found.sum() / (found > 0).sum().clamp(min=1)).clamp(min=1e-12)
 
     within_images = F.smooth_l1_loss(distances(student), distances(teacher))
-    own, taught = (distances(patches.transpose(0, 1)) for patches in (student, teacher))
-    return within_images + F.smooth_l1_loss(own, taught)
+    learned, taught = (distances(patches.transpose(0, 1)) for patches in (student, teacher))
+    return within_images + F.smooth_l1_loss(learned, taught)
 
 
 def confidence_loss(logits: Tensor, temperature: float) -> Tensor:

@@ -153,7 +153,9 @@ def some_of_each(labels: Tensor) -> Tensor:
     """The places of a few images of each person, spread over all of theirs."""
     by_person = labels.argsort(stable=True).split(labels.unique(return_counts=True)[1].tolist())
     most_images_first = sorted(by_person, key=len, reverse=True)
-    spread = [own[:: max(1, len(own) // OF_A_PERSON)][:OF_A_PERSON] for own in most_images_first]
+    spread = [
+        places[:: max(1, len(places) // OF_A_PERSON)][:OF_A_PERSON] for places in most_images_first
+    ]
     return torch.cat(spread)[:SAMPLE]
 
 

@@ -100,7 +100,7 @@ def load_cuhk02(root: Path | None, settings: DataSettings) -> Domain:
 
 
 def _one_of_each(records: list[Record], seed: int) -> list[Record]:
-    return [shuffled(own, seed, "cuhk02")[0] for own in by_identity(records).values()]
+    return [shuffled(of_person, seed, "cuhk02")[0] for of_person in by_identity(records).values()]
 
 
 def load_sensereid(root: Path | None, settings: DataSettings) -> Domain:

@@ -41,8 +41,8 @@ class Layout:
         found: dict[Path, Path] = {}
         for top in self._tops(root):
             for level in _levels(top):
-                if own := [f for f in level if all(find(f, c) for c in contents) and fits(f)]:
-                    found |= {folder.resolve(): folder for folder in own}
+                if fitting := [f for f in level if all(find(f, c) for c in contents) and fits(f)]:
+                    found |= {folder.resolve(): folder for folder in fitting}
                     break
         plain = [
             f

@@ -24,7 +24,7 @@ def read(source: Source) -> Boxes:
     lines = {file: list(_rows(file)) for file in files}
     keypoints = _keypoint_values(source, {len(row) for rows in lines.values() for row in rows})
     places = _places(source, files)
-    rows = [(places[file], row) for file, own in lines.items() for row in own]
+    rows = [(places[file], row) for file, file_rows in lines.items() for row in file_rows]
     tracks = _track_ids(source, [row[BOX_VALUES + keypoints :] for _, row in rows])
     found = (
         Box(place, track, f"{row[0]:g}", row[1:BOX_VALUES])
