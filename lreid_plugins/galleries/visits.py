@@ -14,8 +14,8 @@ from lreid_plugins.galleries.database import opened
 from lreid_plugins.galleries.schema import STAFF, Track
 
 # These were chosen on the validation scenes of benchmarks/people.py.
-WHOLE_PEOPLE = 0.9
-"""Of the ids with several tracks. The rest are pieces of someone else, or false detections."""
+MOST_PIECES = 0.1
+"""Of the ids with several tracks, up to this share are pieces of someone else."""
 RELATIVE_ERROR, ERROR_IN_PEOPLE = 0.15, 0.35
 """The interval's half width is the first times the count, plus the second times its root."""
 UNNOTICED_RETURNS = 0.3
@@ -113,7 +113,9 @@ def _count(people: Sequence[Sequence[Track]]) -> tuple[int, int, int]:
     most_pass_once = several < sizes[1] / 2
     if most_pass_once:
         lone = sizes[1]
-    estimate = WHOLE_PEOPLE * several + lone
+    # A day without such lone pieces has been grouped cleanly, and has no larger ones either.
+    larger_pieces = min(MOST_PIECES * several, sizes[1] - lone)
+    estimate = several - larger_pieces + lone
     error = RELATIVE_ERROR * estimate + ERROR_IN_PEOPLE * estimate**0.5
     unnoticed = UNNOTICED_RETURNS * lone if most_pass_once else 0
     low = max(0, round(estimate - error - unnoticed))

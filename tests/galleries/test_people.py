@@ -150,7 +150,7 @@ def test_visits_leave_out_staff_false_detections_and_undated_tracks(day, record,
 def test_the_interval_holds_the_truth_for_guessed_ids_once_they_are_up_to_date(day):
     guess(day, lambda camera, person: person)
     (visits,) = lp.count_visits(day).days
-    assert visits.low < 17 < visits.high
+    assert visits.low < visits.visitors == 17 < visits.high
     lp.assign_site(day, "annex", "hall")
     with pytest.raises(lp.UserError, match="gallery people"):
         lp.count_visits(day)
