@@ -8,7 +8,13 @@ from hypothesis import strategies as st
 
 from lreid_plugins.evaluation.idf1 import idf1
 from lreid_plugins.tracks import grouping
-from lreid_plugins.tracks.sightings import Sightings, track_mean, unit
+from lreid_plugins.tracks.sightings import (
+    Sightings,
+    likenesses,
+    likenesses_to_people,
+    track_mean,
+    unit,
+)
 
 
 def walkers(people=120, cameras=3, noise=0.7, shared=True, clocks=0):
@@ -73,6 +79,22 @@ def test_one_camera_keeps_strangers_apart_and_finds_those_who_return(people, ret
     times = rng.uniform(0, 2e4, len(truth))[:, None] + [0, 2]
     sightings = Sightings(features, camera, camera, times, times * np.nan, camera + 4)
     assert score(sightings, truth) > 0.94
+
+
+@pytest.mark.parametrize("pairs_at_once", [7, 1000])
+def test_a_known_person_counts_half_by_their_mean_and_half_by_their_nearest_track(
+    pairs_at_once, monkeypatch
+):
+    monkeypatch.setattr("lreid_plugins.tracks.sightings.PAIRS_AT_ONCE", pairs_at_once)
+    everyone = unit(np.random.default_rng(0).normal(size=(12, 8)).astype("f"))
+    tracks, known = everyone[:5], everyone[5:]
+    people = np.array([2, 0, 1, 0, 2, 2, 0])
+    found = likenesses_to_people(tracks, known, people, np.ones(7, int), everyone)
+    for person in range(3):
+        theirs = known[people == person]
+        to_mean = likenesses(tracks, theirs.mean(0, keepdims=True), everyone)[:, 0]
+        to_nearest = likenesses(tracks, theirs, everyone).max(1)
+        assert found[:, person] == pytest.approx((to_mean + to_nearest) / 2, abs=1e-5)
 
 
 def test_a_crop_of_somebody_else_is_left_out_of_its_tracks_mean():
