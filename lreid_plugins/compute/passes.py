@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from lreid_plugins._utils import UserError
 from lreid_plugins.compute.allocator import keep_small_blocks, keeping_all_blocks
-from lreid_plugins.compute.attention import PlainAttention
 from lreid_plugins.compute.devices import best_precision, gains_from_winograd
 from lreid_plugins.compute.folding import for_bfloat16
 from lreid_plugins.compute.onnx_engine import Engines
@@ -86,10 +85,8 @@ class Compute:
     def training(self) -> Iterator[None]:
         """For the passes of an iteration."""
         shared = Passes(self._shared, partial(gathered, self.ranks))
-        is_eager_on_cpu = self.device.type == "cpu" and not self._compiled
         with (
             torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16),
-            PlainAttention() if self._bf16 and is_eager_on_cpu else nullcontext(),
             backbone_passes(Passes(self._compiled) if self._compiled else shared),
         ):
             yield

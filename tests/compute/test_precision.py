@@ -5,7 +5,6 @@ import torch
 from torch import nn
 
 import lreid_plugins as lp
-from lreid_plugins.compute.attention import PlainAttention
 from lreid_plugins.compute.folding import for_bfloat16
 from lreid_plugins.compute.small_maps import SmallMaps
 from tests.helpers import TINY, scores
@@ -57,27 +56,6 @@ def test_a_small_map_gets_the_convolutions_values_and_gradients():
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     gradients = [torch.autograd.grad(output, inputs, weights) for output in (found, expected)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("options", "is_plain"),
-    [
-        ({}, True),
-        ({"scale": 0.7, "attn_mask": torch.full((5, 5), -torch.inf).triu(1)}, True),
-        ({"attn_mask": torch.ones(5, 5, dtype=torch.bool).tril()}, False),
-        ({"is_causal": True}, False),
-    ],
-)
-def test_plain_attention_has_the_fused_kernels_values_and_gradients(options, is_plain):
-    inputs = [torch.randn(2, 3, 5, 8, requires_grad=True) for _ in range(3)]
-    expected = nn.functional.scaled_dot_product_attention(*inputs, **options)
-    with PlainAttention():
-        found = nn.functional.scaled_dot_product_attention(*inputs, **options)
-    assert ("Attention" not in found.grad_fn.name()) == is_plain
-    torch.testing.assert_close(found, expected)
-    weights = torch.randn_like(found)
-    gradients = [torch.autograd.grad(output, inputs, weights) for output in (found, expected)]
-    torch.testing.assert_close(*gradients)
 
 
 class Block(nn.Module):
