@@ -33,9 +33,11 @@ DOMAINS = [generate(name, 12, 8, 2) for name in list(SITES)[:3]]
 def losses_and_features(name: str, device: torch.device, state: Path) -> tuple[list, torch.Tensor]:
     """The features are those of the saved state, which the first call writes."""
     benchmark = lp.make_benchmark(DOMAINS, image_size="64x32")
-    model, methods = lp.create_model(recipe="demo"), [lp.create_strategy(name)]
+    method = lp.create_strategy(name)
+    network = {key.removeprefix("model."): value for key, value in method.check_settings.items()}
+    model = lp.create_model(recipe="demo", **network)
     trainer = lp.ReIDTrainer(
-        model=model, plugins=methods, recipe="demo", settings=SMALL, device=device
+        model=model, plugins=[method], recipe="demo", settings=SMALL, device=device
     )
     with without_tf32():
         trainer.train(benchmark.train_stream)

@@ -117,7 +117,7 @@ def small(monkeypatch, tmp_path, sites):
         "create_benchmark": lambda *_, **__: lp.make_benchmark(domains, validation_identities=2),
         "run": lambda *method, **how: run(*method, **{"recipe": "demo", "settings": TINY} | how),
         "load_domain": lambda *_: market,
-        "list_names": lambda kind: ["lwf"],
+        "list_names": lambda kind: ["clip-reid"],
     }
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(lp, name, stand_in)
