@@ -149,7 +149,8 @@ class Heads(nn.Module):
         necks = self.necks
         self.clear()
         if necks:
-            blank = nn.utils.skip_init(nn.Linear, self.width, 1, bias=False)
+            device = self.domain_of.device
+            blank = nn.utils.skip_init(nn.Linear, self.width, 1, bias=False, device=device)
             nn.init.zeros_(blank.weight)
             self.blocks.append(nn.ModuleDict({"neck": necks[-1], "classifier": blank}))
 

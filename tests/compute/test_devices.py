@@ -67,6 +67,19 @@ def test_every_method_trains_on_a_second_device_without_waiting_for_it(name):
     assert watch.iterations <= emulator.copies <= views * watch.iterations + 1
 
 
+@pytest.mark.parametrize("name", ["sft", "krkc", "dkp", "keel"])
+def test_a_run_is_scored_costed_and_used_on_a_second_device(name, tiny, sites):
+    augment._kept_statistics.cache_clear()
+    crops = sorted((sites / "campus").rglob("*.png"))[:3]
+    with SecondDevice():
+        result = lp.run(name, **tiny | {"device": str(DEVICE)}, output="run")
+        lp.export("run", folder="model")
+        found = [lp.Embedder(model, device=str(DEVICE)).embed(crops) for model in ("run", "model")]
+    assert result.cost["multiply_adds"] > 0
+    for vectors in found:
+        assert vectors == pytest.approx(lp.Embedder("run", device="cpu").embed(crops), abs=1e-4)
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
