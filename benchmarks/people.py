@@ -26,7 +26,7 @@ PARTS_OF_A_DAY = {
 }
 """Each keeps some of the tracks of a day of 80 people."""
 MOST_DAYS = 10
-STAFF, STAFF_DAYS, WARD_PEOPLE = 8, 3, 35
+STAFFS, STAFF_DAYS, WARD_PEOPLE = (2, 8, 80), 3, 35
 COLUMNS = "path", "camera", "recording", "tracklet", "time"
 
 
@@ -125,15 +125,21 @@ def report(model: lp.Embedder, pools: scenes.Pools, days: dict[str, list], folde
         files = (folder / f"live-{kind}-{n}.db" for n in range(len(days[kind])))
         live = [live_idf1(file, rows, model) for file, rows in zip(files, days[kind], strict=True)]
         print(f"Live, {kind}: IDF1 {np.mean(live):.1f}")
-    counts, needed = Counter(), STAFF_DAYS * KINDS["80 people"] // 2 + STAFF
+    for staff in STAFFS:
+        report_named(model, pools, staff, folder)
+
+
+def report_named(model: lp.Embedder, pools: scenes.Pools, staff: int, folder: Path) -> None:
+    visitors = KINDS["80 people"] // 2
+    counts, needed = Counter(), STAFF_DAYS * visitors + staff
     for first in range(0, len(pools.people) - needed + 1, needed):
-        tracks = scenes.days_with_staff(pools, first, KINDS["80 people"] // 2, STAFF, STAFF_DAYS)
+        tracks = scenes.days_with_staff(pools, first, visitors, staff, STAFF_DAYS)
         rows = [scenes.rows_of(own, number) for number, own in enumerate(tracks)]
-        counts.update(count_named(folder / f"staff-{first}.db", rows, model))
+        counts.update(count_named(folder / f"staff-{staff}-{first}.db", rows, model))
     print(
-        f"Named on later days: {counts['recognised'] / counts['staff']:.1%} of {counts['staff']} "
-        f"tracks of staff, {counts['mistaken'] / counts['visitors']:.1%} of {counts['visitors']} "
-        "of visitors",
+        f"Named on later days, of {staff} staff: {counts['recognised'] / counts['staff']:.1%} of "
+        f"their {counts['staff']} tracks, and {counts['mistaken'] / counts['visitors']:.1%} of "
+        f"the visitors' {counts['visitors']}",
         flush=True,
     )
 

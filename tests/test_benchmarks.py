@@ -45,7 +45,7 @@ SCRIPTS = {
     "manifest": ([], {"ROWS": [100]}, "100 rows"),
     "people": (
         ["out"],
-        {"KINDS": {"80 people": 4}, "MOST_DAYS": 1, "STAFF": 1, "WARD_PEOPLE": 16},
+        {"KINDS": {"80 people": 4}, "MOST_DAYS": 1, "STAFFS": [1], "WARD_PEOPLE": 16},
         "Named on later days",
     ),
     "reranking": ([], {"MARKET": (20, 60, 5)}, "torchreid"),

@@ -12,7 +12,7 @@ from lreid_plugins.evaluation.scoring import numbered
 from lreid_plugins.galleries.database import Gallery
 from lreid_plugins.galleries.schema import STAFF, Track
 from lreid_plugins.tracks.sightings import Indices, group_means, likenesses_to_people
-from lreid_plugins.tracks.threshold import threshold_of_recognition
+from lreid_plugins.tracks.threshold import thresholds_of
 
 TRACKS_OF_A_REGULAR = 40
 """So many of a named person's latest checked tracks stand for them."""
@@ -149,7 +149,7 @@ def _recognised(
         appearance[today], appearance[others], theirs, everyone.crops[others], appearance
     )
     scores = (of_tracks + group_means(of_tracks, groups, everyone.crops[today])[groups]) / 2
-    least = threshold_of_recognition(appearance, everyone.cameras)
+    least = thresholds_of(appearance, everyone.cameras, len(people)).recognition
 
     at_once = everyone.overlaps()[today, today]
     found = dict[int, str]()

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from lreid_plugins.tracks.sightings import (
+    PAIRS_AT_ONCE,
     Floats,
     Indices,
     Sightings,
@@ -25,7 +26,7 @@ from lreid_plugins.tracks.sightings import (
     membership,
     unit,
 )
-from lreid_plugins.tracks.threshold import SAME_CAMERA, threshold_of_day
+from lreid_plugins.tracks.threshold import SAME_CAMERA, thresholds_of
 from lreid_plugins.tracks.transit import Transits
 
 TIME_WEIGHT = 0.9
@@ -57,7 +58,7 @@ def group_tracks(sightings: Sightings, groups: Indices, known: NDArray[np.bool_]
     cameras = sightings.cameras
     linkage = partial(
         _Linkage,
-        threshold=threshold_of_day(appearance, cameras),
+        threshold=thresholds_of(appearance, cameras).within_the_day,
         crops=sightings.crops,
         overlaps=sightings.overlaps(),
         known=known,
@@ -197,7 +198,7 @@ def neighbours(appearance: Floats, rows: Indices) -> Indices:
     """The places of the tracks that are nearest to some, apart from themselves."""
     everyone = torch.from_numpy(appearance)
     found = []
-    for block in torch.from_numpy(rows).split(max(1, (1 << 24) // len(everyone))):
+    for block in torch.from_numpy(rows).split(max(1, PAIRS_AT_ONCE // len(everyone))):
         cosines = (everyone[block] @ everyone.T).scatter_(1, block[:, None], -2)
         found.append(cosines.topk(min(CANDIDATES, len(everyone) - 1)).indices)
     return torch.cat(found).numpy()

@@ -4,6 +4,8 @@ Everything is in the unit of `sightings.likeness`. The constants were chosen on 
 scenes of benchmarks/people.py.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from lreid_plugins.tracks.sightings import Floats, Indices, likenesses
@@ -22,26 +24,31 @@ USUAL_MATCHES = 3.0
 """A track's clear matches, on average, where people pass several cameras."""
 PRIOR_MATCHES = 20
 """So many are added to a day's own, since a few tracks cannot show that matches are rare."""
-RECOGNISED = 3.7
-"""For someone who is known from another day. Under 2% of visitors' tracks reach it."""
+RECOGNISED, USUAL_KNOWN, RISE_WITH_KNOWN = 3.6, 8, 0.45
+"""Each known person is one more whom a visitor may be like. Under 2% of visitors' tracks pass."""
 SAMPLE = 256
 
 
-def threshold_of_day(appearance: Floats, cameras: Indices) -> float:
+class Thresholds(NamedTuple):
+    within_the_day: float
+    recognition: float
+    """For one of the people who are known from other days."""
+
+
+def thresholds_of(appearance: Floats, cameras: Indices, known_people: int = 0) -> Thresholds:
     """Someone is always the most alike, also on a day when nobody is seen twice.
 
     So the rarer clear matches are, the more is asked of a link: the odds that any two tracks show
     one person have fallen by that factor. They are counted before anything is joined, since
     wrong links would otherwise lower the threshold for more of them.
     """
+    allowance = _allowance(appearance, cameras)
     rise = RISE * float(np.log(max(len(cameras), LEAST_TRACKS) / USUAL_TRACKS))
-    usual = THRESHOLD + rise + _allowance(appearance, cameras)
+    usual = THRESHOLD + rise + allowance
     matches = PRIOR_MATCHES / len(cameras) + _matches_above(usual + CLEAR, appearance, cameras)
-    return usual + max(0.0, float(np.log(USUAL_MATCHES / matches)))
-
-
-def threshold_of_recognition(appearance: Floats, cameras: Indices) -> float:
-    return RECOGNISED + _allowance(appearance, cameras)
+    rarity = max(0.0, float(np.log(USUAL_MATCHES / matches)))
+    among_known = RISE_WITH_KNOWN * float(np.log(max(known_people, 2) / USUAL_KNOWN))
+    return Thresholds(usual + rarity, RECOGNISED + allowance + among_known)
 
 
 def _allowance(appearance: Floats, cameras: Indices) -> float:

@@ -15,6 +15,7 @@ from lreid_plugins.tracks.sightings import (
     track_mean,
     unit,
 )
+from lreid_plugins.tracks.threshold import thresholds_of
 
 
 def walkers(people=120, cameras=3, noise=0.7, shared=True, clocks=0):
@@ -95,6 +96,30 @@ def test_a_known_person_counts_half_by_their_mean_and_half_by_their_nearest_trac
         to_mean = likenesses(tracks, theirs.mean(0, keepdims=True), everyone)[:, 0]
         to_nearest = likenesses(tracks, theirs, everyone).max(1)
         assert found[:, person] == pytest.approx((to_mean + to_nearest) / 2, abs=1e-5)
+
+
+def in_outfits(truth):
+    """People of a few kinds of clothes, seen at random by the cameras, without times."""
+    rng = np.random.default_rng(0)
+    people = truth.max() + 1
+    outfits = rng.normal(size=(60, 48))[rng.integers(60, size=people)]
+    looks = 0.85 * outfits + rng.normal(size=(people, 48))
+    features = (looks[truth] + 0.4 * rng.normal(size=(len(truth), 48))).astype("f")
+    camera, times = rng.integers(3, size=len(truth)), np.full((len(truth), 2), np.nan)
+    return Sightings(features, camera, camera, times, times, np.full(len(truth), 4))
+
+
+@pytest.mark.parametrize("named", [3, 30, 300])
+def test_few_visitors_are_taken_for_named_people_however_many_those_are(named):
+    visitors = named + np.arange(300)
+    everyone = in_outfits(np.r_[:named, :named, visitors])
+    appearance = everyone.appearance()
+    scores = likenesses_to_people(
+        appearance[named:], appearance[:named], np.arange(named), everyone.crops[:named], appearance
+    )
+    found = scores > thresholds_of(appearance, everyone.cameras, named).recognition
+    assert found[named:].any(1).mean() < 0.03
+    assert found[:named].diagonal().mean() > 0.9
 
 
 def test_a_crop_of_somebody_else_is_left_out_of_its_tracks_mean():
