@@ -75,7 +75,9 @@ class Compute:
         self._bf16 = precision == "bf16"
         self._compiled: Callable[..., Maps] | None = None
         if settings.compile:
-            self._compiled = torch.compile(stages_of, dynamic=False)
+            # A fast GPU waits for the host to launch each kernel, unless they form a CUDA graph.
+            mode = "reduce-overhead" if device.type == "cuda" else None
+            self._compiled = torch.compile(stages_of, dynamic=False, mode=mode)
         if device.type == "cpu":
             keep_small_blocks()
         if settings.deterministic:  # cuBLAS reads this once, at its first product.
