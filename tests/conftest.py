@@ -1,4 +1,5 @@
 import gc
+import os
 import shutil
 import sys
 from functools import cache
@@ -23,6 +24,12 @@ generated.render = cache(generated.render)  # Hundreds of tests draw the same pe
 # Thousands of lookups would each read every installed package. Tests add theirs to the path.
 installed = cache(lambda group, _path: entry_points(group=group))
 registry.entry_points = lambda group: installed(group, tuple(sys.path))
+
+
+def pytest_configure(config):
+    """Tests compare runs on `auto` with runs on the CPU, so only `-k gpu` sees a GPU."""
+    if "gpu" not in config.option.keyword:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def pytest_collection_finish():
