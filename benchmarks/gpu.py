@@ -1,4 +1,4 @@
-"""Checks a GPU, within about ten minutes and without data: every method, resuming, and speed.
+"""Checks a GPU, in a few minutes and without data: every method, resuming, and speed.
 
     python benchmarks/gpu.py [--device cuda:1] [--no-speed]
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 
+import pandas as pd
 from findings import PAPERS_PAIRS, SYMBOLS, difference
 
 import lreid_plugins as lp
@@ -18,12 +19,13 @@ from lreid_plugins.reporting.study import Group
 from lreid_plugins.reporting.table import Cell, Table, measure
 
 HOME = Path(__file__).parent
-PAGES = [HOME.parent / "README.md", HOME.parent / "docs/results.md"]
+PAGES = [HOME.parent / "README.md", *(HOME.parent / f"docs/{n}.md" for n in ("results", "status"))]
 BLOCK = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 NAMES = {
     "market1501": "Market",
     "viper": "VIPeR",
     "cuhk01": "CUHK01",
+    "cuhk03": "CUHK03",
     "prid": "PRID",
     "ward": "WARD",
 }
@@ -35,6 +37,7 @@ HEADLINE = [
     ("compact", "dkp", "the best published method on seen cameras, without a GPU"),
     ("compact", "sft-t", "a fine-tuning baseline"),
 ]
+METRICS = "mAP", "rank1"
 NETWORKS = {"compact": "ResNet-18", "compact-clip": "CLIP ViT-B/16"}
 LABELS = {"clean": "compact", "a fifth": "compact-few-labels", "30% wrong": "compact-noisy-labels"}
 RIVALS = ("dkp", "dkp-plus", "scatter", "dkp+scatter", "dkp-plus+scatter", "keel-once")
@@ -67,11 +70,27 @@ def final(study: str) -> str:
             over_seeds(group, lambda r, d=d: r.matrix.score(r.matrix.steps, d)) for d in domains
         ]
         overall = [*means(group), summary(group, "delta")]
-        minutes = over_seeds(group, lambda result: result.cost["train_cpu_seconds"] / 6000)
-        rows.append([row_label(group), len(group.results), *overall, *cells, round(minutes.value)])
-    return markdown(
-        ["Method", "Seeds", "s̄", "ū", "δ", *map(NAMES.get, domains), "CPU minutes"], rows
-    )
+        rows.append([row_label(group), len(group.results), *overall, *cells])
+    columns = ["Method", "Seeds", "s̄", "ū", "δ", *map(NAMES.get, domains)]
+    if group.first.environment["device"] == "cpu":  # Runs on a GPU shared it with each other.
+        columns.append("CPU minutes")
+        for row, group in zip(rows, groups(study).values(), strict=True):
+            minutes = over_seeds(group, lambda result: result.cost["train_cpu_seconds"] / 6000)
+            row.append(round(minutes.value))
+    return markdown(columns, rows)
+
+
+def published() -> str:
+    """Market-1501 after the first step, beside the supplement of AKA's paper."""
+    file = Path(lp.__file__).parent / "reporting/published/first-domain.csv"
+    printed = pd.read_csv(file, index_col=["benchmark", "strategy", "metric"])["t1"]
+    rows = []
+    for name in ("sft", "aka"):
+        matrix = groups("full-size")[name].first.matrix
+        ours = [100 * matrix.score(1, "market1501", metric) for metric in METRICS]
+        theirs = [printed["order1", name, metric] for metric in METRICS]
+        rows.append([name, *(f"{mean:.1f} / {first:.1f}" for mean, first in (ours, theirs))])
+    return markdown(["mAP / rank-1 on Market-1501", "Measured here", "Published"], rows)
 
 
 def means(group: Group) -> list[Cell]:
@@ -121,10 +140,12 @@ TUNED_PAIRS = [
 ]
 KEELS = [("keel", rival) for rival in RIVALS], ("seen", "unseen")
 REVERSED_PAIRS = [pair for pair in KEELS[0] if pair[1] != "scatter"]
-CLIP_PAIRS = [("keel", "pad"), ("keel", "clip-reid"), ("pad", "clip-reid")]
+CLIP_PAIRS = [("keel", rival) for rival in ("pad", "clip-reid", "lstkc", "sft-t")]
 TABLES = {
     "headline": headline,
     "imperfect": imperfect,
+    "published": published,
+    "aka-full-size": partial(differences, "full-size", PAPERS_PAIRS, ("delta", "unseen")),
     "stored-galleries": stored_galleries,
     "aka": partial(differences, "compact", PAPERS_PAIRS, ("delta", "unseen")),
     "aka-tuned": partial(differences, "compact", TUNED_PAIRS, ("seen", "delta", "unseen")),
