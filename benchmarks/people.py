@@ -73,14 +73,18 @@ def score_day(gallery: Path, rows: list[dict], model: lp.Embedder) -> Score:
     )
 
 
-def count_named(gallery: Path, days: list[list[dict]], model: lp.Embedder) -> Counter:
-    """The staff are named on the first day, and the later days' tracks are counted."""
-    add_day(gallery, days[0], model)
-    named = [row | {"role": "staff"} for row in days[0] if row["person"].startswith("staff")]
+def name_staff(gallery: Path, rows: list[dict], model: lp.Embedder) -> None:
+    add_day(gallery, rows, model)
+    named = [row | {"role": "staff"} for row in rows if row["person"].startswith("staff")]
     table = gallery.with_suffix(".names.csv")
     lp.find_people(
         gallery, corrections=scenes.write_table(table, named, *COLUMNS[1:4], "person", "role")
     )
+
+
+def count_named(gallery: Path, days: list[list[dict]], model: lp.Embedder) -> Counter:
+    """The staff are named on the first day, and the later days' tracks are counted."""
+    name_staff(gallery, days[0], model)
     counts = Counter()
     for rows in days[1:]:
         for track, person in with_truth(add_day(gallery, rows, model), rows):
@@ -127,6 +131,20 @@ def report(model: lp.Embedder, pools: scenes.Pools, days: dict[str, list], folde
         print(f"Live, {kind}: IDF1 {np.mean(live):.1f}")
     for staff in STAFFS:
         report_named(model, pools, staff, folder)
+    report_shop(model, pools, folder)
+
+
+def report_shop(model: lp.Embedder, pools: scenes.Pools, folder: Path) -> None:
+    scores, visitors = [], KINDS["20 people"]
+    for first in range(0, len(pools.people) - visitors, len(pools.people) // MOST_DAYS):
+        days = scenes.days_at_a_shop(pools, first, visitors)
+        gallery, rows = folder / f"shop-{first}.db", scenes.rows_of(days[1], 1)
+        name_staff(gallery, scenes.rows_of(days[0]), model)
+        pairs = [p for p in with_truth(add_day(gallery, rows, model), rows) if p[1] != "staff"]
+        counted = lp.count_visits(gallery).days[-1].visitors
+        scores.append((idf1_of(pairs), 100 * abs(counted / len({p for _, p in pairs}) - 1)))
+    score, error = np.mean(scores, 0)
+    print(f"A shop, {len(scores)} days: visitors' IDF1 {score:.1f}, count off by {error:.0f}%")
 
 
 def report_named(model: lp.Embedder, pools: scenes.Pools, staff: int, folder: Path) -> None:

@@ -8,7 +8,7 @@ in time, and there is one false detection for every 12 tracks.
 import csv
 import random
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -173,6 +173,24 @@ def days_with_staff(
             crops = [crop._replace(seconds=crop.seconds + shift) for crop in track.crops]
             today.append(replace(track, person=f"staff-{person}", crops=crops))
     return found
+
+
+def days_at_a_shop(pools: Pools, first: int, visitors: int) -> list[list[Track]]:
+    """The person with the most crops keeps it. A third of their tracks are the first day.
+
+    On the second, the rest are cut into tracks of two crops, among visitors who leave two tracks.
+    """
+    tracks = day(pools, first, visitors + 1)
+    crops = Counter(t.person for t in tracks for _ in t.crops if t.person != NOBODY)
+    keeper = crops.most_common(1)[0][0]
+    own = [replace(track, person="staff") for track in tracks if track.person == keeper]
+    pieces = [
+        replace(track, crops=track.crops[start : start + 2])
+        for place, track in enumerate(own)
+        for start in range(0, len(track.crops), 2)
+        if place % 3
+    ]
+    return [own[::3], pieces + short_visits([t for t in tracks if t.person != keeper])]
 
 
 def rows_of(tracks: list[Track], number: int = 0) -> list[dict]:

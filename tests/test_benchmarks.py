@@ -45,8 +45,13 @@ SCRIPTS = {
     "manifest": ([], {"ROWS": [100]}, "100 rows"),
     "people": (
         ["out"],
-        {"KINDS": {"80 people": 4}, "MOST_DAYS": 1, "STAFFS": [1], "WARD_PEOPLE": 16},
-        "Named on later days",
+        {
+            "KINDS": {"20 people": 4, "80 people": 4},
+            "MOST_DAYS": 1,
+            "STAFFS": [1],
+            "WARD_PEOPLE": 16,
+        },
+        "A shop",
     ),
     "reranking": ([], {"MARKET": (20, 60, 5)}, "torchreid"),
     "scaling": (["cameras"], {"TRACKS_EACH": 2, "WIDTH": 16}, "times as long"),

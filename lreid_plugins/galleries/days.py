@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import date, timedelta
 from itertools import count
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,14 @@ from lreid_plugins.galleries.schema import STAFF, Track
 from lreid_plugins.tracks.sightings import Indices, group_means, likenesses_to_people
 from lreid_plugins.tracks.threshold import thresholds_of
 
+if TYPE_CHECKING:
+    from lreid_plugins.tracks.grouping import Grouping
+
+KNOWN_SHARE = 0.1
+"""Where known people leave more of a day's tracks, the others are grouped again without them.
+
+A shopkeeper's many clear matches would otherwise lower the threshold for the visitors.
+"""
 TRACKS_OF_A_REGULAR = 40
 """So many of a named person's latest checked tracks stand for them."""
 CHECKED = f"labelled_by != '{MODEL_LABELLED}'"
@@ -57,16 +66,12 @@ def group_day(store: Gallery, site: str, day: str, named: Sequence[Track]) -> No
 
     Tracks without a date form one day that never ends, so their ids are settled at once.
     """
-    # It loads torch, which erasing spares.
-    from lreid_plugins.tracks.grouping import group_tracks
-
     tracks = store.tracks("site = ? AND day = ? AND role != ?", [site, day, NO_PERSON])
     fixed = np.array([is_fixed(track) for track in tracks], bool)
     if fixed.all():
         return
-    before = numbered(track.person if is_fixed(track) else track.id for track in tracks)
-    groups, confidences = group_tracks(store.sightings(tracks), before, fixed)
-    person_of = {int(groups[n]): str(tracks[n].person) for n in np.flatnonzero(fixed)}
+    groups, confidences = _grouped(store, tracks)
+    person_of = _fixed_people(tracks, groups)
 
     known = [*named, *_earlier(store, site, day)]
     found = _recognised(store, tracks, groups, person_of, known)
@@ -75,6 +80,17 @@ def group_day(store: Gallery, site: str, day: str, named: Sequence[Track]) -> No
     person_of |= {int(group): person for person, group in group_of.items()}
 
     names = {track.person for track in named}
+    strangers = [
+        place
+        for place, group in enumerate(groups.tolist())
+        if place not in found and person_of.get(group) not in names
+    ]
+    if 0 < len(strangers) < (1 - KNOWN_SHARE) * len(tracks):
+        again = _grouped(store, [tracks[place] for place in strangers])
+        groups[strangers] = groups.max() + 1 + again.groups
+        confidences[strangers] = again.confidences
+        person_of |= _fixed_people(tracks, groups)
+
     person_of |= _kept_ids(store, tracks, groups, person_of, names)
     staff = {track.person for track in named if track.role == STAFF}
     update = (
@@ -95,6 +111,20 @@ def group_day(store: Gallery, site: str, day: str, named: Sequence[Track]) -> No
         if track.person not in (None, person):
             successors.setdefault(str(track.person), Counter())[person] += 1
     note_merged(store, {old: counts.most_common(1)[0][0] for old, counts in successors.items()})
+
+
+def _grouped(store: Gallery, tracks: Sequence[Track]) -> "Grouping":
+    # It loads torch, which erasing spares.
+    from lreid_plugins.tracks.grouping import group_tracks
+
+    fixed = np.array([is_fixed(track) for track in tracks], bool)
+    before = numbered(track.person if is_fixed(track) else track.id for track in tracks)
+    return group_tracks(store.sightings(tracks), before, fixed)
+
+
+def _fixed_people(tracks: Sequence[Track], groups: Indices) -> dict[int, str]:
+    pairs = zip(groups.tolist(), tracks, strict=True)
+    return {group: str(track.person) for group, track in pairs if is_fixed(track)}
 
 
 def note_merged(store: Gallery, successors: dict[str, str]) -> None:

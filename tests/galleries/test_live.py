@@ -1,6 +1,7 @@
 """Tracks that arrive as arrays."""
 
 from datetime import UTC, datetime, timedelta
+from itertools import product
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ import torch
 
 import lreid_plugins as lp
 from lreid_plugins.data.generated import SITES, render
+from lreid_plugins.evaluation.idf1 import idf1
 from lreid_plugins.galleries.nearest import near_limits, nearest
+from tests.galleries.tables import rows_of, write
 
 MORNING = datetime(2026, 5, 4, 9, tzinfo=UTC)
 
@@ -77,3 +80,26 @@ def test_a_stranger_is_not_near_and_a_few_tracks_cannot_tell(distance):
         False,
     ]
     assert near_limits(queries, gallery[:5], 5, distance) == [None, None]
+
+
+def test_visitors_are_grouped_as_if_a_named_shopkeeper_were_not_there(model):
+    def visitors_of(gallery, keepers_tracks):
+        with lp.LiveGallery(gallery, model) as live:
+            for person, camera in product(range(12), ("c1", "c2")):
+                add(live, person, camera, person, 60 * person + 10 * int(camera[1]))
+            for n in range(keepers_tracks):
+                add(live, 50, "c1", f"keeper{n}", 60 * n + 30, range(4 * n, 4 * n + 4))
+        lp.find_people(gallery, "people.csv", overwrite=True)
+        named = [
+            row | {"person": "keeper", "labelled_by": "me"}
+            for row in rows_of("people.csv")
+            if row["tracklet"].startswith("keeper")
+        ]
+        corrections = write("named.csv", named) if named else None
+        tracks = lp.find_people(gallery, corrections=corrections, anew=True).tracks
+        return [track for track in tracks if track.person != "keeper"]
+
+    alone, beside = visitors_of("alone.db", 0), visitors_of("shop.db", 12)
+    assert len(alone) == len(beside) == 24
+    assert idf1([t.person for t in alone], [t.person for t in beside], [1] * 24) == 1
+    assert [t.confidence for t in beside] == pytest.approx([t.confidence for t in alone], abs=1e-4)
