@@ -10,11 +10,12 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-import pandas as pd
 from findings import PAPERS_PAIRS, SYMBOLS, difference
 
 import lreid_plugins as lp
 from lreid_plugins.reporting.captions import row_label
+from lreid_plugins.reporting.columns import METRICS
+from lreid_plugins.reporting.published.beside import Beside
 from lreid_plugins.reporting.study import Group
 from lreid_plugins.reporting.table import Cell, Table, measure
 
@@ -37,7 +38,6 @@ HEADLINE = [
     ("compact", "dkp", "the best published method on seen cameras, without a GPU"),
     ("compact", "sft-t", "a fine-tuning baseline"),
 ]
-METRICS = "mAP", "rank1"
 NETWORKS = {"compact": "ResNet-18", "compact-clip": "CLIP ViT-B/16"}
 LABELS = {"clean": "compact", "a fifth": "compact-few-labels", "30% wrong": "compact-noisy-labels"}
 RIVALS = ("dkp", "dkp-plus", "scatter", "dkp+scatter", "dkp-plus+scatter", "keel-once")
@@ -63,32 +63,35 @@ def markdown(columns: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
 
 
 def final(study: str) -> str:
+    first = next(iter(groups(study).values())).first
+    domains = [*first.seen, *first.unseen]
+    is_timed = first.environment["device"] == "cpu"  # Runs on a GPU shared it with each other.
     rows = []
     for group in groups(study).values():
-        domains = [*group.first.seen, *group.first.unseen]
         cells = [
             over_seeds(group, lambda r, d=d: r.matrix.score(r.matrix.steps, d)) for d in domains
         ]
+        if is_timed:
+            minutes = over_seeds(group, lambda result: result.cost["train_cpu_seconds"] / 6000)
+            cells.append(round(minutes.value))
         overall = [*means(group), summary(group, "delta")]
         rows.append([row_label(group), len(group.results), *overall, *cells])
     columns = ["Method", "Seeds", "s̄", "ū", "δ", *map(NAMES.get, domains)]
-    if group.first.environment["device"] == "cpu":  # Runs on a GPU shared it with each other.
-        columns.append("CPU minutes")
-        for row, group in zip(rows, groups(study).values(), strict=True):
-            minutes = over_seeds(group, lambda result: result.cost["train_cpu_seconds"] / 6000)
-            row.append(round(minutes.value))
-    return markdown(columns, rows)
+    return markdown([*columns, "CPU minutes"] if is_timed else columns, rows)
 
 
 def published() -> str:
     """Market-1501 after the first step, beside the supplement of AKA's paper."""
-    file = Path(lp.__file__).parent / "reporting/published/first-domain.csv"
-    printed = pd.read_csv(file, index_col=["benchmark", "strategy", "metric"])["t1"]
     rows = []
     for name in ("sft", "aka"):
-        matrix = groups("full-size")[name].first.matrix
-        ours = [100 * matrix.score(1, "market1501", metric) for metric in METRICS]
-        theirs = [printed["order1", name, metric] for metric in METRICS]
+        result = groups("full-size")[name].first
+        ours = [100 * result.matrix.score(1, "market1501", metric) for metric in METRICS]
+        theirs = [
+            first_step.value
+            for metric in METRICS
+            for label, _, first_step in Beside(result, rows=()).first_domain_rows(metric)
+            if label == f"{name} (published)"
+        ]
         rows.append([name, *(f"{mean:.1f} / {first:.1f}" for mean, first in (ours, theirs))])
     return markdown(["mAP / rank-1 on Market-1501", "Measured here", "Published"], rows)
 
