@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import date, timedelta
 from itertools import count
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,11 +11,8 @@ from lreid_plugins.data.readers.links import MODEL_LABELLED, NO_PERSON, PROPOSED
 from lreid_plugins.evaluation.scoring import numbered
 from lreid_plugins.galleries.database import Gallery
 from lreid_plugins.galleries.schema import STAFF, Track
-from lreid_plugins.tracks.sightings import Indices, group_means, likenesses_to_people
+from lreid_plugins.tracks.sightings import Floats, Indices, group_means, likenesses_to_people
 from lreid_plugins.tracks.threshold import thresholds_of
-
-if TYPE_CHECKING:
-    from lreid_plugins.tracks.grouping import Grouping
 
 KNOWN_SHARE = 0.1
 """Where known people leave more of a day's tracks, the others are grouped again without them.
@@ -67,8 +63,8 @@ def group_day(store: Gallery, site: str, day: str, named: Sequence[Track]) -> No
     Tracks without a date form one day that never ends, so their ids are settled at once.
     """
     tracks = store.tracks("site = ? AND day = ? AND role != ?", [site, day, NO_PERSON])
-    fixed = np.array([is_fixed(track) for track in tracks], bool)
-    if fixed.all():
+    free = [place for place, track in enumerate(tracks) if not is_fixed(track)]
+    if not free:
         return
     groups, confidences = _grouped(store, tracks)
     person_of = _fixed_people(tracks, groups)
@@ -86,9 +82,8 @@ def group_day(store: Gallery, site: str, day: str, named: Sequence[Track]) -> No
         if place not in found and person_of.get(group) not in names
     ]
     if 0 < len(strangers) < (1 - KNOWN_SHARE) * len(tracks):
-        again = _grouped(store, [tracks[place] for place in strangers])
-        groups[strangers] = groups.max() + 1 + again.groups
-        confidences[strangers] = again.confidences
+        regrouped, confidences[strangers] = _grouped(store, [tracks[n] for n in strangers])
+        groups[strangers] = groups.max() + 1 + regrouped
         person_of |= _fixed_people(tracks, groups)
 
     person_of |= _kept_ids(store, tracks, groups, person_of, names)
@@ -98,7 +93,7 @@ def group_day(store: Gallery, site: str, day: str, named: Sequence[Track]) -> No
         "WHERE id = ?"
     )
     successors: dict[str, Counter[str]] = {}
-    for place in sorted(np.flatnonzero(~fixed), key=lambda place: tracks[place].start or 0):
+    for place in sorted(free, key=lambda place: tracks[place].start or 0):
         track = tracks[place]
         group = int(groups[place])
         if group not in person_of:
@@ -113,7 +108,8 @@ def group_day(store: Gallery, site: str, day: str, named: Sequence[Track]) -> No
     note_merged(store, {old: counts.most_common(1)[0][0] for old, counts in successors.items()})
 
 
-def _grouped(store: Gallery, tracks: Sequence[Track]) -> "Grouping":
+def _grouped(store: Gallery, tracks: Sequence[Track]) -> tuple[Indices, Floats]:
+    """A group and a confidence for each."""
     # It loads torch, which erasing spares.
     from lreid_plugins.tracks.grouping import group_tracks
 
