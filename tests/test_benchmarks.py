@@ -26,7 +26,7 @@ ONLY_IMPORTED = {
 }
 USED_BY_OTHERS = {"measuring", "scenes", "tables"}
 SCRIPTS = {
-    # Its arguments, the constants that make it small, and a part of its last lines.
+    # Its arguments, the constants that make it small, and parts of its last lines.
     "collect": (["RUNS", "out", "--commit=abc", "--cpu=any"], {}, "out"),
     "drift": (["MODEL"], {"SPLITS": 2}, "with a blur"),
     "embedding": (
@@ -51,6 +51,7 @@ SCRIPTS = {
             "STAFFS": [1],
             "WARD_PEOPLE": 16,
         },
+        "Named on later days",
         "A shop",
     ),
     "reranking": ([], {"MARKET": (20, 60, 5)}, "torchreid"),
@@ -122,7 +123,7 @@ def small(monkeypatch, tmp_path, sites):
         "create_benchmark": lambda *_, **__: lp.make_benchmark(domains, validation_identities=2),
         "run": lambda *method, **how: run(*method, **{"recipe": "demo", "settings": TINY} | how),
         "load_domain": lambda *_: market,
-        "list_names": lambda kind: ["clip-reid"],
+        "list_names": lambda kind: ["lwf", "clip-reid"],
     }
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(lp, name, stand_in)
@@ -133,7 +134,7 @@ def small(monkeypatch, tmp_path, sites):
 
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_it_runs(name, small, finished, run_of, monkeypatch, capsys):
-    arguments, constants, expected = SCRIPTS[name]
+    arguments, constants, *expected = SCRIPTS[name]
     if name == "searching":
         pytest.importorskip("faiss")
     script = importlib.import_module(name)
@@ -147,7 +148,9 @@ def test_it_runs(name, small, finished, run_of, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name, *(str(places.get(a, a)) for a in arguments)])
     with suppress(SystemExit):
         script.main()
-    assert expected in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    for part in expected:
+        assert part in printed
 
 
 def test_every_other_script_can_be_imported(monkeypatch):
