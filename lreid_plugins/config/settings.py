@@ -167,6 +167,9 @@ class ModelSettings(Section):
     normalisation: Choice[Literal["as-trained", "half"]] = _setting(
         "as-trained", "of a timm or CLIP backbone's pixels; half: a mean and deviation of 0.5"
     )
+    positions: Choice[Literal["resized", "cropped"]] = _setting(
+        "resized", "of a ViT that is given smaller images; cropped: the middle of its square table"
+    )
     pooling: Choice[Literal["average", "gem", "token"]] = _setting(
         "average", "gem has a fixed p of 3; token is a ViT's class token"
     )

@@ -14,6 +14,7 @@ from lreid_plugins.plugins.specs import BackboneSpec
 IN_TIMM = "vit_base_patch16_clip_quickgelu_224.openai"
 WITH_GELU = "vit_base_patch16_clip_224.laion2b"
 OF_CLIP_REID = "image_encoder."
+POSITIONS = "visual.positional_embedding"
 
 
 class Design(NamedTuple):
@@ -59,7 +60,12 @@ class ClipBackbone(TimmBackbone):
 
     def adapt_weights(self, state: dict[str, Tensor], source: str) -> dict[str, Tensor]:
         if f"{OF_CLIP_REID}class_embedding" in state:
-            state = self._from_clip_reid(state, source)
+            state = _from_clip_reid(state)
+        if POSITIONS in state:
+            fitted = self._with_positions_fitted(
+                {POSITIONS: state[POSITIONS][None]}, POSITIONS, source
+            )
+            state = state | {POSITIONS: fitted[POSITIONS][0]}
         adapted = super().adapt_weights(state, source)
         if "visual.proj" in state:  # As OpenAI and open_clip name it.
             adapted["projection.weight"] = state["visual.proj"].T
@@ -67,16 +73,14 @@ class ClipBackbone(TimmBackbone):
             adapted["projection.weight"] = state["head.weight"]
         return adapted
 
-    def _from_clip_reid(self, state: dict[str, Tensor], source: str) -> dict[str, Tensor]:
-        """It has OpenAI's names under another prefix, and the positions of a tall image."""
-        tower = {
-            f"visual.{name.removeprefix(OF_CLIP_REID)}": tensor
-            for name, tensor in state.items()
-            if name.startswith(OF_CLIP_REID)
-        }
-        key = "visual.positional_embedding"
-        resized = self._with_positions_resized({key: tower[key][None]}, key, source)
-        return tower | {key: resized[key][0]}
+
+def _from_clip_reid(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """It has OpenAI's names under another prefix."""
+    return {
+        f"visual.{name.removeprefix(OF_CLIP_REID)}": tensor
+        for name, tensor in state.items()
+        if name.startswith(OF_CLIP_REID)
+    }
 
 
 class _ClipStages(TimmStages):

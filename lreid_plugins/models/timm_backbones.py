@@ -14,6 +14,7 @@ from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.loading.augment import MEAN, STD
 from lreid_plugins.models.backbone import Backbone, Maps, Opaque, Staged, as_map
 from lreid_plugins.models.hub import repository_of
+from lreid_plugins.models.positions import fitted_positions
 from lreid_plugins.plugins.specs import BackboneSpec
 
 PREFIX = "timm/"
@@ -75,6 +76,7 @@ class TimmBackbone(Staged):
         """The rows and columns of the patch tokens, which come after any others."""
         self.token_width = 0
         self._size, self._channels_last = settings.data.image_size, False
+        self._positions = settings.model.positions
         is_class_token = getattr(self.network, "cls_token", None) is not None
         is_register = getattr(self.network, "reg_token", None) is not None and not is_class_token
         self._first_is_token = settings.model.register_as_token or not is_register
@@ -153,11 +155,11 @@ class TimmBackbone(Staged):
             )
 
     def adapt_weights(self, state: dict[str, Tensor], source: str) -> dict[str, Tensor]:
-        """From timm's names to ours, with position tables resized to this image size."""
+        """From timm's names to ours, with position tables fitted to this image size."""
         if "scale" in state:  # One of our own runs.
-            return self._with_positions_resized(state, "network.pos_embed", source)
+            return self._with_positions_fitted(state, "network.pos_embed", source)
         self._check_normalisation_is_known(source)
-        state = self._with_positions_resized(state, "pos_embed", source)
+        state = self._with_positions_fitted(state, "pos_embed", source)
         convert = getattr(sys.modules[type(self.network).__module__], "checkpoint_filter_fn", None)
         state = convert(state, self.network) if convert else state
         named = self.network.pretrained_cfg.get("classifier") or ()
@@ -179,30 +181,17 @@ class TimmBackbone(Staged):
                 f"model.backbone={names}."
             )
 
-    def _with_positions_resized(
+    def _with_positions_fitted(
         self, state: dict[str, Tensor], key: str, source: str
     ) -> dict[str, Tensor]:
-        """timm takes every table for a square. One that was trained on people is taller."""
-        from timm.layers import resample_abs_pos_embed
-
         positions, table = getattr(self.network, "pos_embed", None), state.get(key)
         if positions is None or table is None or self.grid is None or positions.ndim != 3:
             return state
         others = positions.shape[1] - self.grid[0] * self.grid[1]
-        patches = table.shape[1] - others
         # DINOv2's own files hold a position that timm's converter takes out.
         if table.shape == positions.shape or "mask_token" in state:
             return state
-        for tallness in (1, 2, 3):
-            columns = math.isqrt(patches // tallness)
-            if tallness * columns * columns == patches:
-                grid = [tallness * columns, columns]
-                return state | {key: resample_abs_pos_embed(table, list(self.grid), grid, others)}
-        raise UserError(
-            f"{source} has positions for {patches} patches, which no image of a usual shape has. "
-            "If it was trained with overlapping patches, it does not fit this backbone. Otherwise "
-            "set data.image_size to the size that it was trained at."
-        )
+        return state | {key: fitted_positions(table, others, self.grid, self._positions, source)}
 
     @torch.no_grad()
     def _find_layout(self, name: str, size: tuple[int, int]) -> None:

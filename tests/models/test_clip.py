@@ -129,3 +129,29 @@ def test_a_checkpoint_of_clip_reid_loads_with_its_tall_positions():
     found = model.outputs(pixels).token[:, 32:]
     torch.testing.assert_close(found, tower(pixels / 127.5 - 1), atol=1e-5, rtol=1e-4)
     assert lp.create_model("clip-mini", image_size="64x32", normalisation="half", **how)
+
+
+def positions_at(image_size, weights="clip.safetensors", **settings):
+    how = {"recipe": "demo", "image_size": image_size, "weights": weights}
+    return lp.create_model("clip-mini", **how, **settings).backbone.network.pos_embed[0]
+
+
+def test_cropped_positions_are_the_middle_of_the_trained_ones(theirs):
+    trained = theirs.visual.positional_embedding  # The class token's, and then four rows of four.
+    assert torch.equal(positions_at("16x16", positions="cropped"), trained[[0, 6, 7, 10, 11]])
+    assert torch.equal(positions_at("24x8", positions="cropped"), trained[[0, 2, 6, 10]])
+    assert torch.equal(positions_at("32x32", positions="cropped"), trained)
+    assert not torch.equal(positions_at("16x16"), trained[[0, 6, 7, 10, 11]])
+
+
+def test_a_side_that_is_longer_than_the_trained_one_is_still_resized(theirs):
+    middle_columns = positions_at("64x32")[1:].unflatten(0, (8, 4))[:, 1:3]
+    cropped = positions_at("64x16", positions="cropped")[1:].unflatten(0, (8, 2))
+    torch.testing.assert_close(cropped, middle_columns)
+
+
+def test_positions_that_were_trained_on_people_are_never_cropped():
+    tall = lp.create_model("clip-mini", recipe="demo", image_size="64x32")
+    save_file(tall.backbone.state_dict(), "tall.safetensors")
+    resized = positions_at("32x16", "tall.safetensors")
+    assert torch.equal(positions_at("32x16", "tall.safetensors", positions="cropped"), resized)
