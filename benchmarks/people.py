@@ -1,21 +1,29 @@
 """Ids, counts of visitors and named people, on the days of scenes.py.
 
-    python benchmarks/people.py FOLDER [--part validation] [--method keel] [--data-root DIR]
+    python benchmarks/people.py FOLDER [--part validation] [--data-root DIR] [--engine bf16]
+        [--method keel] [--recipe compact-clip] [--model labelled|unlabelled|RUN]...
 
-FOLDER keeps the models and galleries. Ids are asked for after each camera's file, and then once
-more from scratch. All constants were chosen on `validation`, so `test` is scored once.
+FOLDER keeps the models and galleries. By default two models are learned, with labels and without.
+A RUN must not have learned the people that are scored. Ids are asked for after each camera's file,
+and then once more from scratch. All constants were chosen on `validation`.
 """
 
 import argparse
 import shutil
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import scenes
+import torch
+from torch import Tensor
 
 import lreid_plugins as lp
+from lreid_plugins._utils.hashing import content_digest
 from lreid_plugins.evaluation.idf1 import idf1
 
 KINDS = {"20 people": 20, "80 people": 80, "300 people": 300, "two wings": 160}
@@ -27,6 +35,7 @@ PARTS_OF_A_DAY = {
 """Each keeps some of the tracks of a day of 80 people."""
 MOST_DAYS = 10
 STAFFS, STAFF_DAYS, WARD_PEOPLE = (2, 8, 80), 3, 35
+SOURCES = "unlabelled", "labelled"
 COLUMNS = "path", "camera", "recording", "tracklet", "time"
 
 
@@ -37,6 +46,23 @@ class Score(NamedTuple):
     error: float
     inside: float
     width: float
+
+
+class RememberingEmbedder(lp.Embedder):
+    """It embeds each crop once, although the crop is part of many scenes."""
+
+    @cached_property
+    def _known(self) -> dict[str, Tensor]:
+        return {}
+
+    def describe(self, images: Iterator[Tensor]) -> Iterator[Tensor]:
+        crops = list(images)
+        keys = [content_digest(crop.numpy().tobytes()) for crop in crops]
+        new = {key: crop for key, crop in zip(keys, crops, strict=True) if key not in self._known}
+        rows = chain.from_iterable(super().describe(iter(new.values())))
+        self._known.update(zip(new, rows, strict=True))
+        if keys:
+            yield torch.stack([self._known[key] for key in keys])
 
 
 def add_day(gallery: Path, rows: list[dict], model: lp.Embedder) -> list:
@@ -167,6 +193,9 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--part", choices=["validation", "test"], default="test")
     parser.add_argument("--method", default="scatter")
+    parser.add_argument("--recipe", default="compact")
+    parser.add_argument("--model", action="append")
+    parser.add_argument("--engine")
     parser.add_argument("--data-root")
     given = parser.parse_args()
     given.folder.mkdir(exist_ok=True)
@@ -175,12 +204,15 @@ def main() -> None:
     days |= {kind: days_of(pools, KINDS["80 people"], kind) for kind in PARTS_OF_A_DAY}
     if given.part == "test":
         days["WARD"] = days_of(scenes.ward(given.data_root), WARD_PEOPLE)
-    for source in ("unlabelled", "labelled"):
-        model = lp.Embedder(scenes.learn(given.data_root, source, given.method, given.folder))
-        galleries = given.folder / f"{given.part}-{given.method}-{source}"
+    for source in given.model or SOURCES:
+        run = Path(source)
+        if source in SOURCES:
+            run = scenes.learn(given.data_root, source, given.method, given.recipe, given.folder)
+        model = RememberingEmbedder(run, engine=given.engine)
+        galleries = given.folder / f"{given.part}-{run.name}"
         shutil.rmtree(galleries, ignore_errors=True)
         galleries.mkdir()
-        print(f"\n{given.method}, {source}")
+        print(f"\n{run}")
         report(model, pools, days, galleries)
 
 

@@ -218,9 +218,9 @@ def write_table(path: Path, rows: list[dict], *columns: str) -> Path:
     return path
 
 
-def learn(data: str | None, part: str, method: str, folder: Path) -> Path:
+def learn(data: str | None, part: str, method: str, recipe: str, folder: Path) -> Path:
     """A run on one unlabelled day's tracks, or on labelled people. It is made once."""
-    pools, run = market(data, part), folder / f"{method}-{part}"
+    pools, run = market(data, part), folder / f"{method}-{recipe}-{part}"
     rows = rows_of(day(pools, 0, len(pools.people)))
     columns = ("path", "camera", "recording", "tracklet")
     if part == "labelled":
@@ -230,4 +230,4 @@ def learn(data: str | None, part: str, method: str, folder: Path) -> Path:
         rows = [row | {"split": "train"} for row in rows_of(whole)]
         columns = ("path", "camera", "person", "split")
     site = write_table(folder / f"{part}.csv", rows, *columns)
-    return lp.run(method, domains=[site], output=run, resume=True).folder
+    return lp.run(method, domains=[site], recipe=recipe, output=run, resume=True).folder

@@ -9,6 +9,7 @@ from itertools import product
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 import lreid_plugins as lp
 from lreid_plugins.data.generated import SITES, render
@@ -112,6 +113,10 @@ def small(monkeypatch, tmp_path, sites):
             *name, **settings | (MINI if settings.get("recipe") == "compact" else {})
         )
 
+    def tiny_run(*method, recipe="compact", **how):
+        recipe = "demo" if recipe == "compact" else recipe
+        return run(*method, recipe=recipe, **{"settings": TINY} | how)
+
     def tiny_command(command, **_):
         output = command[command.index("--output") + 1]
         run("scatter", domains=[sites / "depot"], recipe="demo", settings=TINY, output=output)
@@ -121,7 +126,7 @@ def small(monkeypatch, tmp_path, sites):
         "create_model": tiny_model,
         "make_benchmark": partial(make_benchmark, image_size="32x16"),
         "create_benchmark": lambda *_, **__: lp.make_benchmark(domains, validation_identities=2),
-        "run": lambda *method, **how: run(*method, **{"recipe": "demo", "settings": TINY} | how),
+        "run": tiny_run,
         "load_domain": lambda *_: market,
         "list_names": lambda kind: ["lwf", "clip-reid"],
     }
@@ -159,3 +164,15 @@ def test_every_other_script_can_be_imported(monkeypatch):
     assert others == ONLY_IMPORTED.keys()
     for name in others:
         assert callable(importlib.import_module(name).main)
+
+
+def test_remembered_crops_have_the_features_of_fresh_ones(run_of, monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    run = run_of("scatter").folder
+    remembering = importlib.import_module("people").RememberingEmbedder(run)
+    crops = torch.randint(256, (5, 3, 32, 16), dtype=torch.uint8)
+    fresh = lp.Embedder(run).embed(crops)
+    for chosen in ([0, 1, 0], [3, 1, 4, 2], [4, 0]):
+        torch.testing.assert_close(
+            remembering.embed(crops[chosen]), fresh[chosen], atol=1e-4, rtol=0
+        )

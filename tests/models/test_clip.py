@@ -145,8 +145,8 @@ def test_cropped_positions_are_the_middle_of_the_trained_ones(theirs):
 
 
 def test_a_side_that_is_longer_than_the_trained_one_is_still_resized(theirs):
-    middle_columns = positions_at("64x32")[1:].unflatten(0, (8, 4))[:, 1:3]
-    cropped = positions_at("64x16", positions="cropped")[1:].unflatten(0, (8, 2))
+    middle_columns = positions_at("48x32")[1:].unflatten(0, (6, 4))[:, 1:3]
+    cropped = positions_at("48x16", positions="cropped")[1:].unflatten(0, (6, 2))
     torch.testing.assert_close(cropped, middle_columns)
 
 
