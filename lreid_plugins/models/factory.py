@@ -59,6 +59,7 @@ def build_model(
     width, chosen = maps.stages[-1].shape[1], settings.model
     model = ReIDModel(backbone, width, chosen.pooling, chosen.heads, chosen.test_feature)
     model.image_size, model.hub_weights = settings.data.image_size, hub_weights
+    model.is_pretrained = source.lower() != "none"
     return model
 
 

@@ -218,6 +218,8 @@ class ReIDModel(nn.Module):
         """The trainer sets it to its own."""
         self.built_with: ModelSettings | None = None
         """What builds it again, if its backbone has a name."""
+        self.is_pretrained = False
+        """Whether `model.weights` gave it its starting weights."""
         self.hub_weights: str | None = None
         """ID@COMMIT of its starting weights, if they came from a hub."""
 

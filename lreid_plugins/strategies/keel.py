@@ -1,5 +1,6 @@
 """Scatter's metric, with a network that is trained for it."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -100,6 +101,14 @@ class Keel(Scatter):
         fixed=True,
         absent=False,
     )
+    pretrained_share: float = option(
+        0.35,
+        "with the token: of the starting weights, which the first domain's are fused with",
+        published=False,
+        absent=0.0,
+        ge=0,
+        lt=1,
+    )
     passes: float = option(
         3.0,
         "a later site gets more epochs, up to the first one's, to draw its images so often",
@@ -120,9 +129,15 @@ class Keel(Scatter):
         self.centres: nn.Parameter | None = None
         self.head: Head | None = None
         self.share = 1.0
+        self._pretrained: dict[str, Tensor] | None = None
         descriptor = self._descriptor(model)
         self.stages_used = descriptor.depth
         self.token_values = descriptor.token_width if self.token_metric else 0
+
+    def state_dict(self) -> dict[str, Any]:
+        """Without the starting weights, which a resumed domain copies again as it begins."""
+        state = super().state_dict()
+        return {name: value for name, value in state.items() if name != "_pretrained"}
 
     def first_domain_methods(self) -> list[StrategyPlugin]:
         return [self]
@@ -131,6 +146,8 @@ class Keel(Scatter):
         """Training begins from the best closed-form metric, not from a random classifier."""
         self._fit_channels()
         domain, gatherer = self.current_domain, self._gatherer()
+        if self._keeps_pretraining():
+            self._pretrained = deepcopy(domain.model.backbone.state_dict())
         people = domain.labels - domain.labels.min()
         for place, chosen in enumerate(gatherer.chunks()):
             descriptors = domain.features(self._descriptor(domain.model), chosen)
@@ -175,8 +192,18 @@ class Keel(Scatter):
         domain = self.current_domain
         if self.fusion and domain.previous_model is not None:
             fuse(domain.model, domain.previous_model.state_dict(), self.share)
-        self.projection = self.centres = self.head = None
+        if self._pretrained is not None:
+            fuse(domain.model.backbone, self._pretrained, 1 - self.pretrained_share)
+        self.projection = self.centres = self.head = self._pretrained = None
         super().after_training_exp(strategy, **kwargs)
+
+    def _keeps_pretraining(self) -> bool:
+        """A ViT loses on other cameras as it learns the first (Wortsman et al., CVPR 2022)."""
+        domain = self.current_domain
+        if domain.index or not domain.model.is_pretrained:
+            return False
+        has_token = bool(self._descriptor(domain.model).token_width)
+        return has_token and self.fusion and self.pretrained_share > 0
 
     def _descriptor(self, model: ReIDModel) -> StageDescriptor:
         return StageDescriptor(model, self.focus, self.channel_maps, self.token)

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import scipy.linalg
 import torch
 from avalanche.training import Naive
+from safetensors.torch import save_file
 
 import lreid_plugins as lp
 from lreid_plugins.data.generated import SITES, generate
@@ -131,6 +133,43 @@ def test_a_larger_domain_gets_a_larger_share_of_the_weights():
     trainer = tiny_trainer(seen := Witness(), "keel")
     trainer.train(lp.make_benchmark(domains, image_size="32x16").train_stream)
     assert_mixed(weights(trainer.model), weights(seen.trained[1]), weights(seen.began[1]), 2 / 3)
+
+
+def pretrained(backbone):
+    how = {"recipe": "demo", "image_size": "32x16"}
+    save_file(lp.create_model(backbone, **how, seed=1).backbone.state_dict(), "start.safetensors")
+    return lp.create_model(backbone, **how, weights="start.safetensors")
+
+
+def test_a_vit_keeps_a_share_of_its_pretraining_once():
+    model, benchmark = pretrained("clip-mini"), tiny_benchmark(2)
+    start = weights(model.backbone)
+    trainer = tiny_trainer(seen := Witness(), "keel", model=model)
+    trainer.train(benchmark.train_stream[0])
+    assert_mixed(weights(model.backbone), weights(seen.trained[0].backbone), start, 0.65)
+    trainer.train(benchmark.train_stream[1])
+    assert_mixed(weights(model), weights(seen.trained[1]), weights(seen.began[1]), 1 / 2)
+
+
+@pytest.mark.parametrize("model", [tiny_clip, partial(pretrained, "resnet-mini-gn")])
+def test_a_random_start_or_a_network_without_a_token_is_not_fused_with(model):
+    trainer = tiny_trainer(seen := Witness(), "keel", model=model())
+    trainer.train(tiny_benchmark(1).train_stream)
+    torch.testing.assert_close(weights(trainer.model), weights(seen.trained[0]), atol=0, rtol=0)
+
+
+def test_a_resumed_first_domain_is_fused_with_the_same_pretraining():
+    states, benchmark = [], tiny_benchmark(1)
+    whole = tiny_trainer(
+        "keel",
+        model=pretrained("clip-mini"),
+        on_checkpoint=lambda trainer: states.append(trainer.state_dict()),
+    )
+    expected = trained_digest(whole, benchmark)
+    resumed = tiny_trainer("keel", model=pretrained("clip-mini"))
+    resumed.load_state_dict(states[0])
+    assert resumed.finished_epochs == 1
+    assert trained_digest(resumed, benchmark) == expected
 
 
 def test_a_run_stored_without_the_later_options_goes_on_without_them(tiny, sites):
