@@ -154,7 +154,8 @@ TABLES = {
     "aka-tuned": partial(differences, "compact", TUNED_PAIRS, ("seen", "delta", "unseen")),
     "keel": partial(differences, "compact", *KEELS),
     "keel-reversed": partial(differences, "compact-reversed", REVERSED_PAIRS, KEELS[1]),
-    "keel-clip": partial(differences, "compact-clip", CLIP_PAIRS, KEELS[1]),
+    "keel-clip": partial(differences, "compact-clip", [("keel", "clip-reid")], KEELS[1]),
+    "keel-clip-resized": partial(differences, "compact-clip-resized", CLIP_PAIRS, KEELS[1]),
     **{study.parent.name: partial(final, study.parent.name) for study in HOME.glob("*/study.toml")},
 }
 
