@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lreid_plugins.tracks.sightings import Floats, Indices, likenesses
+from lreid_plugins.tracks.sightings import Floats, Indices, deviations, likeness, likenesses
 
 THRESHOLD, USUAL_TRACKS, RISE = 2.65, 500, 0.3
 """Among more tracks, the most alike stranger is more alike."""
@@ -16,6 +16,8 @@ FEW_TRACKS, LEAST_TRACKS = 100, 65
 """Among few, a person's own tracks are much of what they deviate from, which lowers each score."""
 STRICTNESS, USUAL_COHERENCE, LEAST_STRICTNESS = 4.0, 0.69, -0.15
 """Where the model makes one person's tracks more alike, a link can be asked for more."""
+USUAL_LEAD, SHARE_OF_LEAD = 6.2, 0.5
+"""A strong model gives a true match more likeness than that, and a look-alike more as well."""
 SAME_CAMERA = 1.2
 """It is taken off two tracks of one camera, whose light and angle make strangers alike too."""
 CLEAR = 1.0
@@ -58,6 +60,9 @@ def _allowance(appearance: Floats, cameras: Indices) -> float:
     nearest_in_another_camera = np.where(cameras[some, None] == cameras, -1, cosines).max(1)
     coherence = float(np.quantile(nearest_in_another_camera, 0.75))
     strictness = max(STRICTNESS * (coherence - USUAL_COHERENCE), LEAST_STRICTNESS)
+    deviation = deviations(appearance[some], appearance).mean()
+    lead = float(likeness(np.array(coherence), deviation, deviation))
+    strictness += SHARE_OF_LEAD * max(lead - USUAL_LEAD, 0)
     return strictness - FEW_TRACKS / max(len(cameras), LEAST_TRACKS)
 
 

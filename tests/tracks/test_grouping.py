@@ -122,6 +122,19 @@ def test_few_visitors_are_taken_for_named_people_however_many_those_are(named):
     assert found[:named].diagonal().mean() > 0.9
 
 
+def test_a_strong_model_keeps_look_alikes_apart():
+    """Its features have many directions, so even a faint resemblance stands out."""
+    rng = np.random.default_rng(0)
+    person, camera = np.indices((200, 4)).reshape(2, -1)
+    in_pairs, of_person = rng.normal(size=(2, 200, 256))
+    features = 0.8 * in_pairs[person // 2] + of_person[person]
+    features += 0.55 * rng.normal(size=features.shape)
+    no_times = np.full((len(person), 2), np.nan)
+    crops = np.ones_like(person)
+    sightings = Sightings(features.astype("f"), camera, camera, no_times, no_times, crops)
+    assert score(sightings, person) > 0.95
+
+
 def test_a_crop_of_somebody_else_is_left_out_of_its_tracks_mean():
     rng = np.random.default_rng(0)
     own, stray = rng.normal(size=32) + 0.3 * rng.normal(size=(4, 32)), rng.normal(size=(1, 32))
