@@ -27,7 +27,7 @@ USUAL_MATCHES = 3.0
 PRIOR_MATCHES = 20
 """So many are added to a day's own, since a few tracks cannot show that matches are rare."""
 RECOGNISED, USUAL_KNOWN, RISE_WITH_KNOWN = 3.6, 8, 0.45
-"""Each known person is one more whom a visitor may be like. Under 2% of visitors' tracks pass."""
+"""Each known person is one more whom a visitor may be like. At most about 2% of tracks pass."""
 SAMPLE = 256
 
 
