@@ -139,7 +139,7 @@ def positions_at(image_size, weights="clip.safetensors", **settings):
 def test_cropped_positions_are_the_middle_of_the_trained_ones(theirs):
     trained = theirs.visual.positional_embedding  # The class token's, and then four rows of four.
     assert torch.equal(positions_at("16x16", positions="cropped"), trained[[0, 6, 7, 10, 11]])
-    assert torch.equal(positions_at("24x8", positions="cropped"), trained[[0, 2, 6, 10]])
+    assert torch.equal(positions_at("24x16", positions="cropped"), trained[[0, 2, 3, 6, 7, 10, 11]])
     assert torch.equal(positions_at("32x32", positions="cropped"), trained)
     assert not torch.equal(positions_at("16x16"), trained[[0, 6, 7, 10, 11]])
 
