@@ -1,12 +1,14 @@
 """CLIP's text tower, from open_clip. It is never trained, so no run or model stores it."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lreid_plugins._utils import UserError, expanded
 from lreid_plugins._utils.randomness import keyed
@@ -96,7 +98,10 @@ class TextTower:
     def _encode(self, vectors: Tensor, tokens: Tensor) -> Tensor:
         tower, length = self.network, tokens.shape[1]
         placed = vectors + tower.positional_embedding[:length]
-        outputs = tower.transformer(placed, attn_mask=tower.attn_mask[:length, :length])
+        # On a CPU, the fused kernel's backward pass is slow for so few tokens in bfloat16. The
+        # plain one works in float32, so it loses no precision.
+        with sdpa_kernel(SDPBackend.MATH) if placed.is_cpu else nullcontext():
+            outputs = tower.transformer(placed, attn_mask=tower.attn_mask[:length, :length])
         ends = tokens.argmax(1)  # The end of a text has the highest number.
         last = outputs[torch.arange(len(ends), device=self.device), ends]
         return (tower.ln_final(last) @ tower.text_projection).float()
