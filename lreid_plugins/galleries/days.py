@@ -12,7 +12,7 @@ from lreid_plugins.evaluation.scoring import numbered
 from lreid_plugins.galleries.database import Gallery
 from lreid_plugins.galleries.schema import STAFF, Track
 from lreid_plugins.tracks.sightings import Floats, Indices, group_means, likenesses_to_people
-from lreid_plugins.tracks.threshold import thresholds_of
+from lreid_plugins.tracks.threshold import Thresholds
 
 KNOWN_SHARE = 0.1
 """Where known people leave more of a day's tracks, the others are grouped again without them.
@@ -175,7 +175,7 @@ def _recognised(
         appearance[today], appearance[others], theirs, everyone.crops[others], appearance
     )
     scores = (of_tracks + group_means(of_tracks, groups, everyone.crops[today])[groups]) / 2
-    least = thresholds_of(appearance, everyone.cameras, len(people)).recognition
+    least = Thresholds(appearance, everyone.cameras).recognition(len(people))
 
     at_once = everyone.overlaps()[today, today]
     found = dict[int, str]()

@@ -23,7 +23,7 @@ from lreid_plugins.inference.embedder import Channels, ModelLike, as_embedder
 from lreid_plugins.store.outputs import check_output
 from lreid_plugins.tracks.sightings import Floats, likenesses_to_people
 from lreid_plugins.tracks.site import TrackName
-from lreid_plugins.tracks.threshold import SAME_CAMERA, thresholds_of
+from lreid_plugins.tracks.threshold import SAME_CAMERA, Thresholds
 
 MOST_CROPS = 32
 """Of a live track. Later ones only move its end."""
@@ -214,11 +214,13 @@ def _most_alike(track: Track, others: Sequence[Track], day: _Day) -> Track | Non
     is_here_today = np.bincount(people, [other.day == track.day for other in others]) > 0
     share_in_its_camera = np.bincount(people, in_its_camera) / np.bincount(people)
     known_people = int((~is_here_today).sum())
-    within_the_day, recognition = thresholds_of(appearance, sightings.cameras, known_people)
-    thresholds = np.where(
-        is_here_today, within_the_day + SAME_CAMERA * share_in_its_camera, recognition
+    thresholds = Thresholds(appearance, sightings.cameras)
+    least = np.where(
+        is_here_today,
+        thresholds.within_the_day() + SAME_CAMERA * share_in_its_camera,
+        thresholds.recognition(known_people),
     )
-    best = int((scores - thresholds).argmax())
-    if scores[best] <= thresholds[best]:
+    best = int((scores - least).argmax())
+    if scores[best] <= least[best]:
         return None
     return others[np.flatnonzero(people == best)[0]]

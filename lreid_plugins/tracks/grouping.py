@@ -26,7 +26,7 @@ from lreid_plugins.tracks.sightings import (
     membership,
     unit,
 )
-from lreid_plugins.tracks.threshold import SAME_CAMERA, thresholds_of
+from lreid_plugins.tracks.threshold import SAME_CAMERA, Thresholds
 from lreid_plugins.tracks.transit import Transits
 
 TIME_WEIGHT = 0.9
@@ -58,7 +58,7 @@ def group_tracks(sightings: Sightings, groups: Indices, known: NDArray[np.bool_]
     cameras = sightings.cameras
     linkage = partial(
         _Linkage,
-        threshold=thresholds_of(appearance, cameras).within_the_day,
+        threshold=Thresholds(appearance, cameras).within_the_day(),
         crops=sightings.crops,
         overlaps=sightings.overlaps(),
         known=known,

@@ -4,11 +4,9 @@ Everything is in the unit of `sightings.likeness`. The constants were chosen on 
 scenes of benchmarks/people.py.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from lreid_plugins.tracks.sightings import Floats, Indices, deviations, likeness, likenesses
+from lreid_plugins.tracks.sightings import Floats, Indices, deviations, likeness
 
 THRESHOLD, USUAL_TRACKS, RISE = 2.65, 500, 0.3
 """Among more tracks, the most alike stranger is more alike."""
@@ -31,49 +29,48 @@ RECOGNISED, USUAL_KNOWN, RISE_WITH_KNOWN = 3.6, 8, 0.45
 SAMPLE = 256
 
 
-class Thresholds(NamedTuple):
-    within_the_day: float
-    recognition: float
-    """For one of the people who are known from other days."""
+class Thresholds:
+    """For tracks of this `appearance` in these `cameras`, judged from a sample of them."""
 
+    def __init__(self, appearance: Floats, cameras: Indices) -> None:
+        self._tracks = len(cameras)
+        self._sample = np.arange(0, self._tracks, self._tracks // SAMPLE + 1)
+        self._cosines = appearance[self._sample] @ appearance.T
+        self._same_camera = cameras[self._sample, None] == cameras
+        self._deviations = deviations(appearance, appearance)
+        self._allowance = self._strictness() - FEW_TRACKS / max(self._tracks, LEAST_TRACKS)
 
-def thresholds_of(appearance: Floats, cameras: Indices, known_people: int = 0) -> Thresholds:
-    """Someone is always the most alike, also on a day when nobody is seen twice.
+    def within_the_day(self) -> float:
+        """Someone is always the most alike, also on a day when nobody is seen twice.
 
-    So the rarer clear matches are, the more is asked of a link: the odds that any two tracks show
-    one person have fallen by that factor. They are counted before anything is joined, since
-    wrong links would otherwise lower the threshold for more of them.
-    """
-    allowance = _allowance(appearance, cameras)
-    rise = RISE * float(np.log(max(len(cameras), LEAST_TRACKS) / USUAL_TRACKS))
-    usual = THRESHOLD + rise + allowance
-    matches = PRIOR_MATCHES / len(cameras) + _matches_above(usual + CLEAR, appearance, cameras)
-    rarity = max(0.0, float(np.log(USUAL_MATCHES / matches)))
-    among_known = RISE_WITH_KNOWN * float(np.log(max(known_people, 2) / USUAL_KNOWN))
-    return Thresholds(usual + rarity, RECOGNISED + allowance + among_known)
+        So the rarer clear matches are, the more is asked of a link: the odds that any two tracks
+        show one person have fallen by that factor. They are counted before anything is joined,
+        since wrong links would otherwise lower the threshold for more of them.
+        """
+        rise = RISE * float(np.log(max(self._tracks, LEAST_TRACKS) / USUAL_TRACKS))
+        usual = THRESHOLD + rise + self._allowance
+        matches = PRIOR_MATCHES / self._tracks + self._matches_above(usual + CLEAR)
+        rarity = max(0.0, float(np.log(USUAL_MATCHES / matches)))
+        return usual + rarity
 
+    def recognition(self, known_people: int) -> float:
+        """For one of the people who are known from other days."""
+        among_known = RISE_WITH_KNOWN * float(np.log(max(known_people, 2) / USUAL_KNOWN))
+        return RECOGNISED + self._allowance + among_known
 
-def _allowance(appearance: Floats, cameras: Indices) -> float:
-    """What the model's quality adds to a threshold, less what a small day takes off."""
-    some = _sample(len(cameras))
-    cosines = appearance[some] @ appearance.T
-    nearest_in_another_camera = np.where(cameras[some, None] == cameras, -1, cosines).max(1)
-    coherence = float(np.quantile(nearest_in_another_camera, 0.75))
-    strictness = max(STRICTNESS * (coherence - USUAL_COHERENCE), LEAST_STRICTNESS)
-    deviation = deviations(appearance[some], appearance).mean()
-    lead = float(likeness(np.array(coherence), deviation, deviation))
-    strictness += SHARE_OF_LEAD * max(lead - USUAL_LEAD, 0)
-    return strictness - FEW_TRACKS / max(len(cameras), LEAST_TRACKS)
+    def _strictness(self) -> float:
+        """What the model's quality adds to a threshold."""
+        nearest_in_another_camera = np.where(self._same_camera, -1, self._cosines).max(1)
+        coherence = float(np.quantile(nearest_in_another_camera, 0.75))
+        strictness = max(STRICTNESS * (coherence - USUAL_COHERENCE), LEAST_STRICTNESS)
+        deviation = self._deviations[self._sample].mean()
+        lead = float(likeness(np.array(coherence), deviation, deviation))
+        return strictness + SHARE_OF_LEAD * max(lead - USUAL_LEAD, 0)
 
-
-def _matches_above(least: float, appearance: Floats, cameras: Indices) -> float:
-    """How many other tracks are that alike to a track, on average."""
-    some = _sample(len(cameras))
-    scores = likenesses(appearance[some], appearance, appearance)
-    scores -= SAME_CAMERA * (cameras[some, None] == cameras)
-    scores[np.arange(len(some)), some] = -np.inf
-    return float((scores > least).sum() / len(some))
-
-
-def _sample(tracks: int) -> Indices:
-    return np.arange(0, tracks, tracks // SAMPLE + 1)
+    def _matches_above(self, least: float) -> float:
+        """How many other tracks are that alike to a track, on average."""
+        sample = self._sample
+        scores = likeness(self._cosines, self._deviations[sample, None], self._deviations)
+        scores -= SAME_CAMERA * self._same_camera
+        scores[np.arange(len(sample)), sample] = -np.inf
+        return float((scores > least).sum() / len(sample))

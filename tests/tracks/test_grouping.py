@@ -15,7 +15,7 @@ from lreid_plugins.tracks.sightings import (
     track_mean,
     unit,
 )
-from lreid_plugins.tracks.threshold import thresholds_of
+from lreid_plugins.tracks.threshold import Thresholds
 
 
 def walkers(people=120, cameras=3, noise=0.7, shared=True, clocks=0):
@@ -117,7 +117,7 @@ def test_few_visitors_are_taken_for_named_people_however_many_those_are(named):
     scores = likenesses_to_people(
         appearance[named:], appearance[:named], np.arange(named), everyone.crops[:named], appearance
     )
-    found = scores > thresholds_of(appearance, everyone.cameras, named).recognition
+    found = scores > Thresholds(appearance, everyone.cameras).recognition(named)
     assert found[named:].any(1).mean() < 0.03
     assert found[:named].diagonal().mean() > 0.9
 
