@@ -62,10 +62,7 @@ class ClipBackbone(TimmBackbone):
         if f"{OF_CLIP_REID}class_embedding" in state:
             state = _from_clip_reid(state)
         if POSITIONS in state:
-            fitted = self._with_positions_fitted(
-                {POSITIONS: state[POSITIONS][None]}, POSITIONS, source
-            )
-            state = state | {POSITIONS: fitted[POSITIONS][0]}
+            state = state | {POSITIONS: self._fitted(state[POSITIONS][None], source)[0]}
         adapted = super().adapt_weights(state, source)
         if "visual.proj" in state:  # As OpenAI and open_clip name it.
             adapted["projection.weight"] = state["visual.proj"].T

@@ -45,7 +45,8 @@ def build_model(
     if with_weights and isinstance(backbone, TimmBackbone):
         backbone.check_sees_every_pixel()
     source, hub_weights = settings.model.weights, None
-    if with_weights and source.lower() != "none":
+    is_pretrained = source.lower() != "none"
+    if with_weights and is_pretrained:
         if source.lower() == "imagenet":
             if spec.imagenet is None:
                 raise UserError(
@@ -59,7 +60,7 @@ def build_model(
     width, chosen = maps.stages[-1].shape[1], settings.model
     model = ReIDModel(backbone, width, chosen.pooling, chosen.heads, chosen.test_feature)
     model.image_size, model.hub_weights = settings.data.image_size, hub_weights
-    model.is_pretrained = source.lower() != "none"
+    model.is_pretrained = is_pretrained
     return model
 
 

@@ -184,14 +184,17 @@ class TimmBackbone(Staged):
     def _with_positions_fitted(
         self, state: dict[str, Tensor], key: str, source: str
     ) -> dict[str, Tensor]:
-        positions, table = getattr(self.network, "pos_embed", None), state.get(key)
-        if positions is None or table is None or self.grid is None or positions.ndim != 3:
-            return state
-        others = positions.shape[1] - self.grid[0] * self.grid[1]
         # DINOv2's own files hold a position that timm's converter takes out.
-        if table.shape == positions.shape or "mask_token" in state:
+        if key not in state or "mask_token" in state:
             return state
-        return state | {key: fitted_positions(table, others, self.grid, self._positions, source)}
+        return state | {key: self._fitted(state[key], source)}
+
+    def _fitted(self, table: Tensor, source: str) -> Tensor:
+        own = getattr(self.network, "pos_embed", None)
+        if own is None or self.grid is None or own.ndim != 3 or table.shape == own.shape:
+            return table
+        others = own.shape[1] - self.grid[0] * self.grid[1]
+        return fitted_positions(table, others, self.grid, self._positions, source)
 
     @torch.no_grad()
     def _find_layout(self, name: str, size: tuple[int, int]) -> None:

@@ -117,6 +117,8 @@ class Keel(Scatter):
         ge=0,
     )
 
+    # A resumed domain copies the starting weights again as it begins.
+    _unsaved = Scatter._unsaved | {"_pretrained"}
     token_values = 0
     """How many of the descriptor's last values have a metric of their own. A purge reads it."""
 
@@ -133,11 +135,6 @@ class Keel(Scatter):
         descriptor = self._descriptor(model)
         self.stages_used = descriptor.depth
         self.token_values = descriptor.token_width if self.token_metric else 0
-
-    def state_dict(self) -> dict[str, Any]:
-        """Without the starting weights, which a resumed domain copies again as it begins."""
-        state = super().state_dict()
-        return {name: value for name, value in state.items() if name != "_pretrained"}
 
     def first_domain_methods(self) -> list[StrategyPlugin]:
         return [self]

@@ -39,6 +39,8 @@ class Scatter(StrategyPlugin):
     paper = "This project's own, after KISSME, XQDA and analytic continual learning"
     replaces = ("readout",)
     per_domain_state = "domains"
+    _unsaved = frozenset({"_carrier"})
+    """Attributes that are made again when they are needed."""
 
     width: int = option(96, "of the test feature", published=False, ge=1)
     shrinkage: float = option(
@@ -87,7 +89,8 @@ class Scatter(StrategyPlugin):
     def state_dict(self) -> dict[str, Any]:
         """With the metric, so that a step's model can be used without the domains' statistics."""
         self._solved()
-        return {name: value for name, value in super().state_dict().items() if name != "_carrier"}
+        state = super().state_dict()
+        return {name: value for name, value in state.items() if name not in self._unsaved}
 
     def first_domain_methods(self) -> list[StrategyPlugin]:
         return []
