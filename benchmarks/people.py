@@ -27,12 +27,13 @@ from lreid_plugins._utils.hashing import content_digest
 from lreid_plugins.evaluation.idf1 import idf1
 
 KINDS = {"20 people": 20, "80 people": 80, "300 people": 300, "two wings": 160}
-PARTS_OF_A_DAY = {
+FROM_A_DAY = {
     "short visits": scenes.short_visits,
     "one camera": scenes.one_camera,
     "one pass": scenes.one_pass,
+    "twin cameras": scenes.seen_twice,
 }
-"""Each keeps some of the tracks of a day of 80 people."""
+"""Each is made from the tracks of a day of 80 people."""
 MOST_DAYS = 10
 STAFFS, STAFF_DAYS, WARD_PEOPLE = (2, 8, 80), 3, 35
 SOURCES = "unlabelled", "labelled"
@@ -137,7 +138,7 @@ def days_of(pools: scenes.Pools, count: int, kind: str = "") -> list[list[dict]]
     """No two share a person."""
     firsts = range(0, len(pools.people) - count + 1, max(count, len(pools.people) // MOST_DAYS))
     days = [scenes.day(pools, first, count, kind == "two wings") for first in firsts]
-    keep = PARTS_OF_A_DAY.get(kind, list)
+    keep = FROM_A_DAY.get(kind, list)
     return [scenes.rows_of(keep(day)) for day in days]
 
 
@@ -201,7 +202,7 @@ def main() -> None:
     given.folder.mkdir(exist_ok=True)
     pools = scenes.market(given.data_root, given.part)
     days = {kind: days_of(pools, count, kind) for kind, count in KINDS.items()}
-    days |= {kind: days_of(pools, KINDS["80 people"], kind) for kind in PARTS_OF_A_DAY}
+    days |= {kind: days_of(pools, KINDS["80 people"], kind) for kind in FROM_A_DAY}
     if given.part == "test":
         days["WARD"] = days_of(scenes.ward(given.data_root), WARD_PEOPLE)
     for source in given.model or SOURCES:

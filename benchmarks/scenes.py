@@ -143,6 +143,13 @@ def short_visits(tracks: list[Track]) -> list[Track]:
     return [track for person, own in people.items() if person != NOBODY for track in own[:2]]
 
 
+def seen_twice(tracks: list[Track]) -> list[Track]:
+    """Each camera gets a twin with the same view, which takes every other crop."""
+    own = [replace(track, crops=track.crops[::2]) for track in tracks]
+    twins = [Track(track.person, f"{track.camera}-twin", track.crops[1::2]) for track in tracks]
+    return own + [track for track in twins if track.crops]
+
+
 def one_camera(tracks: list[Track]) -> list[Track]:
     """A single camera, which most people pass more than once."""
     return [track for track in tracks if track.camera == DOOR]

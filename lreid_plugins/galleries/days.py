@@ -175,7 +175,7 @@ def _recognised(
         appearance[today], appearance[others], theirs, everyone.crops[others], appearance
     )
     scores = (of_tracks + group_means(of_tracks, groups, everyone.crops[today])[groups]) / 2
-    least = Thresholds(appearance, everyone.cameras).recognition(len(people))
+    least = Thresholds(everyone, appearance).recognition(len(people))
 
     at_once = everyone.overlaps()[today, today]
     found = dict[int, str]()

@@ -214,7 +214,7 @@ def _most_alike(track: Track, others: Sequence[Track], day: _Day) -> Track | Non
     is_here_today = np.bincount(people, [other.day == track.day for other in others]) > 0
     share_in_its_camera = np.bincount(people, in_its_camera) / np.bincount(people)
     known_people = int((~is_here_today).sum())
-    thresholds = Thresholds(appearance, sightings.cameras)
+    thresholds = Thresholds(sightings, appearance)
     least = np.where(
         is_here_today,
         thresholds.within_the_day() + SAME_CAMERA * share_in_its_camera,

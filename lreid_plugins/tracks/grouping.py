@@ -58,7 +58,7 @@ def group_tracks(sightings: Sightings, groups: Indices, known: NDArray[np.bool_]
     cameras = sightings.cameras
     linkage = partial(
         _Linkage,
-        threshold=Thresholds(appearance, cameras).within_the_day(),
+        threshold=Thresholds(sightings, appearance).within_the_day(),
         crops=sightings.crops,
         overlaps=sightings.overlaps(),
         known=known,

@@ -5,17 +5,20 @@ scenes of benchmarks/people.py.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lreid_plugins.tracks.sightings import Floats, Indices, deviations, likeness
+from lreid_plugins.tracks.sightings import Floats, Sightings, deviations, likeness
 
 THRESHOLD, USUAL_TRACKS, RISE = 2.65, 500, 0.3
 """Among more tracks, the most alike stranger is more alike."""
 FEW_TRACKS, LEAST_TRACKS = 100, 65
 """Among few, a person's own tracks are much of what they deviate from, which lowers each score."""
-STRICTNESS, USUAL_COHERENCE, LEAST_STRICTNESS = 4.0, 0.69, -0.15
+STRICTNESS, USUAL_COHERENCE, LEAST_STRICTNESS = 4.0, 0.67, -0.15
 """Where the model makes one person's tracks more alike, a link can be asked for more."""
-USUAL_LEAD, SHARE_OF_LEAD = 6.2, 0.5
+USUAL_LEAD, SHARE_OF_LEAD = 6.0, 0.5
 """A strong model gives a true match more likeness than that, and a look-alike more as well."""
+MOMENT = 3.0
+"""Seconds between two tracks that still count as one moment, since clocks differ a little."""
 SAME_CAMERA = 1.2
 """It is taken off two tracks of one camera, whose light and angle make strangers alike too."""
 CLEAR = 1.0
@@ -30,9 +33,10 @@ SAMPLE = 256
 
 
 class Thresholds:
-    """For tracks of this `appearance` in these `cameras`, judged from a sample of them."""
+    """For these `sightings` and their `appearance`, judged from a sample of them."""
 
-    def __init__(self, appearance: Floats, cameras: Indices) -> None:
+    def __init__(self, sightings: Sightings, appearance: Floats) -> None:
+        cameras, self._times = sightings.cameras, sightings.times
         self._tracks = len(cameras)
         self._sample = np.arange(0, self._tracks, self._tracks // SAMPLE + 1)
         self._cosines = appearance[self._sample] @ appearance.T
@@ -60,12 +64,19 @@ class Thresholds:
 
     def _strictness(self) -> float:
         """What the model's quality adds to a threshold."""
-        nearest_in_another_camera = np.where(self._same_camera, -1, self._cosines).max(1)
-        coherence = float(np.quantile(nearest_in_another_camera, 0.75))
+        same_view = self._same_camera | self._at_one_moment()
+        nearest_in_another_view = np.where(same_view, -1, self._cosines).max(1)
+        coherence = float(np.quantile(nearest_in_another_view, 0.75))
         strictness = max(STRICTNESS * (coherence - USUAL_COHERENCE), LEAST_STRICTNESS)
         deviation = self._deviations[self._sample].mean()
         lead = float(likeness(np.array(coherence), deviation, deviation))
         return strictness + SHARE_OF_LEAD * max(lead - USUAL_LEAD, 0)
+
+    def _at_one_moment(self) -> NDArray[np.bool_]:
+        """Cameras that overlap show one pose twice, which says little of the model's quality."""
+        starts, ends = self._times.T
+        own_starts, own_ends = starts[self._sample, None], ends[self._sample, None]
+        return (own_starts <= ends + MOMENT) & (starts <= own_ends + MOMENT)
 
     def _matches_above(self, least: float) -> float:
         """How many other tracks are that alike to a track, on average."""

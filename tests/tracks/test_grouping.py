@@ -117,7 +117,7 @@ def test_few_visitors_are_taken_for_named_people_however_many_those_are(named):
     scores = likenesses_to_people(
         appearance[named:], appearance[:named], np.arange(named), everyone.crops[:named], appearance
     )
-    found = scores > Thresholds(appearance, everyone.cameras).recognition(named)
+    found = scores > Thresholds(everyone, appearance).recognition(named)
     assert found[named:].any(1).mean() < 0.03
     assert found[:named].diagonal().mean() > 0.9
 
@@ -133,6 +133,21 @@ def test_a_strong_model_keeps_look_alikes_apart():
     crops = np.ones_like(person)
     sightings = Sightings(features.astype("f"), camera, camera, no_times, no_times, crops)
     assert score(sightings, person) > 0.95
+
+
+@pytest.mark.parametrize("clock_error", [0, 4])
+def test_cameras_with_one_view_do_not_split_people_between_the_others(clock_error):
+    """A twin's track is almost a copy, and so far more alike than a person's other tracks."""
+    sightings, truth = walkers(noise=0.5)
+    noise = 0.1 * np.random.default_rng(1).normal(size=sightings.features.shape)
+    twins = sightings._replace(
+        features=(sightings.features + noise).astype("f"),
+        cameras=sightings.cameras + 3,
+        recordings=sightings.recordings + 3,
+        times=sightings.times + clock_error,
+    )
+    both = Sightings(*map(np.concatenate, zip(sightings, twins, strict=True)))
+    assert score(both, np.tile(truth, 2)) > 0.95
 
 
 def test_a_crop_of_somebody_else_is_left_out_of_its_tracks_mean():
