@@ -32,7 +32,7 @@ NAMES = {
 }
 HEADLINE = [
     ("compact-clip", "keel", "the best scores, with a GPU"),
-    ("compact-clip", "clip-reid", "the best published method on unseen cameras"),
+    ("compact-clip", "pad", "the best published method, with a GPU"),
     ("compact", "keel", "the best scores, without a GPU"),
     ("compact", "scatter", "a site in minutes, without training"),
     ("compact", "dkp", "the best published method on seen cameras, without a GPU"),
@@ -143,7 +143,7 @@ TUNED_PAIRS = [
 ]
 KEELS = [("keel", rival) for rival in RIVALS], ("seen", "unseen")
 REVERSED_PAIRS = [pair for pair in KEELS[0] if pair[1] != "scatter"]
-CLIP_PAIRS = [("keel", rival) for rival in ("pad", "clip-reid", "lstkc", "sft-t")]
+CLIP_PAIRS = [("keel", rival) for rival in ("pad", "clip-reid", "lstkc")]
 TABLES = {
     "headline": headline,
     "imperfect": imperfect,
@@ -154,8 +154,7 @@ TABLES = {
     "aka-tuned": partial(differences, "compact", TUNED_PAIRS, ("seen", "delta", "unseen")),
     "keel": partial(differences, "compact", *KEELS),
     "keel-reversed": partial(differences, "compact-reversed", REVERSED_PAIRS, KEELS[1]),
-    "keel-clip": partial(differences, "compact-clip", [("keel", "clip-reid")], KEELS[1]),
-    "keel-clip-resized": partial(differences, "compact-clip-resized", CLIP_PAIRS, KEELS[1]),
+    "keel-clip": partial(differences, "compact-clip", CLIP_PAIRS, KEELS[1]),
     **{study.parent.name: partial(final, study.parent.name) for study in HOME.glob("*/study.toml")},
 }
 
