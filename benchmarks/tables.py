@@ -143,7 +143,7 @@ TUNED_PAIRS = [
 ]
 KEELS = [("keel", rival) for rival in RIVALS], ("seen", "unseen")
 REVERSED_PAIRS = [pair for pair in KEELS[0] if pair[1] != "scatter"]
-CLIP_PAIRS = [("keel", rival) for rival in ("pad", "clip-reid", "lstkc")]
+CLIP_PAIRS = [("keel", rival) for rival in ("pad", "clip-reid", "lstkc", "sft-t")]
 TABLES = {
     "headline": headline,
     "imperfect": imperfect,
