@@ -15,13 +15,14 @@ from lreid_plugins.data.domain import Domain, check_clothes_rule
 from lreid_plugins.data.seen import kept_apart
 from lreid_plugins.data.selection import select_training
 from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
-from lreid_plugins.models.factory import build_model, find_backbone
+from lreid_plugins.models.factory import find_backbone
 from lreid_plugins.models.network import ReIDModel
 from lreid_plugins.models.torchreid_backbones import as_backbone
 from lreid_plugins.plugins.registry import PluginLike, Registry
 from lreid_plugins.plugins.specs import BackboneSpec
 from lreid_plugins.reporting.study import load_study
-from lreid_plugins.runs.plan import named_method, with_weights_file
+from lreid_plugins.runs.origin import starting_model
+from lreid_plugins.runs.plan import named_method
 from lreid_plugins.training.plugin import StrategyPlugin
 from lreid_plugins.training.streams import build_scenario
 
@@ -71,7 +72,7 @@ def create_model(
         named = {"backbone": backbone} if backbone else {}
         chosen = build_settings(over_recipe(base, size, {"model": named | settings}))
         spec = find_backbone(registry, chosen.model)
-    model = build_model(spec, with_weights_file(chosen), seed)
+    model = starting_model(spec, chosen, seed)
     if not isinstance(backbone, nn.Module):
         model.built_with = chosen.model.model_copy(update={"backbone": spec.name})
     return model

@@ -34,9 +34,17 @@ def stored_backbone(name: str) -> BackboneSpec:
 
 
 def build_model(
-    spec: BackboneSpec, settings: Settings, seed: int, *, with_weights: bool = True
+    spec: BackboneSpec,
+    settings: Settings,
+    seed: int,
+    *,
+    with_weights: bool = True,
+    trained_size: tuple[int, int] | None = None,
 ) -> ReIDModel:
-    """A model without heads. One that is about to load a checkpoint needs no starting weights."""
+    """A model without heads. One that is about to load a checkpoint needs no starting weights.
+
+    `trained_size` is that of the images that the starting weights were trained on, if it is known.
+    """
     with keyed(seed, "initialisation"):
         backbone = build_backbone(spec, settings)
         maps = probe(backbone, settings.data.image_size)
@@ -44,6 +52,7 @@ def build_model(
         raise UserError(f"{spec.name} has no class token. Set model.pooling=average.")
     if with_weights and isinstance(backbone, TimmBackbone):
         backbone.check_sees_every_pixel()
+        backbone.trained_size = trained_size
     source, hub_weights = settings.model.weights, None
     is_pretrained = source.lower() != "none"
     if with_weights and is_pretrained:

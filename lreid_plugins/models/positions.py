@@ -13,9 +13,9 @@ Grid = tuple[int, int]
 
 
 def fitted_positions(
-    table: Tensor, others: int, grid: Grid, how: Literal["resized", "cropped"], source: str
+    table: Tensor, trained: Grid, grid: Grid, how: Literal["resized", "cropped"]
 ) -> Tensor:
-    """From 1 × (`others` + patches) × C, where the other tokens come first, to that for `grid`.
+    """From 1 × tokens × C, whose last tokens are the patches of `trained`, to that for `grid`.
 
     A network that was trained at one size has learned which positions are neighbours. Shrinking
     its table loses that, and cropping keeps it. A tall table was trained on people, and its rows
@@ -23,7 +23,8 @@ def fitted_positions(
     """
     from timm.layers import resample_abs_pos_embed
 
-    rows, columns = _grid_of(table.shape[1] - others, source)
+    rows, columns = trained
+    others = table.shape[1] - rows * columns
     if how == "cropped" and rows == columns:
         patches = table[:, others:].unflatten(1, (rows, columns))
         patches = patches[:, _middle(rows, grid[0]), _middle(columns, grid[1])]
@@ -39,8 +40,8 @@ def _middle(length: int, wanted: int) -> slice:
     return slice(start, start + wanted)
 
 
-def _grid_of(patches: int, source: str) -> Grid:
-    """timm takes every table for a square. One that was trained on people is taller."""
+def usual_grid(patches: int, source: str) -> Grid:
+    """A file does not state it. timm assumes a square, but a table for people is taller."""
     for tallness in (1, 2, 3):
         columns = math.isqrt(patches // tallness)
         if tallness * columns * columns == patches:

@@ -14,7 +14,7 @@ from lreid_plugins.config.settings import Settings
 from lreid_plugins.data.loading.augment import MEAN, STD
 from lreid_plugins.models.backbone import Backbone, Maps, Opaque, Staged, as_map
 from lreid_plugins.models.hub import repository_of
-from lreid_plugins.models.positions import fitted_positions
+from lreid_plugins.models.positions import fitted_positions, usual_grid
 from lreid_plugins.plugins.specs import BackboneSpec
 
 PREFIX = "timm/"
@@ -49,6 +49,12 @@ def as_trained(name: str, weights: str) -> str:
     return PREFIX + twin if twin != tagged and twin in timm.list_pretrained() else name
 
 
+def differ_in_activation(name: str, other: str) -> bool:
+    """Whether one is the other's twin with QuickGELU, whose weights fit it all the same."""
+    plain, quick = sorted((each.partition(".")[0] for each in (name, other)), key=len)
+    return plain != quick and plain == quick.replace("_quickgelu", "")
+
+
 def _tagged(name: str, weights: str) -> str | None:
     """timm's name for the weights, where that is known. It says how images were normalised."""
     import timm
@@ -77,6 +83,8 @@ class TimmBackbone(Staged):
         self.token_width = 0
         self._size, self._channels_last = settings.data.image_size, False
         self._positions = settings.model.positions
+        self.trained_size: tuple[int, int] | None = None
+        """Of the images that the starting weights were trained on, if it is known."""
         is_class_token = getattr(self.network, "cls_token", None) is not None
         is_register = getattr(self.network, "reg_token", None) is not None and not is_class_token
         self._first_is_token = settings.model.register_as_token or not is_register
@@ -191,10 +199,17 @@ class TimmBackbone(Staged):
 
     def _fitted(self, table: Tensor, source: str) -> Tensor:
         own = getattr(self.network, "pos_embed", None)
-        if own is None or self.grid is None or own.ndim != 3 or table.shape == own.shape:
+        if own is None or self.grid is None or own.ndim != 3:
             return table
         others = own.shape[1] - self.grid[0] * self.grid[1]
-        return fitted_positions(table, others, self.grid, self._positions, source)
+        if self.trained_size:
+            (rows, columns), (height, width) = self.grid, self.trained_size
+            trained = round(rows * height / self._size[0]), round(columns * width / self._size[1])
+        elif table.shape == own.shape:
+            return table
+        else:
+            trained = usual_grid(table.shape[1] - others, source)
+        return fitted_positions(table, trained, self.grid, self._positions)
 
     @torch.no_grad()
     def _find_layout(self, name: str, size: tuple[int, int]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from pydantic_core import to_jsonable_python
 
-from lreid_plugins._utils import UserError, digest, expanded, unknown
+from lreid_plugins._utils import UserError, digest, unknown
 from lreid_plugins.compute.devices import best_precision, name_device
 from lreid_plugins.compute.onnx_engine import runtime
 from lreid_plugins.config.layers import build_settings, merge, over_recipe, stated_groups
@@ -20,17 +20,16 @@ from lreid_plugins.data.domain import Domain, check_clothes_rule
 from lreid_plugins.data.sources import DomainLike, DomainLoader, find_data_root
 from lreid_plugins.models.factory import build_model, find_backbone, weights_digest
 from lreid_plugins.models.network import ReIDModel
-from lreid_plugins.models.weights import check_built_alike
 from lreid_plugins.plugins.registry import Registry
 from lreid_plugins.plugins.specs import BenchmarkSpec
 from lreid_plugins.runs.environment import environment
 from lreid_plugins.runs.inputs import Data, check_data, facts_of
+from lreid_plugins.runs.origin import origin_of, starting_model
 from lreid_plugins.store.checkpoint import write_checkpoint
 from lreid_plugins.store.folder import RunFolder
-from lreid_plugins.store.records import RunRecord, Setup, StartedFrom, Terms
-from lreid_plugins.store.result import last_good_step
+from lreid_plugins.store.records import RunRecord, Setup, Terms
 from lreid_plugins.store.run import StoredRun
-from lreid_plugins.store.seen import inherited, started_from
+from lreid_plugins.store.seen import inherited
 from lreid_plugins.store.splits import StoredSplit
 from lreid_plugins.store.staging import staged
 from lreid_plugins.training.plugin import (
@@ -79,9 +78,9 @@ class Outline:
 
     def model(self, with_weights: bool = True) -> ReIDModel:
         spec = find_backbone(self.registry, self.settings.model)
-        return build_model(
-            spec, with_weights_file(self.settings), self.seed, with_weights=with_weights
-        )
+        if with_weights:
+            return starting_model(spec, self.settings, self.seed)
+        return build_model(spec, self.settings, self.seed, with_weights=False)
 
 
 @dataclass(frozen=True)
@@ -135,34 +134,6 @@ class Plan(Outline):
 def _terms(option: Option) -> Terms:
     absent = to_jsonable_python(option.absent, fallback=lambda _: None)
     return Terms(affects_scores=option.affects_scores, absent=absent)
-
-
-def source_run(settings: Settings) -> tuple[RunFolder, int] | None:
-    """The run and the step, if `model.weights` is a run or one of its `step-N.pt`."""
-    path = expanded(settings.model.weights)
-    if (run := RunFolder(path)).exists():
-        return run, last_good_step(run)
-    run = RunFolder(path.absolute().parent.parent)
-    steps = run.saved_steps() if run.exists() else []
-    return next(((run, step) for step in steps if run.model(step) == path.absolute()), None)
-
-
-def origin_of(settings: Settings) -> StartedFrom | None:
-    source = source_run(settings)
-    return started_from(*source) if source else None
-
-
-def with_weights_file(settings: Settings) -> Settings:
-    """If `model.weights` is a run, with the file of its step instead."""
-    if not (source := source_run(settings)):
-        return settings
-    run, step = source
-    run.check_whole()
-    theirs = run.record().setup.parsed_settings().model
-    structure = {name: getattr(theirs, name) for name in ("last_stride", "stem_relu", "stem_pool")}
-    check_built_alike(settings.model.weights, structure, settings.model)
-    model = settings.model.model_copy(update={"weights": str(run.model(step))})
-    return settings.model_copy(update={"model": model})
 
 
 def named_method(
