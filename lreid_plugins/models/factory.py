@@ -9,6 +9,7 @@ from lreid_plugins._utils import UserError
 from lreid_plugins._utils.randomness import keyed
 from lreid_plugins.config.settings import ModelSettings, Settings
 from lreid_plugins.models.network import ReIDModel, probe
+from lreid_plugins.models.provenance import Recorded
 from lreid_plugins.models.timm_backbones import PREFIX, TimmBackbone, as_trained, timm_spec
 from lreid_plugins.models.torchreid_backbones import (
     BACKBONES,
@@ -39,11 +40,11 @@ def build_model(
     seed: int,
     *,
     with_weights: bool = True,
-    trained_size: tuple[int, int] | None = None,
+    recorded: Recorded | None = None,
 ) -> ReIDModel:
     """A model without heads. One that is about to load a checkpoint needs no starting weights.
 
-    `trained_size` is that of the images that the starting weights were trained on, if it is known.
+    `recorded` goes with starting weights that come from a run.
     """
     with keyed(seed, "initialisation"):
         backbone = build_backbone(spec, settings)
@@ -52,7 +53,6 @@ def build_model(
         raise UserError(f"{spec.name} has no class token. Set model.pooling=average.")
     if with_weights and isinstance(backbone, TimmBackbone):
         backbone.check_sees_every_pixel()
-        backbone.trained_size = trained_size
     source, hub_weights = settings.model.weights, None
     is_pretrained = source.lower() != "none"
     if with_weights and is_pretrained:
@@ -63,7 +63,7 @@ def build_model(
                     "or a hub id, or to none for a random start."
                 )
             source = spec.imagenet
-        hub_weights = load_starting_weights(backbone, source, settings.model)
+        hub_weights = load_starting_weights(backbone, source, settings.model, recorded)
     if settings.model.unit_filters:
         scale_to_unit_filters(backbone)
     width, chosen = maps.stages[-1].shape[1], settings.model

@@ -21,13 +21,14 @@ from lreid_plugins.models.hub import HubModel, is_hub_id
 from lreid_plugins.models.legacy_weights import is_legacy, read_legacy
 from lreid_plugins.models.provenance import (
     PARALLEL,
-    HubFacts,
     Normalisation,
+    Recorded,
     clip_of,
+    facts_beside,
     facts_on_the_hub,
     resnet_of,
 )
-from lreid_plugins.models.timm_backbones import TimmBackbone
+from lreid_plugins.models.timm_backbones import PREFIX, TimmBackbone, differ_in_activation
 
 HUB_FILES = ("model.safetensors", "open_clip_model.safetensors")
 FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".tar", ".bin", ".ckpt")
@@ -56,21 +57,39 @@ def read_weights(source: str, backbone: nn.Module) -> dict[str, Tensor]:
     return _read(model.file if model else expanded(source))
 
 
-def load_starting_weights(backbone: nn.Module, source: str, settings: ModelSettings) -> str | None:
+def load_starting_weights(
+    backbone: nn.Module, source: str, settings: ModelSettings, recorded: Recorded | None = None
+) -> str | None:
     """As `load_weights`, but those of a network that was built otherwise are refused.
 
     For weights from a hub, it returns ID@COMMIT.
     """
     model, state = _on_the_hub(source, backbone), read_weights(source, backbone)
-    facts = facts_on_the_hub(model) if model else HubFacts()
+    facts = facts_on_the_hub(model) if model else facts_beside(expanded(source))
+    recorded = recorded or facts.recorded
+    if recorded:
+        _follow(recorded, backbone, source, settings)
     if hasattr(backbone, "layer4"):
-        check_built_alike(source, resnet_of(state), settings)
+        _check_built_alike(source, resnet_of(state), settings)
     if isinstance(backbone, ClipBackbone):
-        check_built_alike(source, clip_of(state, facts), settings)
+        _check_built_alike(source, clip_of(state, facts), settings)
     if facts.normalisation and settings.normalisation == "as-trained":
         _normalise_as(backbone, facts.normalisation, source)
     _fill(backbone, state, source)
     return model.pinned if model else None
+
+
+def _follow(recorded: Recorded, backbone: nn.Module, source: str, settings: ModelSettings) -> None:
+    _check_built_alike(source, recorded.structure(), settings)
+    if not isinstance(backbone, TimmBackbone):
+        return
+    theirs = recorded.network["backbone"]
+    if differ_in_activation(PREFIX + backbone.name, theirs):
+        raise UserError(
+            f"The weights {source} were trained with another activation than this backbone's. "
+            f"Pass --set model.backbone={theirs}."
+        )
+    backbone.trained_size = recorded.image_size
 
 
 def _normalise_as(backbone: nn.Module, normalisation: Normalisation, source: str) -> None:
@@ -83,7 +102,7 @@ def _normalise_as(backbone: nn.Module, normalisation: Normalisation, source: str
         )
 
 
-def check_built_alike(source: str, theirs: Mapping[str, Any], settings: ModelSettings) -> None:
+def _check_built_alike(source: str, theirs: Mapping[str, Any], settings: ModelSettings) -> None:
     """A stride or a stem has no weights, so a wrong one would load without any error."""
     unstated = {name: v for name, v in theirs.items() if name not in settings.model_fields_set}
     flags = [

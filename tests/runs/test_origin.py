@@ -1,4 +1,4 @@
-"""A run as `model.weights` gives the network that it trained, or the cause of a refusal."""
+"""A run or an exported model as `model.weights` gives the network that was trained."""
 
 import pytest
 import timm
@@ -40,6 +40,29 @@ def test_positions_are_resized_from_the_grid_of_the_run(tiny, before, old_grid, 
     expected = resample_abs_pos_embed(saved["backbone.network.pos_embed"], new_grid, old_grid)
     backbone = started_from(run, "clip-mini", image_size=after)
     assert torch.equal(backbone.network.pos_embed, expected)
+
+
+def test_an_exported_models_stride_is_asked_for_also_from_a_hub(tiny, hub):
+    run = trained(tiny, {"model.backbone": "resnet18", "model.last_stride": 1})
+    lp.export(run, folder="exported")
+    hub.commit("lab/model", "exported")
+    images = torch.randn(2, 3, 32, 16)
+    expected = lp.Embedder(run).module.feature.model.backbone(images)
+    for source in (run, "exported/model.safetensors", "lab/model"):
+        with pytest.raises(lp.UserError, match=r"--set model\.last_stride=1"):
+            started_from(source, "resnet18")
+        found = started_from(source, "resnet18", last_stride=1).eval()(images)
+        torch.testing.assert_close(found, expected)
+
+
+def test_an_exported_vit_keeps_its_grid(tiny):
+    run = trained(tiny, {"model.backbone": "clip-mini", "data.image_size": "32x24"})
+    lp.export(run, folder="exported")
+    of_run, of_export = (
+        started_from(source, "clip-mini", image_size="32x16").network.pos_embed
+        for source in (run, "exported/model.safetensors")
+    )
+    assert torch.equal(of_export, of_run)
 
 
 def test_clips_activation_is_asked_for(tiny):
