@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import re
 import shutil
 from copy import deepcopy
@@ -312,7 +313,12 @@ def test_signs_that_the_default_font_lacks_come_from_another_or_give_one_warning
 
 def test_the_trade_off_shows_forgetting_and_rows_from_before_a_correction_are_marked():
     folder = REPOSITORY / "benchmarks/compact"
-    (groups,) = lp.load_study(folder / "bi-c2r", folder / "lwf").sections()
+    earlier = shutil.copytree(folder / "bi-c2r", Path("bi-c2r"))
+    for file in earlier.glob("*/results.json"):
+        content = json.loads(file.read_text())
+        content["setup"]["revisions"]["bi-c2r"] = 1
+        file.write_text(json.dumps(content))
+    (groups,) = lp.load_study(earlier, folder / "lwf").sections()
     assert list(map(row_label, groups)) == ["bi-c2r ‡", "lwf"]
     (axis,) = score_figures.tradeoff(groups, Styles(groups)).axes
     means = [100 * np.mean([r.summary["mAP"]["forgetting"] for r in g.results]) for g in groups]
