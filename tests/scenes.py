@@ -42,7 +42,7 @@ def write_frames(folder, camera=1):
 def write_video(path, camera=1, codec="mpeg4", pixels="yuv420p", **options):
     with av.open(str(path), "w", options=options) as file:
         stream = file.add_stream(codec, rate=10, width=WIDTH, height=HEIGHT, pix_fmt=pixels)
-        stream.bit_rate, stream.gop_size = 2_000_000, 8
+        stream.codec_context.bit_rate, stream.codec_context.gop_size = 2_000_000, 8
         for picture in frames(camera):
             file.mux(stream.encode(av.VideoFrame.from_image(picture)))
         file.mux(stream.encode())

@@ -64,7 +64,8 @@ def write_stamped(path, tenths, skipped=0, codec="mpeg4"):
     with av.open(str(path), "w") as file:
         stream = file.add_stream(codec, rate=10, width=scenes.WIDTH, height=scenes.HEIGHT)
         stream.options = {"x264-params": "scenecut=0"} if codec == "libx264" else {}
-        stream.bit_rate, stream.gop_size, stream.max_b_frames = 2_000_000, 8, 0
+        encoder = stream.codec_context
+        encoder.bit_rate, encoder.gop_size, encoder.max_b_frames = 2_000_000, 8, 0
         packets = []
         for picture, stamp in zip(scenes.frames(1), tenths, strict=True):
             frame = av.VideoFrame.from_image(picture)

@@ -181,7 +181,7 @@ class Video(Frames):
             ) from error
         try:  # A playlist could otherwise make FFmpeg fetch from the network.
             path, options = str(self.path.absolute()), {"protocol_whitelist": "file"}
-            with av.open(path, options=options, metadata_errors="ignore") as file:
+            with av.open(path, options=options) as file:
                 yield file
         except (av.FFmpegError, IndexError) as error:
             raise UserError(
